@@ -10,13 +10,15 @@ from typing import Any
 import torch
 from torch import nn
 
-from .microbatch import Microbatch, count_targets, refuse_batch_statistics, split
-from .offload import offloaded
+from .compiling import compiled
+from .microbatch import Microbatch, Microbatcher
+from .offload import Offloader
 from .plan import MODULE_LISTS, Plan, PlanError, suggest
 from .pruning import prune
-from .recompute import recomputed
+from .recompute import Recomputed
+from .spill import Folder
 from .stepping import StepInBackward
-from .wrapping import Forward, wrap_forward
+from .wrapping import wrap_forward
 
 _planned: weakref.WeakSet[nn.Module] = weakref.WeakSet()
 
@@ -46,39 +48,28 @@ def _find_modules(model: nn.Module, plan: Plan) -> dict[str, list[nn.Module]]:
     }
 
 
-def _compiled(plan: Plan, forward: Forward) -> Forward:
-    from torch._dynamo import list_backends, lookup_backend
-    from torch._functorch import config
-
-    name, budget = plan.compile_backend, plan.compile_memory_budget
-    backends = list_backends(exclude_tags=())
-    if name not in backends:
-        raise PlanError(f'torch.compile has no backend "{name}"{suggest(name, backends)}')
-
-    # With a backend of its own, a plan never gets code that was compiled for another's budget.
-    def backend(graph: Any, inputs: Any) -> Any:
-        with config.patch({} if budget is None else {"activation_memory_budget": float(budget)}):
-            return lookup_backend(name)(graph, inputs)
-
-    compiled: Forward = torch.compile(forward, backend=backend)
-    return compiled
-
-
 def _allow_tf32(undo: ExitStack) -> None:
-    """For the whole process, since the backward pass runs outside `autocast`."""
-    for backend in (torch.backends.cuda.matmul, torch.backends.cudnn):
-        undo.callback(setattr, backend, "allow_tf32", backend.allow_tf32)
-        backend.allow_tf32 = True
+    """For the whole process, since the backward pass runs outside `autocast`.
+
+    PyTorch has an older switch and a newer. The older sets both, but cannot be read if they differ.
+    """
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    for older, newer in ((matmul, [matmul]), (cudnn, [cudnn.conv, cudnn.rnn])):
+        if any(each.fp32_precision != "tf32" for each in newer):
+            for each in newer:
+                undo.callback(setattr, each, "fp32_precision", each.fp32_precision)
+            undo.callback(setattr, older, "allow_tf32", False)
+            older.allow_tf32 = True
 
 
 class Applied:
     """A plan that is in force. As a context manager, it removes the plan at the end."""
 
     def __init__(
-        self, model: nn.Module, plan: Plan, undo: ExitStack, stepper: StepInBackward | None
+        self, model: nn.Module, plan: Plan, undo: ExitStack, microbatcher: Microbatcher
     ) -> None:
         self.model, self.plan = model, plan
-        self._undo, self._stepper = undo, stepper
+        self._undo, self._microbatcher = undo, microbatcher
 
     def microbatches(
         self,
@@ -88,19 +79,13 @@ class Applied:
         ignore_index: int = -100,
         count: Callable[[Any], float] | None = None,
     ) -> Iterator[Microbatch]:
-        """Cuts tensors, and tuples, lists and dicts of them, along the first axis.
+        """Cuts a batch along the first axis. Multiply each part's loss by its `weight`.
 
-        A part's `weight` suits a loss that is a mean over the targets other than `ignore_index`.
-        For any other mean, `count(target)` says what it divides by.
+        The weights follow from the plan's `loss`, or else from the loss itself, for which
+        `ignore_index` is a first guess. `count(target)` overrides both: it says what a mean loss
+        divides by.
         """
-        refuse_batch_statistics(self.model, self.plan.microbatches)
-        count = count or functools.partial(count_targets, ignore_index=ignore_index)
-        return self._hand_out(split(inputs, target, self.plan.microbatches, count))
-
-    def _hand_out(self, parts: list[Microbatch]) -> Iterator[Microbatch]:
-        yield from parts[:-1]
-        with self._stepper.last_microbatch() if self._stepper else nullcontext():
-            yield parts[-1]
+        return self._microbatcher.cut(inputs, target, ignore_index, count)
 
     def autocast(self) -> AbstractContextManager[Any]:
         """The plan's precision, for the forward pass and the loss."""
@@ -126,10 +111,12 @@ def apply(
     plan: Plan | Mapping[str, Any] | str | os.PathLike[str],
     *,
     optimizer: torch.optim.Optimizer | None = None,
+    offload_folder: Folder | None = None,
 ) -> Applied:
     """Changes `model` in place, keeping its state dict's keys, or raises `PlanError` and does not.
 
-    `optimizer` is needed for `optimizer_in_backward`.
+    `optimizer` is needed for `optimizer_in_backward`. `offload_folder` is where a CPU offloads to.
+    Later, a step in which the plan would give other weights than the plain loop raises `PlanError`.
     """
     if isinstance(plan, str | os.PathLike):
         plan = Plan.load(plan)
@@ -140,22 +127,34 @@ def apply(
     if plan.pruning and plan.pruning_pattern == "channel":
         raise PlanError("channel pruning changes the shapes of parameters, which apply() keeps")
     modules = _find_modules(model, plan)
-    refuse_batch_statistics(model, plan.microbatches)
+    names = {module: name for name, module in model.named_modules()}
 
     with ExitStack() as undo:
         stepper = None
         if plan.optimizer_in_backward:
-            stepper = StepInBackward(optimizer, plan.microbatches, undo)
+            stepper = StepInBackward(model, optimizer, plan.microbatches, undo)
+        microbatcher = Microbatcher(model, plan, stepper)
         for key in ("checkpoint", "selective"):
             for module in modules[key]:
-                change = functools.partial(recomputed, module, selective=key == "selective")
+                change = functools.partial(Recomputed, names[module], module, key == "selective")
                 wrap_forward(module, change, undo)
-        for module in modules["offload"]:
-            wrap_forward(module, functools.partial(offloaded, module), undo)
+        guards = []  # These go around the whole model, outside the compiler.
+        if plan.offload:
+            # A model that is still on the CPU may be on its way to a GPU.
+            offloader = Offloader(offload_folder, needs_disk=not torch.cuda.is_available())
+            guards.append(offloader.finishing)
+            for module in modules["offload"]:
+                wrap_forward(module, offloader.offloaded, undo)
         if plan.compile:
-            wrap_forward(model, functools.partial(_compiled, plan), undo)
+            wrap_forward(model, functools.partial(compiled, plan), undo)
             # PyTorch compiles a function only so many times, and then runs it eagerly.
             undo.callback(torch.compiler.reset)
+        if plan.microbatches > 1:
+            guards.append(microbatcher.guarded)
+        if stepper:
+            guards.append(stepper.guarded)
+        for guard in guards:
+            wrap_forward(model, guard, undo)
         if plan.precision == "tf32":
             _allow_tf32(undo)
         if plan.pruning:  # Last, since it alone cannot be undone.
@@ -163,4 +162,4 @@ def apply(
         for module in model.modules():
             _planned.add(module)
             undo.callback(_planned.discard, module)
-        return Applied(model, plan, undo.pop_all(), stepper)
+        return Applied(model, plan, undo.pop_all(), microbatcher)

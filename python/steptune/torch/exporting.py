@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from . import private
 from .applying import has_plan
 
 _KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
@@ -61,7 +62,8 @@ class _Run:
 
     def note_call(self, module: nn.Module, _inputs: Any) -> None:
         self.called.add(module)
-        self.runs_module_without_grad |= not torch.is_grad_enabled() and bool(module._parameters)
+        has_weights = any(True for _ in module.parameters(recurse=False))
+        self.runs_module_without_grad |= not torch.is_grad_enabled() and has_weights
 
 
 class _Watch(torch.overrides.TorchFunctionMode):
@@ -138,11 +140,9 @@ def _restore_training_mode(program: Any) -> None:
     traced = {node.name: node for node in program.exported_program.graph.nodes}
     for node in list(program.model.graph):
         source = traced.get((_scopes(node) or [""])[-1])
-        schema = getattr(getattr(source, "target", None), "_schema", None)
-        if source is None or schema is None:
+        if source is None:
             continue
-        names = (each.name for each in schema.arguments)
-        given = dict(zip(names, source.args, strict=False)) | dict(source.kwargs)
+        given = private.arguments_of(source.target, source.args, source.kwargs)
         if node.op_type == "Dropout" and len(node.inputs) == 2 and given.get("dropout_p"):
             true = ir.node("Constant", [], {"value": ir.tensor(True)})
             true.outputs[0].name = f"{node.outputs[0].name}_training"

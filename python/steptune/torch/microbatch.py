@@ -1,84 +1,166 @@
-"""Cuts a batch into parts whose weighted losses add up to the mean loss of the whole."""
+"""Hands a batch out in parts whose weighted losses add up to the loss of the whole, and refuses a
+loop that does not take them."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+import functools
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .plan import PlanError
+from . import private
+from .cutting import Batch, Cutter, even_rows
+from .nested import tensors_in
+from .normalisation import BY_SAMPLES, Normalisation, tensors_of
+from .plan import Plan, PlanError
+from .stepping import StepInBackward
+from .terms import mark_results
+from .weighing import Weighing, Weight
+from .wrapping import Forward
 
 
-@dataclass(frozen=True)
 class Microbatch:
-    inputs: Any
-    target: Any
-    weight: float  # Its share of the targets that count.
+    def __init__(self, part: Batch, weigh: Callable[[], float]) -> None:
+        self.inputs, self.target = part
+        self._weigh = weigh
+
+    @property
+    def weight(self) -> float:
+        """What to multiply the part's loss by."""
+        return self._weigh()
 
 
-def refuse_batch_statistics(model: nn.Module, parts: int) -> None:
-    if parts == 1:
-        return
-    for name, module in model.named_modules():
-        is_norm = isinstance(module, nn.modules.batchnorm._BatchNorm)
-        if is_norm and (module.training or not module.track_running_stats):
-            raise PlanError(
-                f'{parts} microbatches would change the gradients: batch norm "{name}" '
-                "normalises by the statistics of the batch"
-            )
-
-
-def _tensors(value: Any) -> Iterator[Tensor]:
-    """Those that have an axis to cut."""
-    if isinstance(value, Tensor) and value.ndim > 0:
-        yield value
-    elif isinstance(value, Mapping | tuple | list):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _tensors(item)
-
-
-def _cut(value: Any, index: int, parts: int, is_batched: Callable[[int], bool]) -> Any:
-    if isinstance(value, Tensor):
-        return value.chunk(parts)[index] if value.ndim > 0 and is_batched(len(value)) else value
-    if isinstance(value, Mapping):
-        return {key: _cut(item, index, parts, is_batched) for key, item in value.items()}
-    if isinstance(value, tuple | list):
-        items = [_cut(item, index, parts, is_batched) for item in value]
-        return getattr(value, "_make", type(value))(items)  # Named tuples have `_make`.
-    return value
-
-
-def count_targets(target: Any, ignore_index: int) -> float:
-    """What a mean loss divides by, up to a factor that is the same for all parts."""
-    labels = next(_tensors(target), None)
+def _guess(batch: Batch, ignore_index: int) -> Normalisation:
+    """Until a loss is seen: a mean over the target, as cross-entropy's is."""
+    path, labels = next(iter(tensors_of(Batch(None, batch.target)).items()), (None, None))
     if labels is None or labels.dtype not in (torch.int64, torch.int32):
-        return 1
-    return int((labels != ignore_index).sum())
+        return BY_SAMPLES
+    return Normalisation("mean", path, ignore_index)
 
 
-def split(inputs: Any, target: Any, parts: int, count: Callable[[Any], float]) -> list[Microbatch]:
-    if parts == 1:
-        return [Microbatch(inputs, target, 1.0)]
-    sizes = [len(tensor) for tensor in _tensors(inputs)]
-    if not sizes:
-        raise PlanError(f"{parts} microbatches need a tensor with a batch axis among the inputs")
-    batch = next((size for size in sizes if size != 1), 1)
-    if batch == 0 or batch % parts != 0:
-        raise PlanError(f"a batch of {batch} cannot be cut into {parts} equal microbatches")
-    for tensor in _tensors(target):
-        if len(tensor) % batch != 0:
-            raise PlanError(
-                f"microbatches cut the first axis, but it has {batch} elements in the inputs and "
-                f"{len(tensor)} in the target"
-            )
-    targets = [_cut(target, index, parts, lambda _: True) for index in range(parts)]
-    counts = [float(count(each)) for each in targets]
-    if not any(counts):
-        counts = [1.0] * parts
-    # The mean loss of a part without targets is NaN, and no weight would mend that.
-    return [
-        Microbatch(_cut(inputs, index, parts, batch.__eq__), targets[index], share / sum(counts))
-        for index, share in enumerate(counts)
-        if share > 0
-    ]
+class Microbatcher:
+    def __init__(self, model: nn.Module, plan: Plan, stepper: StepInBackward | None) -> None:
+        self.model, self.count, self.stepper = model, plan.microbatches, stepper
+        self.recorded = None if plan.loss is None else Normalisation.from_dict(plan.loss)
+        self.cutter = Cutter()
+        self.most_rows = 0  # Of any part so far.
+        # While the loop is at a part: the tensors of the batch that were cut for it.
+        self.uncut: list[weakref.ref[Tensor]] | None = None
+        self.refuse_batch_statistics()
+
+    def refusal(self, cause: str) -> PlanError:
+        return PlanError(f"{self.count} microbatches would change the gradients: {cause}")
+
+    def refuse_batch_statistics(self) -> None:
+        for name, module in self.model.named_modules() if self.count > 1 else ():
+            is_norm = isinstance(module, private.BatchNorm)
+            if is_norm and (module.training or not module.track_running_stats):
+                raise self.refusal(f'batch norm "{name}" normalises by the statistics of the batch')
+
+    def cut(
+        self, inputs: Any, target: Any, ignore_index: int, count: Callable[[Any], float] | None
+    ) -> Iterator[Microbatch]:
+        batch = Batch(inputs, target)
+        if self.count == 1:
+            return iter([Microbatch(batch, lambda: 1.0)])
+        self.refuse_batch_statistics()
+        slices = even_rows(max(1, self.cutter.begin(batch)), self.count)
+        parts = [self.cutter.take(each) for each in slices] if slices[1:] else [batch]
+        rows = [each.stop - each.start for each in slices]
+        self.most_rows = max(self.most_rows, rows[0])
+        if count or not parts[1:]:
+            weights = BY_SAMPLES.weights([float(count(p.target)) for p in parts] if count else [1])
+            return self.hand_out(batch, parts, weights.__getitem__, [])
+        normalisation = self.recorded or _guess(batch, ignore_index)
+        weighing = Weighing(batch, parts, rows, normalisation, is_known=bool(self.recorded))
+        return self.hand_out(batch, parts, lambda i: Weight(weighing, i), weighing.left_out)
+
+    def hand_out(
+        self,
+        batch: Batch,
+        parts: Sequence[Batch],
+        weigh: Callable[[int], float],
+        left_out: list[int],
+    ) -> Iterator[Microbatch]:
+        """The mean loss of a part without targets is NaN, and no weight would mend that. So it is
+        left out, or where ranks must take as many backward passes, another stands in at weight 0.
+        """
+        whole = {id(each) for each in tensors_in(parts[0])}
+        uncut = [weakref.ref(each) for each in tensors_in(batch.inputs) if id(each) not in whole]
+        buffers = self.buffer_versions() if parts[1:] else {}
+        waiting = list(range(len(parts)))
+        is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+        last = 0
+        try:
+            while counted := [index for index in waiting if weigh(index) > 0]:
+                waiting.remove(last := counted[0])
+                self.uncut, is_last = uncut, not counted[1:] and not (is_distributed and waiting)
+                with self.stepper.last_microbatch() if self.stepper and is_last else nullcontext():
+                    yield Microbatch(parts[last], functools.partial(weigh, last))
+                self.refuse_changes(buffers)
+                buffers = {}
+            left_out += waiting
+            for _ in waiting if is_distributed else ():
+                yield Microbatch(parts[last], lambda: 0.0)
+        finally:
+            self.uncut = None
+
+    def buffer_versions(self) -> dict[str, tuple[Tensor, int]]:
+        """Of those that a checkpoint saves. The others are mostly caches."""
+        buffers = dict(self.model.named_buffers())
+        saved = self.model.state_dict(keep_vars=True) if buffers else {}
+        return {n: (each, private.version_of(each)) for n, each in buffers.items() if n in saved}
+
+    def refuse_changes(self, before: dict[str, tuple[Tensor, int]]) -> None:
+        now = dict(self.model.named_buffers()) if before else {}
+        for name, (buffer, version) in before.items():
+            if now.get(name) is not buffer or private.version_of(buffer) != version:
+                raise self.refusal(f'the buffer "{name}" would advance with each, not once a batch')
+
+    def guarded(self, forward: Forward) -> Forward:
+        """For the model's `forward`."""
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            fault = self.fault_of((args, kwargs))
+            results = forward(*args, **kwargs)
+            self.watch(results, fault)
+            return results
+
+        return call
+
+    @torch.compiler.disable
+    def fault_of(self, arguments: Any) -> PlanError | None:
+        """Raises it at once in training mode, before the memory is taken."""
+        if not torch.is_grad_enabled() or private.is_in_backward():
+            return None
+        tensors = [each for each in tensors_in(arguments) if each.ndim > 0]
+        if self.uncut is not None:
+            is_part = not {id(each()) for each in self.uncut} & set(map(id, tensors))
+        else:  # The parts may have been put into a list.
+            rows = next((len(each) for each in tensors if len(each) != 1), 1)
+            is_part = rows <= self.most_rows and not self.stepper
+        if is_part:
+            return None
+        fault = PlanError(
+            f"the plan needs {self.count} microbatches to stay within its budget, but the model "
+            "was called outside them; write `for part in applied.microbatches(inputs, target):` "
+            'and call it on `part.inputs`, or set "microbatches" to 1 if the loop cuts its batches'
+        )
+        if self.model.training:
+            raise fault
+        return fault
+
+    @torch.compiler.disable
+    def watch(self, results: Any, fault: PlanError | None) -> None:
+        """In inference mode, only a backward pass shows that the model is being trained."""
+
+        def refuse(_gradient: Tensor) -> None:
+            assert fault
+            raise fault
+
+        mark_results(results)
+        for tensor in tensors_in(results) if fault else ():
+            if tensor.grad_fn is not None:
+                tensor.register_hook(refuse)

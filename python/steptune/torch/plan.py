@@ -11,10 +11,10 @@ from typing import Any
 from .. import __version__
 
 FORMAT = "steptune-pytorch-plan"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODULE_LISTS = ("checkpoint", "selective", "offload")
 _HEADER = ("format", "format_version", "version")
-_NOTES = ("candidate", "measured", "not_carried_over", "snippet")
+_NOTES = ("candidate", "loop", "measured", "not_carried_over", "snippet")
 
 
 class PlanError(ValueError):
@@ -47,11 +47,28 @@ def _one_of(*values: str) -> _Rule:
     return " or ".join(values), lambda value: value in values
 
 
-_NAMES: _Rule = (
-    "a list of module names",
-    lambda value: isinstance(value, list | tuple) and all(isinstance(n, str) for n in value),
-)
+def _is_list(value: Any, *kinds: type) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(each, kinds) for each in value)
+
+
+_NAMES: _Rule = ("a list of module names", lambda value: _is_list(value, str))
 _FLAG: _Rule = ("true or false", lambda value: isinstance(value, bool))
+_LOSS_RULES: dict[str, _Rule] = {
+    "reduction": _one_of("mean", "sum"),
+    "counted": (
+        'null or a path in the batch, such as ["target"] or ["inputs", "labels"]',
+        lambda value: (
+            value is None
+            or (_is_list(value, str, int) and tuple(value[:1]) in (("inputs",), ("target",)))
+        ),
+    ),
+    "ignore_index": ("null or a whole number", lambda value: value is None or type(value) is int),
+    "shift": ("a whole number from 0", lambda value: type(value) is int and value >= 0),
+    "class_weights": (
+        "null or a list of numbers",
+        lambda value: value is None or _is_list(value, int, float),
+    ),
+}
 _RULES: dict[str, _Rule] = {
     **dict.fromkeys(MODULE_LISTS, _NAMES),
     "compile": _FLAG,
@@ -61,6 +78,7 @@ _RULES: dict[str, _Rule] = {
     ),
     "compile_backend": ("a backend's name", lambda value: isinstance(value, str)),
     "microbatches": ("a whole number from 1", lambda value: type(value) is int and value >= 1),
+    "loss": ("null or an object", lambda value: value is None or isinstance(value, Mapping)),
     "precision": _one_of("fp32", "tf32", "bf16"),
     "optimizer_in_backward": _FLAG,
     "pruning": (
@@ -82,12 +100,14 @@ class Plan:
     compile_memory_budget: float | None = None
     compile_backend: str = "inductor"
     microbatches: int = 1
+    loss: Mapping[str, Any] | None = field(default=None, hash=False)  # A `Normalisation`.
     precision: str = "fp32"
     optimizer_in_backward: bool = False
     pruning: float = 0
     pruning_pattern: str = "unstructured"
     # Where the plan came from. These change nothing.
     candidate: Mapping[str, Any] | None = field(default=None, compare=False)
+    loop: Mapping[str, Any] | None = field(default=None, compare=False)
     measured: Mapping[str, Any] | None = field(default=None, compare=False)
     not_carried_over: Sequence[str] | None = field(default=None, compare=False)
     snippet: str | None = field(default=None, compare=False, repr=False)
@@ -96,6 +116,12 @@ class Plan:
         for key, (expected, holds) in _RULES.items():
             if not holds(getattr(self, key)):
                 raise PlanError(f'"{key}" must be {expected}, not {getattr(self, key)!r}')
+        for key, value in (self.loss or {}).items():
+            if key not in _LOSS_RULES:
+                raise PlanError(f'"loss" has an unknown key "{key}"{suggest(str(key), _LOSS_RULES)}')
+            expected, holds = _LOSS_RULES[key]
+            if not holds(value):
+                raise PlanError(f'"{key}" of "loss" must be {expected}, not {value!r}')
         for key in MODULE_LISTS:
             object.__setattr__(self, key, tuple(dict.fromkeys(getattr(self, key))))
         for name in self.checkpoint:

@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from . import private
 from .plan import Plan
 
 
 def _summed_axis(module: nn.Module) -> int | None:
     """Of the module's weights, if they are those of a matmul or a convolution."""
-    if isinstance(module, nn.modules.conv._ConvNd):
+    if isinstance(module, private.Convolution):
         return 0 if module.transposed else 1
     if isinstance(module, nn.Linear | nn.MultiheadAttention | nn.RNNBase | nn.RNNCellBase):
         return 1
@@ -57,20 +58,15 @@ def prune(
     masks: dict[Tensor, Tensor] = {}
 
     @torch.no_grad()
-    def zero(weights: Any) -> None:
-        for weight in weights:
-            if weight in masks:
-                weight.masked_fill_(masks[weight].to(weight.device), 0)
-
-    def zero_stepped(stepped: torch.optim.Optimizer, *_: Any) -> None:
-        for group in stepped.param_groups:
-            zero(weight for weight in group["params"] if weight.grad is not None)
+    def zero(*_: Any) -> None:
+        for weight, removed in masks.items():
+            weight.masked_fill_(removed.to(weight.device), 0)
 
     for weight, axis in prunable_weights(model):
         removed = _removed(weight, axis, plan)
         if removed is not None:
             masks[weight] = removed
             undo.enter_context(weight.register_hook(functools.partial(_masked, removed)))
-    zero(masks)
+    zero()
     if optimizer is not None:  # Momentum from before moves a weight that has no gradient.
-        undo.enter_context(optimizer.register_step_post_hook(zero_stepped))
+        undo.enter_context(optimizer.register_step_post_hook(zero))

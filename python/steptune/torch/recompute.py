@@ -1,155 +1,215 @@
-"""Checkpointing, whole or selective, in which the second run of a module leaves no trace.
+"""Checkpointing, whole or selective, in which the second run of a module sees what the first saw,
+leaves no trace, and is compared with the first.
 
-PyTorch's `checkpoint` repeats the random numbers. Left to itself, it would also advance batch
-norm's statistics twice, and append twice to a cache of keys and values.
+PyTorch's `checkpoint` repeats only its own random numbers. It would advance batch norm's statistics
+twice, append twice to a cache of keys and values, and not notice a rerun that goes another way. So
+it serves only under the compiler, which recomputes nothing but pure operations.
 """
 
-import copy
-import enum
-import types
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.autograd.graph import saved_tensors_hooks
 from torch.utils.checkpoint import (
     CheckpointPolicy,
     checkpoint,
     create_selective_checkpoint_contexts,
 )
 
+from . import private
+from .plan import PlanError
+from .products import Keeping, is_product
+from .rewinding import Start
+from .samples import Samples
 from .wrapping import Forward
 
-# Statistics and counters are no larger than this. Masks and tables may be, and are not copied.
-_SMALL_BUFFER_ELEMENTS = 1 << 14
 
-_PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "_scaled_mm", "convolution", "_convolution"}
+class Recomputed:
+    """Stands in for a module's `forward`, keeping only its inputs or, if `selective`, also its
+    products."""
 
+    def __init__(self, name: str, module: nn.Module, selective: bool, forward: Forward) -> None:
+        self.name, self.module, self.selective, self.forward = name, module, selective, forward
+        self.wary = True  # Until a call has shown that it leaves its arguments as they are.
 
-def _snapshot(value: Any, seen: dict[int, Any], in_object: bool = False) -> Any:
-    """Copies containers and plain objects, such as caches, but shares the tensors in them."""
-    if id(value) in seen:
-        return seen[id(value)]
-    if isinstance(value, Tensor):
-        is_counter = in_object and value.ndim == 0 and not value.requires_grad
-        return value.clone() if is_counter else value
-    if isinstance(value, torch.Generator):
-        return seen.setdefault(id(value), value.clone_state())
-    if type(value) is tuple:
-        return tuple(_snapshot(item, seen, in_object) for item in value)
-    if type(value) in (list, dict):
-        twin = seen[id(value)] = copy.copy(value)
-        for key, item in value.items() if type(value) is dict else enumerate(value):
-            twin[key] = _snapshot(item, seen, in_object)
-        return twin
-    is_fixed = callable(value) or isinstance(value, enum.Enum | types.ModuleType)
-    if is_fixed or not hasattr(value, "__dict__"):
-        return value
-    try:
-        twin = seen[id(value)] = copy.copy(value)
-    except TypeError:  # An open file, say.
-        return value
-    if twin is not value:
-        vars(twin).update({key: _snapshot(item, seen, True) for key, item in vars(value).items()})
-    return twin
-
-
-class _Start:
-    """The state in which a call of a module began, from which it can be run again."""
-
-    def __init__(self, module: nn.Module, arguments: tuple[Any, ...]) -> None:
-        seen: dict[int, Any] = {}
-        # `checkpoint` holds the tensors itself, where offloading can reach them.
-        self.objects = {
-            place: _snapshot(value, seen)
-            for place, value in enumerate(arguments)
-            if not isinstance(value, Tensor)
-        }
-        self.buffers = []
-        for owner in module.modules():
-            is_norm = getattr(owner, "track_running_stats", False)
-            for name, buffer in owner.named_buffers(recurse=False):
-                is_small = is_norm or buffer.numel() <= _SMALL_BUFFER_ELEMENTS
-                kept = buffer.detach().clone() if is_small else buffer
-                version = None if is_small else buffer._version
-                self.buffers.append((owner, name, kept, version))
-
-    @contextmanager
-    def revisit(self, arguments: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
-        """Gives the module buffers, and the caller arguments, that may be written to."""
-        present = [(owner, name, owner._buffers[name]) for owner, name, _, _ in self.buffers]
-        objects = _snapshot(self.objects, {})
-        try:
-            for owner, name, kept, version in self.buffers:
-                owner._buffers[name] = kept if kept._version == version else kept.clone()
-            yield tuple(objects.get(place, value) for place, value in enumerate(arguments))
-        finally:
-            for owner, name, buffer in present:
-                owner._buffers[name] = buffer
-
-
-def _keep_products(_context: Any, operation: Any, *args: Any, **kwargs: Any) -> Any:
-    schema = getattr(operation, "_schema", None)
-    name = schema.name.removeprefix("aten::") if schema else ""
-    keep = name in _PRODUCTS
-    if schema and name.startswith("_scaled_dot_product_"):
-        # Skipping an attention that draws random numbers would shift those of later dropouts.
-        given = dict(zip((each.name for each in schema.arguments), args, strict=False)) | kwargs
-        keep = not given.get("dropout_p")
-    return CheckpointPolicy.MUST_SAVE if keep else CheckpointPolicy.PREFER_RECOMPUTE
-
-
-class _RecomputeOverwritten(TorchDispatchMode):
-    """Recomputes a kept result that was since changed in place, where PyTorch would give up."""
-
-    def __init__(self, replay: Any) -> None:
-        super().__init__()
-        self.replay = replay
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        try:
-            return self.replay.__torch_dispatch__(func, types, args, kwargs)
-        except RuntimeError as error:
-            if "has been mutated" not in str(error):
-                raise
-            return func(*args, **(kwargs or {}))
-
-
-def _selective_contexts() -> tuple[Any, Any]:
-    record, replay = create_selective_checkpoint_contexts(_keep_products)
-    return record, _RecomputeOverwritten(replay)
-
-
-def recomputed(module: nn.Module, forward: Forward, *, selective: bool) -> Forward:
-    """`forward`, keeping only its inputs or, if `selective`, also its products."""
-    options = {"context_fn": _selective_contexts} if selective else {}
-    first_layer = next(each for each in module.modules() if not any(True for _ in each.children()))
-    overwrites_input = getattr(first_layer, "inplace", False) is True
-
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not torch.is_grad_enabled():
-            return forward(*args, **kwargs)
-        count, keywords = len(args), tuple(kwargs)
-        starts: list[_Start] = []
+            return self.forward(*args, **kwargs)
+        return _run(self, args, kwargs)
 
-        def run(values: tuple[Any, ...]) -> Any:
-            if overwrites_input and isinstance(values[0], Tensor):
-                values = (values[0].clone(), *values[1:])
-            return forward(*values[:count], **dict(zip(keywords, values[count:], strict=True)))
 
-        def run_or_rerun(*values: Any) -> Any:
-            # The compiler traces once and recomputes pure operations only. Asked in here, this
-            # stays right where it gives up on the module and leaves it to run eagerly.
-            if torch.compiler.is_compiling():
-                return run(values)
-            if not starts:
-                starts.append(_Start(module, values))
-                return run(values)
-            with starts[0].revisit(values) as revisited:
-                return run(revisited)
+class _Slot:
+    """Autograd holds this in place of a saved tensor, which a rerun then puts in."""
 
-        return checkpoint(run_or_rerun, *args, *kwargs.values(), use_reentrant=False, **options)
+    tensor: Tensor | None = None
 
-    return call
+
+class _Inputs(torch.autograd.Function):
+    """Holds a call's inputs as saved tensors, where offloading or an outer checkpoint gets them."""
+
+    @staticmethod
+    def forward(context: Any, _: Tensor, *inputs: Tensor) -> Tensor:
+        context.save_for_backward(*inputs)
+        return torch.empty(0, device="cpu")
+
+
+class _Enough(BaseException):
+    """Ends a rerun. No `except Exception` in the model stops it."""
+
+
+class _Call:
+    """One call of the module. It lives for as long as autograd holds one of its slots."""
+
+    def __init__(self, owner: Recomputed, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.owner, self.count, self.keywords = owner, len(args), tuple(kwargs)
+        values = (*args, *kwargs.values())
+        # Attention asks whether its query is its key, so a tensor that comes twice stays one.
+        inputs = {
+            id(each): each
+            for each in values
+            if isinstance(each, Tensor) and not isinstance(each, nn.Parameter)
+        }
+        self.places = [[i for i, each in enumerate(values) if id(each) == key] for key in inputs]
+        self.others = [None if id(each) in inputs else each for each in values]
+        self.needs_gradient = [each.requires_grad for each in inputs.values()]
+        self.inputs = [each.detach() for each in inputs.values()]
+        self.overwritten = [False] * len(inputs)
+        self.holder: Any = None  # Of the inputs, once the first run has ended.
+        self.start = Start(owner.module, self.inputs, self.others, owner.wary)
+        self.slots: list[weakref.ref[_Slot]] = []
+        self.samples = Samples()
+        self.replaying: AbstractContextManager[Any] = nullcontext()
+        self.has_run_again = False
+
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        owner, slots = self.owner, self.slots
+        versions = [private.version_of(each) for each in self.inputs]
+        copies = [each.clone() if owner.wary else None for each in self.inputs]
+        keeping = Keeping(lambda: len(slots)) if owner.selective else None
+        with saved_tensors_hooks(self.pack, self.unpack), keeping or nullcontext():
+            result = owner.forward(*args, **kwargs)
+        self.samples.settle()
+        self.start.settle()
+        if keeping and not self.has_run_again:  # As in a module that takes gradients itself.
+            self.replaying = keeping.replay()
+        for i, copy in enumerate(copies):
+            self.overwritten[i] = private.version_of(self.inputs[i]) != versions[i]
+            if self.overwritten[i] and copy is None:
+                self.start.lost_values = True
+            elif copy is not None and (self.overwritten[i] or self.inputs[i].is_inference()):
+                self.inputs[i] = copy
+        owner.wary = any(self.overwritten) or self.start.wrote_large_tensors
+        savable = (each.clone() if each.is_inference() else each for each in self.inputs)
+        self.holder = _Inputs.apply(torch.empty(0, device="cpu", requires_grad=True), *savable)
+        self.inputs = []
+        return result
+
+    @torch.compiler.disable
+    def pack(self, tensor: Tensor) -> _Slot:
+        slot = _Slot()
+        self.slots.append(weakref.ref(slot))
+        self.samples.add(tensor)
+        return slot
+
+    @torch.compiler.disable
+    def unpack(self, slot: _Slot) -> Tensor:
+        if slot.tensor is None:
+            self.run_again()
+        tensor = slot.tensor
+        assert tensor is not None
+        if private.is_in_backward():
+            slot.tensor = None
+        return tensor
+
+    def refuse(self, cause: str, error: Exception | None = None) -> NoReturn:
+        key = "selective" if self.owner.selective else "checkpoint"
+        raise PlanError(
+            f'"{self.owner.name}" cannot be recomputed, since {cause}; take it out of "{key}"'
+        ) from error
+
+    def arguments(self) -> tuple[list[Any], dict[str, Any]]:
+        try:
+            inputs = self.inputs if self.holder is None else self.holder.grad_fn.saved_tensors
+        except RuntimeError as error:
+            if "inplace operation" not in str(error):
+                raise
+            self.refuse("one of its inputs was overwritten before the backward pass", error)
+        values = list(self.others)
+        for i, tensor in enumerate(inputs):
+            twin = tensor.detach().requires_grad_(self.needs_gradient[i])
+            twin = twin.clone() if self.overwritten[i] else twin
+            for place in self.places[i]:
+                values[place] = twin
+        return values[: self.count], dict(zip(self.keywords, values[self.count :], strict=True))
+
+    def run_again(self) -> None:
+        if obstacle := self.start.obstacle():
+            self.refuse(obstacle)
+        self.has_run_again = True
+        self.samples.take_waiting()
+        samples = Samples()
+
+        def fill(tensor: Tensor) -> Tensor:
+            index, saved = len(samples.kinds), tensor.detach()
+            if index >= len(self.slots):
+                return saved
+            samples.add(tensor)
+            if slot := self.slots[index]():
+                slot.tensor = saved
+            # The rest of the run is of no use, unless it has yet to fill what was just saved.
+            if index + 1 == len(self.slots):
+                samples.take_waiting()
+                if self.samples.agree(samples):
+                    raise _Enough
+            return saved
+
+        with torch.enable_grad():
+            args, kwargs = self.arguments()
+        with self.start.revisited(), suppress(_Enough):
+            with saved_tensors_hooks(torch.compiler.disable(fill), _same), self.replaying:
+                self.call_forward(args, kwargs)
+            samples.settle()
+            if not self.samples.agree(samples):
+                self.refuse(
+                    "its second run computes something else than its first. It depends on state "
+                    "that cannot be put back, such as an iterator, a global variable or the time"
+                )
+
+    def call_forward(self, args: list[Any], kwargs: dict[str, Any]) -> None:
+        try:
+            self.owner.forward(*args, **kwargs)
+        except (PlanError, MemoryError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            self.refuse(f"its second run fails ({type(error).__name__}: {error})", error)
+
+
+def _same(tensor: Tensor) -> Tensor:
+    return tensor
+
+
+@torch.compiler.disable
+def _run(owner: Recomputed, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return _Call(owner, args, kwargs).run(args, kwargs)
+
+
+def _policy(_context: Any, operation: Any, *args: Any, **kwargs: Any) -> Any:
+    keeps = is_product(operation, args, kwargs)
+    return CheckpointPolicy.MUST_SAVE if keeps else CheckpointPolicy.PREFER_RECOMPUTE
+
+
+def _selective_contexts() -> Any:
+    return create_selective_checkpoint_contexts(_policy)
+
+
+@torch.compiler.substitute_in_graph(_run)
+def _run_traced(owner: Recomputed, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """What the compiler sees of `_run`. Where it gives up on this, `_run` itself is called."""
+    options: dict[str, Callable[..., Any]] = {}
+    if owner.selective:
+        options["context_fn"] = _selective_contexts
+    return checkpoint(lambda: owner.forward(*args, **kwargs), use_reentrant=False, **options)

@@ -1,0 +1,50 @@
+"""`torch.compile` under a memory budget that never has the backward pass draw a mask anew."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import private
+from .plan import Plan, PlanError, suggest
+from .wrapping import Forward
+
+
+def _draws(node: Any) -> bool:
+    if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
+        return False
+    given = private.arguments_of(node.target, node.args, node.kwargs)
+    is_attention = "attention" in private.name_of(node.target)
+    return not is_attention or given.get("dropout_p", 0) != 0
+
+
+def _random_values(forward_nodes: list[Any]) -> list[Any]:
+    """Under a budget the compiler recomputes these like any others, from whatever state the
+    generator has by then. Of those that are saved, it drops what the backward pass does not read."""
+    return [
+        each
+        for node in forward_nodes
+        if _draws(node)
+        for each in (node, *(user for user in node.users if user.target is operator.getitem))
+        if isinstance(each.meta.get("val"), Tensor)
+    ]
+
+
+def compiled(plan: Plan, forward: Forward) -> Forward:
+    name, backends = plan.compile_backend, torch.compiler.list_backends(exclude_tags=())
+    if name not in backends:
+        raise PlanError(f'torch.compile has no backend "{name}"{suggest(name, backends)}')
+
+    # With a backend of its own, a plan never gets code that was compiled for another's budget. The
+    # tag does the same for the cache on disk.
+    def backend(graph: Any, inputs: Any) -> Any:
+        tag = f"{torch.compiler.config.cache_key_tag}steptune"
+        with (
+            private.partitioning(plan.compile_memory_budget, _random_values),
+            torch.compiler.config.patch(cache_key_tag=tag),
+        ):
+            return private.compiler_backend(name)(graph, inputs)
+
+    result: Forward = torch.compile(forward, backend=backend)
+    return result

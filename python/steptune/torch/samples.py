@@ -1,0 +1,87 @@
+"""A few elements of each tensor that a run saves for the backward pass, to tell whether another run
+has saved the same.
+
+The result would not do: a branch that ends in zeros, as LoRA's does at first, leaves no trace in
+it, and yet has gradients.
+"""
+
+import functools
+
+import torch
+from torch import Tensor, nn
+
+from . import private
+
+ELEMENTS = 64
+# Kernels that add in no fixed order may differ by their rounding.
+LEAST_TOLERANCE, ROUNDING_UNITS = 1e-4, 2
+
+
+@functools.lru_cache(maxsize=256)
+def _places(count: int, device: torch.device) -> Tensor:
+    """Evenly spread, and in no step with the rows: multiples of the golden ratio."""
+    golden = (5**0.5 - 1) / 2
+    return torch.tensor([int(i * golden % 1 * count) for i in range(ELEMENTS)], device=device)
+
+
+def _is_worth_a_sample(tensor: Tensor) -> bool:
+    return (
+        type(tensor) is Tensor
+        and (tensor.is_floating_point() or tensor.dtype == torch.bool)
+        and (tensor.dtype.itemsize > 1 or tensor.dtype == torch.bool)
+        and tensor.layout == torch.strided
+        and not (tensor.is_nested or tensor.is_meta)
+        and tensor.numel() > 0
+        and not isinstance(private.base_of(tensor), nn.Parameter)
+    )
+
+
+class Samples:
+    def __init__(self) -> None:
+        self.kinds: list[tuple[torch.dtype, int]] = []  # Of every tensor, in the order of saving.
+        self.taken: dict[int, Tensor] = {}
+        # A tensor without a gradient may be saved first and filled later, as RReLU's noise is. So
+        # these wait until their operation has ended.
+        self.waiting: dict[int, Tensor] = {}
+        self.operation, self.has_saved_result = -1, False
+
+    def add(self, tensor: Tensor) -> None:
+        if self.operation != private.current_operation():
+            self.settle()
+            self.operation, self.has_saved_result = private.current_operation(), False
+        index = len(self.kinds)
+        self.kinds.append((tensor.dtype, tensor.numel()))
+        self.has_saved_result |= private.is_result_of_current_operation(tensor)
+        if _is_worth_a_sample(tensor):
+            if tensor.requires_grad:
+                self._take(index, tensor.detach())
+            else:
+                self.waiting[index] = tensor
+
+    def _take(self, index: int, tensor: Tensor) -> None:
+        self.taken[index] = tensor.take(_places(tensor.numel(), tensor.device))
+
+    def take_waiting(self) -> None:
+        # What a kernel saves beside its result is scratch space, and may hold anything.
+        for index, tensor in () if self.has_saved_result else self.waiting.items():
+            self._take(index, tensor)
+
+    def settle(self) -> None:
+        self.take_waiting()
+        self.waiting = {}
+
+    def agree(self, other: "Samples") -> bool:
+        if self.kinds != other.kinds:
+            return False
+        both = [index for index in self.taken if index in other.taken]
+        units = [torch.finfo(dtype).eps for dtype, _ in set(self.kinds) if dtype.is_floating_point]
+        tolerance = max(LEAST_TOLERANCE, ROUNDING_UNITS * max(units, default=0))
+        for device in {self.taken[index].device for index in both}:
+            here = [index for index in both if self.taken[index].device == device]
+            ours, theirs = (
+                torch.stack([each.taken[index].float() for index in here]).nan_to_num(0, 0, 0)
+                for each in (self, other)
+            )
+            if ((ours - theirs).abs().amax(1) > tolerance * ours.abs().amax(1)).any():
+                return False
+        return True

@@ -1,0 +1,156 @@
+"""Reads from a loss's backward graph which sums and means it is made of, and what they divide by.
+
+This costs nothing while the loss is computed, and works wherever that happens, also in the model.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from .nested import tensors_in
+from .private import saved_by
+
+_MEAN, _SUM = 1, 2  # ATen's codes for a reduction.
+_FROM_MODEL = "steptune: the model's result"
+
+# These only scale, add or convert losses.
+_LINEAR = {
+    "Add", "Sub", "Rsub", "Neg", "ToCopy", "Clone", "Alias", "View", "UnsafeView", "Squeeze",
+    "Unsqueeze",
+}  # fmt: skip
+_OF_PENALTIES = _LINEAR | {
+    "Stack", "Sum", "Mean", "Mul", "Pow", "Abs", "Sqrt", "Norm", "LinalgVectorNorm",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Term:
+    """`mean` divides by `divisor`, which is a number of elements unless it was `computed` from the
+    batch. `scaled` is a sum with a factor that may or may not depend on the batch. `penalty` comes
+    from the weights alone, and `unknown` is anything else."""
+
+    kind: Literal["mean", "sum", "scaled", "penalty", "unknown"]
+    operation: str
+    divisor: float = math.nan
+    computed: bool = False
+    rounding: float = 1e-5  # Of the divisor, as a share.
+    ignore_index: int | None = None
+    class_weights: Tensor | None = None
+
+
+def mark_results(results: Any) -> None:
+    """Says where the model ends and the loss function begins."""
+    for tensor in tensors_in(results):
+        if tensor.grad_fn is not None:
+            tensor.grad_fn.metadata[_FROM_MODEL] = True
+
+
+def _name(node: Any) -> str:
+    return type(node).__name__.rstrip("0123456789").removesuffix("Backward")
+
+
+def _below(node: Any) -> list[Any]:
+    return [each for each, _ in node.next_functions if each is not None]
+
+
+def _is_penalty(node: Any) -> bool:
+    waiting, seen = [node], set()
+    while waiting:
+        node = waiting.pop()
+        if _name(node) != "AccumulateGrad" and node not in seen:
+            seen.add(node)
+            has_data = _name(node) == "Mul" and len(_below(node)) == 1 and _factor(node) is None
+            if _name(node) not in _OF_PENALTIES or has_data or _FROM_MODEL in node.metadata:
+                return False
+            waiting += _below(node)
+    return True
+
+
+def _factor(node: Any) -> Any:
+    """The other operand of a product or a quotient, if it is a single number."""
+    value = saved_by(node, "other" if node.next_functions[0][0] is not None else "self")
+    return None if isinstance(value, Tensor) and value.numel() != 1 else value
+
+
+def _is_plain_sum(node: Any) -> bool:
+    """Whether nothing between the model and this sum may have divided by the batch already."""
+    waiting, seen = _below(node), set()
+    while waiting:
+        node = waiting.pop()
+        if _FROM_MODEL not in node.metadata and node not in seen:
+            seen.add(node)
+            has_factor = _name(node) == "Mul" and len(_below(node)) == 1
+            if has_factor or _name(node) in ("Div", "Mean", "AccumulateGrad"):
+                return False
+            waiting += _below(node)
+    return True
+
+
+def _by_count(operation: str, count: Tensor, **known: Any) -> Term:
+    rounding = max(1e-5, torch.finfo(count.dtype).eps if count.is_floating_point() else 0)
+    return Term("mean", operation, float(count), True, rounding, **known)
+
+
+def _divided(node: Any) -> list[Term]:
+    divisor, terms = _factor(node), _read(node.next_functions[0][0])
+    # A Python number reaches the graph as a tensor that takes on the type of the other operand.
+    is_computed = (
+        isinstance(divisor, Tensor)
+        and torch.result_type(divisor, torch.empty((), dtype=torch.int8)) == divisor.dtype
+    )
+    if len(terms) != 1 or terms[0].kind not in ("sum", "scaled"):
+        return _scaled(terms)
+    if is_computed:
+        known = {"ignore_index": terms[0].ignore_index, "class_weights": terms[0].class_weights}
+        return [_by_count("Div", divisor, **known)]
+    # Cross-entropy with probabilities for targets is spelt so, and divides by its rows.
+    is_cross_entropy = type(node).__name__ == "DivBackward1" and _name(_below(node)[0]) == "Neg"
+    return [Term("mean", "Div", float(divisor))] if is_cross_entropy else _scaled(terms)
+
+
+def _scaled(terms: list[Term]) -> list[Term]:
+    return [replace(each, kind="scaled") if each.kind == "sum" else each for each in terms]
+
+
+def _reduced(node: Any) -> Term:
+    name, reduction = _name(node), saved_by(node, "reduction")
+    if name in ("NllLoss", "NllLoss2D"):
+        known = {
+            "ignore_index": saved_by(node, "ignore_index"),
+            "class_weights": saved_by(node, "weight"),
+        }
+        if reduction == _MEAN:
+            return _by_count(name, saved_by(node, "total_weight"), **known)
+        return Term("sum" if reduction == _SUM else "unknown", name, **known)
+    if name == "Mean":
+        return Term("mean", name, saved_by(node, "self_sym_numel"))
+    if name == "Sum":
+        return Term("sum" if _is_plain_sum(node) else "scaled", name)
+    if reduction == _MEAN and (values := saved_by(node, "self")) is not None:
+        return Term("mean", name, values.numel())
+    return Term("sum" if reduction == _SUM else "unknown", name)
+
+
+def _read(node: Any) -> list[Term]:
+    name, below = _name(node), _below(node)
+    if name == "AccumulateGrad" or _is_penalty(node):
+        return [Term("penalty", name)]
+    if name in ("Sum", "Mean") and _name(below[0]) == "Stack":  # Of terms, or else of samples?
+        return [Term("unknown", "Stack")]
+    if name in _LINEAR or (name in ("Sum", "Mean") and saved_by(node, "self_sym_sizes") == ()):
+        return [term for each in below for term in _read(each)]
+    if name == "Mul" and len(below) == 1:
+        return _scaled(_read(below[0]))
+    if name == "Div" and node.next_functions[0][0] is not None and len(below) == 1:
+        return _divided(node)
+    return [_reduced(node)]
+
+
+def terms_of(loss: Tensor) -> list[Term]:
+    try:
+        return _read(loss.grad_fn)
+    except RecursionError:  # A thousand losses, added one by one.
+        return [Term("unknown", "Add")]
