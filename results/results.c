@@ -138,3 +138,16 @@ const st_flow *st_results_find_flow(const st_results *results, const char *workl
             return &results->flows.items[i].flow;
     return NULL;
 }
+
+json_t *st_settings_of_workload(const json_t *settings, const st_trial_row *trial) {
+    const json_t *workloads = json_object_get(settings, "workloads");
+    json_t *found = NULL;
+    for (size_t i = 0; i < json_array_size(workloads); i++) {
+        json_t *workload = json_array_get(workloads, i);
+        const char *name = json_string_value(json_object_get(workload, "name"));
+        if (name && strcmp(name, trial->workload) == 0 &&
+            (!found || json_integer_value(json_object_get(workload, "batch")) == trial->batch))
+            found = workload;
+    }
+    return found;
+}

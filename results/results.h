@@ -4,6 +4,8 @@
 
 #include "results/flow.h"
 
+#include <jansson.h>
+
 /* Of the results file and of its journal. */
 enum { ST_RESULTS_FORMAT_VERSION = 1 };
 
@@ -143,3 +145,7 @@ bool st_results_index(st_results *results);
 const st_trial_row *st_results_find_trial(const st_results *results, int64_t id);
 const st_flow *st_results_find_flow(const st_results *results, const char *workload);
 const char *st_results_find_plan(const st_results *results, int64_t id);
+
+/* The trial's entry in a run's parsed `settings`: of a workload with several sizes, the one with
+ * the trial's batch. NULL if there is none. */
+json_t *st_settings_of_workload(const json_t *settings, const st_trial_row *trial);

@@ -10,6 +10,7 @@
 #   scripts/benchmark.sh planning [SHAPE...] [--nodes N...] [--set KNOB=VALUE...]
 #   scripts/benchmark.sh packing [--shared FOLDER] [--effort N]
 #   scripts/benchmark.sh torch [--rounds N] [--threads N] [--compile]
+#   scripts/benchmark.sh finetune [--budget SIZE] [--steps N] [--set KNOB=VALUE...]
 #
 #   speed   every target for speed, against PyTorch. That is installed into
 #           .venv-torch (several GB), unless --python names an interpreter that has it
@@ -23,13 +24,14 @@
 #   packing   the arena against the live peak, on models and on public traces
 #   torch   a plan tuned in PyTorch against checkpointing every block, and whether PyTorch ranks
 #           plans as steptune's own executor does
+#   finetune  python/examples/finetune.py, tuned on two ranks and trained with and without its plan
 
 caller=$PWD
 # shellcheck source=scripts/common.sh
 source "$(dirname -- "${BASH_SOURCE[0]}")/common.sh"
 
 answer_help "$@"
-[[ ${1:-} =~ ^(speed|memory|budgets|search|scale|solver|planning|packing|torch)$ ]] || refuse "expected the name of a benchmark; see $script --help"
+[[ ${1:-} =~ ^(speed|memory|budgets|search|scale|solver|planning|packing|torch|finetune)$ ]] || refuse "expected the name of a benchmark; see $script --help"
 answer_help "${@:2}"
 
 if [[ $1 == scale ]]; then
@@ -55,11 +57,11 @@ elif [[ $1 == speed ]]; then
     scripts/setup.sh test
     [[ " $* " == *" --python"[\ =]* ]] || scripts/setup.sh benchmarks
     build_preset release >&2 # For benchmark_stepper and benchmark_gemm_rate.
-elif [[ $1 == torch ]]; then
+elif [[ $1 == torch || $1 == finetune ]]; then
     scripts/setup.sh build
     scripts/setup.sh pytorch
     python=$PWD/.venv-pytorch/bin/python
-    name=torch_tuning
+    [[ $1 == torch ]] && name=torch_tuning || name=fine_tuning
     export PYTHONPATH=$PWD/python${PYTHONPATH:+:$PYTHONPATH}
 elif [[ $1 == packing ]]; then
     scripts/setup.sh test

@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
 # Installs what is missing on Debian 12, as root or through sudo.
 #
-#   scripts/setup.sh [build|unit|test|pytorch|benchmarks|fuzz]
+#   scripts/setup.sh [build|unit|test|pytorch|oldest|benchmarks|fuzz]
 #
 #   build       the compiler and the libraries
 #   unit        those, and what the unit tests need
 #   test        those, the linters, and the tests' Python packages in .venv (the default)
-#   pytorch     PyTorch for its tests, in .venv-pytorch: conda-forge's CPU build where there is
-#               micromamba, and otherwise a link to .venv-torch
+#   pytorch     the newest PyTorch for the tests, in .venv-pytorch (several GB)
+#   oldest      the oldest that is supported, in .venv-oldest: conda-forge's CPU build where there
+#               is micromamba
 #   benchmarks  those of `build`, OpenBLAS, and PyTorch in .venv-torch (several GB)
 #   fuzz        those of `build`, and clang with libFuzzer
 
@@ -52,51 +53,50 @@ install_packages() {
     "${apt[@]}" install --yes --no-install-recommends "${missing[@]}"
 }
 
-# is_current FOLDER REQUIREMENTS COPY
+# is_current FOLDER REQUIREMENTS
 #
 # The copy of the requirements is made last, so an install that was cut short starts again.
 is_current() {
-    [[ -x $1/bin/python ]] && cmp --silent "$2" "$1/$3"
+    [[ -x $1/bin/python ]] && cmp --silent "$2" "$1/requirements.txt"
 }
 
-# pip_install FOLDER REQUIREMENTS COPY
+# pip_install FOLDER REQUIREMENTS
 pip_install() {
     "$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
         --requirement "$2"
-    cp "$2" "$1/$3"
+    cp "$2" "$1/requirements.txt"
 }
 
 # install_python FOLDER REQUIREMENTS
 install_python() {
     local folder=$1 requirements=$2 python=/usr/bin/python3
-    if is_current "$folder" "$requirements" requirements.txt; then
+    if is_current "$folder" "$requirements"; then
         return
     fi
     say "Installing $requirements into $folder"
     [[ -x $python ]] || python=python3
     "$python" -m venv --clear "$folder"
-    pip_install "$folder" "$requirements" requirements.txt
+    pip_install "$folder" "$requirements"
 }
 
 # PyPI's PyTorch brings 3 GB of CUDA libraries with it, and conda-forge's CPU build none.
-install_pytorch() {
-    local folder=.venv-pytorch requirements=tests/pytorch/requirements.txt builds
-    if is_current "$folder" "$requirements" test-requirements.txt; then
+install_oldest() {
+    local folder=.venv-oldest requirements=tests/pytorch/requirements-oldest.txt builds
+    if is_current "$folder" "$requirements"; then
         return
     fi
     say "Installing $requirements into $folder"
     rm -rf "$folder"
     mapfile -t builds < <(sed -n 's/^torch==/pytorch-cpu=/p; s/^\(torchvision\)==\(.*\)/\1=\2=cpu*/p' \
         "$requirements")
-    if ! command -v micromamba >/dev/null ||
-        ! micromamba create --quiet --yes --no-pyc --prefix "$PWD/$folder" --override-channels \
+    if command -v micromamba >/dev/null &&
+        micromamba create --quiet --yes --no-pyc --prefix "$PWD/$folder" --override-channels \
             --channel conda-forge python=3.12 pip "${builds[@]}"; then
-        rm -rf "$folder"
+        pip_install "$folder" "$requirements"
+    else
         install_packages "${python_packages[@]}"
-        install_python .venv-torch benchmarks/requirements.txt
-        ln -s .venv-torch "$folder"
+        install_python "$folder" "$requirements"
     fi
-    pip_install "$folder" "$requirements" test-requirements.txt
 }
 
 answer_help "$@"
@@ -112,7 +112,11 @@ test)
     install_python .venv tests/requirements.txt
     ;;
 pytorch)
-    install_pytorch
+    install_packages "${python_packages[@]}"
+    install_python .venv-pytorch tests/pytorch/requirements.txt
+    ;;
+oldest)
+    install_oldest
     ;;
 benchmarks)
     install_packages "${build_packages[@]}" "${python_packages[@]}" "${benchmark_packages[@]}"
@@ -122,6 +126,6 @@ fuzz)
     install_packages "${build_packages[@]}" "${fuzz_packages[@]}"
     ;;
 *)
-    refuse "expected build, unit, test, pytorch, benchmarks or fuzz, not \"$*\""
+    refuse "expected build, unit, test, pytorch, oldest, benchmarks or fuzz, not \"$*\""
     ;;
 esac

@@ -7,7 +7,8 @@
 #   unit      the C unit tests, optimised
 #   sanitize  the C unit tests and the reference cases under ASan and UBSan
 #   e2e       the command line, alone and through mpirun
-#   pytorch   the Python package, and tuning in PyTorch
+#   pytorch   the Python package, and tuning in PyTorch, on the newest PyTorch
+#   oldest    the same on the oldest PyTorch, but for the tests that are marked slow
 #
 # For example: scripts/test.sh e2e -- -k resnet
 
@@ -52,15 +53,25 @@ stage_e2e() {
     pytest
 }
 
-stage_pytorch() {
+# pytorch_tests ENVIRONMENT [PYTEST_OPTION...]
+pytorch_tests() {
     build_program
-    .venv-pytorch/bin/python -m pytest --quiet --numprocesses 2 --dist loadfile tests/pytorch \
+    "$1/bin/python" -m pytest --quiet --numprocesses 2 --dist worksteal tests/pytorch "${@:2}" \
         "${pytest_options[@]}"
+}
+
+stage_pytorch() {
+    pytorch_tests .venv-pytorch
+}
+
+stage_oldest() {
+    pytorch_tests .venv-oldest -m 'not slow'
 }
 
 install_for_stages() {
     scripts/setup.sh test
     [[ " ${stages[*]} " != *" pytorch "* ]] || scripts/setup.sh pytorch
+    [[ " ${stages[*]} " != *" oldest "* ]] || scripts/setup.sh oldest
 }
 
 answer_help "$@"
@@ -70,7 +81,7 @@ while (($# > 0)) && [[ $1 != -- ]]; do
     shift
 done
 pytest_options=("${@:2}")
-((${#stages[@]} > 0)) || stages=(lint unit sanitize e2e pytorch)
+((${#stages[@]} > 0)) || stages=(lint unit sanitize e2e pytorch oldest)
 check_stage_names "${stages[@]}"
 if [[ " ${stages[*]} " == *" unit "* && " ${stages[*]} " == *" sanitize "* ]]; then
     export STEPTUNE_SHARE_ROUNDS=${STEPTUNE_SHARE_ROUNDS:-1}

@@ -102,6 +102,8 @@ st_status st_space_set(st_space *space, const char *setting, st_error *error);
 /* Lists one more value. */
 st_status st_space_add(st_space *space, st_knob knob, const char *text, st_error *error);
 
+bool st_space_lists(const st_space *space, st_knob knob, double value);
+
 /* The one candidate, with defaults for the knobs not set. Fails if a knob has several values. */
 st_status st_space_single(const st_space *space, st_candidate *candidate, st_error *error);
 

@@ -4,12 +4,18 @@
 #include <stdio.h>
 #include <string.h>
 
+bool st_space_lists(const st_space *space, st_knob knob, double value) {
+    for (int i = 0; i < space->counts[knob]; i++)
+        if (space->values[knob][i] == value)
+            return true;
+    return false;
+}
+
 st_status st_space_add(st_space *space, st_knob knob, const char *text, st_error *error) {
     double value;
     ST_TRY(st_knob_parse_value(knob, text, &value, error));
-    for (int i = 0; i < space->counts[knob]; i++)
-        if (space->values[knob][i] == value)
-            return ST_OK;
+    if (st_space_lists(space, knob, value))
+        return ST_OK;
     if (space->counts[knob] == ST_MAX_KNOB_VALUES)
         return ST_FAIL(error, ST_BAD_INPUT, "%s has more than %d values", st_knob_name(knob),
                        ST_MAX_KNOB_VALUES);

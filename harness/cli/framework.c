@@ -104,15 +104,17 @@ static st_status split_command(st_options *options, word_list *words, st_error *
 }
 
 static st_status refuse_options(const st_options *options, st_error *error) {
-    /* The first few are passed on to a --runner. */
-    enum { PASSED_ON = 2 };
-    static const char *const own[] = {"--data",   "--dim",       "--weights", "--model-output",
-                                      "--loss",   "--optimizer", "--lr",      "--clip-norm",
-                                      "--freeze", "--recompute", "--swap",    "--temperature",
-                                      "--alpha",  "--log-level", "--log-file"};
+    /* A --runner is passed the first two, and --torch the last. */
+    enum { FOR_RUNNER = 2, FOR_TORCH = 1 };
+    static const char *const own[] = {
+        "--data",        "--dim",   "--weights",   "--model-output", "--loss",
+        "--optimizer",   "--lr",    "--freeze",    "--recompute",    "--swap",
+        "--temperature", "--alpha", "--log-level", "--log-file",     "--clip-norm"};
+    st_names refused = options->torch ? ST_NAMES(own, ST_COUNT(own) - FOR_TORCH)
+                                      : ST_NAMES(own + FOR_RUNNER, ST_COUNT(own) - FOR_RUNNER);
     for (int32_t i = 0; i < options->given.count; i++) {
         const char *name = options->given.items[i];
-        if (st_names_find(ST_NAMES(own, ST_COUNT(own)), name) >= (options->torch ? 0 : PASSED_ON))
+        if (st_names_find(refused, name) >= 0)
             return ST_FAIL(error, ST_BAD_INPUT, "%s is for steptune's own executor; with %s", name,
                            options->torch ? "--torch, your function sets up the training"
                                           : "--runner, that program sets up the training");
@@ -127,6 +129,10 @@ st_status st_framework_choose(st_options *options, st_error *error) {
     if (options->python && !options->torch)
         return ST_FAIL(error, ST_BAD_INPUT,
                        "--python runs the script of --torch, so it needs that");
+    if (options->setup.accumulate && !options->torch)
+        return ST_FAIL(error, ST_BAD_INPUT,
+                       "--accumulate describes a PyTorch loop, so it needs --torch; otherwise give "
+                       "the whole batch, and --set microbatches=N");
     if (options->torch && options->runner)
         return ST_FAIL(error, ST_BAD_INPUT, "--torch is a runner, so it cannot go with --runner");
     if (!options->torch && !options->runner)

@@ -13,7 +13,7 @@ enum {
     FOR_DEVICES = ST_FOR_DOCTOR | FOR_MODELS,
 };
 
-enum { MAX_THREADS = 4096 };
+enum { MAX_THREADS = 4096, MAX_ACCUMULATED = 65536 };
 
 typedef st_status item_parser(st_options *options, const char *item, void *context,
                               st_error *error);
@@ -113,6 +113,10 @@ static st_status parse_clip_norm(st_options *options, const char *value, st_erro
     if (options->setup.workload.clip_norm <= 0)
         return ST_FAIL(error, ST_BAD_INPUT, "\"%s\" is not above 0", value);
     return ST_OK;
+}
+
+static st_status parse_accumulate(st_options *options, const char *value, st_error *error) {
+    return st_parse_integer(value, 1, MAX_ACCUMULATED, &options->setup.accumulate, error);
 }
 
 static st_status parse_temperature(st_options *options, const char *value, st_error *error) {
@@ -336,6 +340,9 @@ const st_option st_option_table[] = {
      FIELD(torch)},
     {"--python", "PYTHON", ST_FOR_TUNE, "the interpreter for --torch (default: python3)",
      FIELD(python)},
+    {"--accumulate", "N", ST_FOR_TUNE,
+     "with --torch: your loop adds up the gradients of N batches for each update",
+     .parse = parse_accumulate},
     {"--runner", "COMMAND", ST_FOR_TUNE,
      "measure in another framework, through this program; MODEL, if given, is passed on to it",
      FIELD(runner)},

@@ -26,7 +26,8 @@ static bool add_number(st_pool *pool, json_t *arguments, const char *name, doubl
 }
 
 /* The options that shape a workload, apart from its model. */
-static json_t *describe_options(st_pool *pool, const st_workload_spec *spec) {
+static json_t *describe_options(st_pool *pool, const st_setup *setup) {
+    const st_workload_spec *spec = &setup->workload;
     json_t *arguments = json_array();
     bool added = true;
     for (int i = 0; i < spec->dim_count; i++)
@@ -41,6 +42,7 @@ static json_t *describe_options(st_pool *pool, const st_workload_spec *spec) {
         add_number(pool, arguments, "--temperature", spec->temperature, ST_DEFAULT_TEMPERATURE);
     added &= add_number(pool, arguments, "--alpha", spec->alpha, ST_DEFAULT_ALPHA);
     added &= add_number(pool, arguments, "--clip-norm", spec->clip_norm, 0);
+    added &= add_number(pool, arguments, "--accumulate", fmax(1, (double)setup->accumulate), 1);
     for (int i = 0; i < spec->freeze.count; i++)
         added &= add_argument(pool, arguments, "--freeze", spec->freeze.patterns[i]);
     if (spec->seed != 0)
@@ -58,7 +60,7 @@ static json_t *describe_options(st_pool *pool, const st_workload_spec *spec) {
 
 /* What makes another command see the same workload on the same target. */
 static json_t *describe_arguments(st_pool *pool, const st_setup *setup, int threads) {
-    json_t *arguments = json_array(), *options = describe_options(pool, &setup->workload);
+    json_t *arguments = json_array(), *options = describe_options(pool, setup);
     bool added = add_argument(pool, arguments, NULL, setup->workload.model) &&
                  json_array_extend(arguments, options) == 0 &&
                  add_argument(pool, arguments, "--swap-dir", setup->swap_folder) &&
@@ -88,6 +90,15 @@ static json_t *describe_knobs(const st_space *space) {
     return knobs;
 }
 
+/* The knobs whose values the user chose. */
+static json_t *describe_listed(const st_space *space) {
+    json_t *names = json_array();
+    for (st_knob knob = 0; knob < ST_KNOB_COUNT; knob++)
+        if (space->counts[knob] > 0)
+            names = st_json_append(names, json_string(st_knob_name(knob)));
+    return names;
+}
+
 static json_t *describe_setup(st_pool *pool, const st_job_list *job,
                               const st_tuned_workload *workload, const st_survey *survey,
                               int number) {
@@ -103,13 +114,15 @@ static json_t *describe_setup(st_pool *pool, const st_job_list *job,
         bytes = st_json_append(bytes, json_integer(first->budget_bytes[i]));
     }
     const st_setup *setup = &job->setups.items[number];
-    return json_pack("{so sI so so so so sI so so}", "name", st_wire_text(first->name), "batch",
-                     (json_int_t)own->batch, "fingerprint", st_wire_bits(own->fingerprint),
-                     "arguments", describe_arguments(pool, setup, survey->devices->threads),
-                     "options", describe_options(pool, &setup->workload), "knobs",
-                     describe_knobs(workload->space), "unconstrained_bytes",
-                     (json_int_t)first->unconstrained_bytes, "budgets", asked, "budget_bytes",
-                     bytes);
+    /* An outside runner's offer has filled the workload's space. */
+    const st_space *listed = survey->runner ? &job->options->space : workload->space;
+    return json_pack(
+        "{so sI so so so so so sf sI so so}", "name", st_wire_text(first->name), "batch",
+        (json_int_t)own->batch, "fingerprint", st_wire_bits(own->fingerprint), "arguments",
+        describe_arguments(pool, setup, survey->devices->threads), "options",
+        describe_options(pool, setup), "knobs", describe_knobs(workload->space), "listed",
+        describe_listed(listed), "clip_norm", setup->workload.clip_norm, "unconstrained_bytes",
+        (json_int_t)first->unconstrained_bytes, "budgets", asked, "budget_bytes", bytes);
 }
 
 static json_t *if_given(int64_t value) {
@@ -197,12 +210,13 @@ static st_status compare_jobs(st_pool *pool, const json_t *then, const json_t *n
                                          "max_loss_increase",
                                          "--max-loss-increase",
                                          NULL};
-    static const char *const of_setup[] = {"name",        "the model's name",
-                                           "options",     "an option of the model",
-                                           "fingerprint", "the model's fingerprint",
-                                           "budgets",     "--budget",
-                                           "knobs",       "--set",
-                                           NULL};
+    static const char *const of_setup[] = {
+        "name",        "the model's name",
+        "options",     "an option of the model",
+        "fingerprint", "the fingerprint of the model and its code",
+        "budgets",     "--budget",
+        "knobs",       "--set",
+        NULL};
     ST_TRY(compare(pool, then, now, of_job, error));
     const json_t *before = json_object_get(then, "workloads"),
                  *after = json_object_get(now, "workloads");
@@ -264,19 +278,6 @@ st_status st_settings_describe_run(st_pool *pool, const st_job_list *job, const 
     return run->command && run->created && run->settings ? ST_OK : ST_OUT_OF_MEMORY(error);
 }
 
-/* Of a workload with several sizes, the one with the trial's batch. */
-static const json_t *find_named(const json_t *objects, const st_trial_row *trial) {
-    const json_t *found = NULL;
-    for (size_t i = 0; i < json_array_size(objects); i++) {
-        const json_t *object = json_array_get(objects, i);
-        const char *name = json_string_value(json_object_get(object, "name"));
-        if (name && strcmp(name, trial->workload) == 0 &&
-            (!found || json_integer_value(json_object_get(object, "batch")) == trial->batch))
-            found = object;
-    }
-    return found;
-}
-
 static bool read_workload(st_pool *pool, const json_t *stored, st_stored_workload *workload) {
     const json_t *bytes = json_object_get(stored, "unconstrained_bytes");
     const json_t *arguments = json_object_get(stored, "arguments");
@@ -294,8 +295,7 @@ static bool read_workload(st_pool *pool, const json_t *stored, st_stored_workloa
 st_status st_settings_find(st_pool *pool, const st_results *results, const st_trial_row *trial,
                            st_stored_workload *workload, st_error *error) {
     json_t *settings = json_loads(results->run.settings, 0, NULL);
-    bool read =
-        read_workload(pool, find_named(json_object_get(settings, "workloads"), trial), workload);
+    bool read = read_workload(pool, st_settings_of_workload(settings, trial), workload);
     const char *runner = json_string_value(json_object_get(settings, "runner"));
     if (runner)
         read &= (workload->runner = st_pool_format(pool, "%s", runner)) != NULL;

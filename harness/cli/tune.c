@@ -148,6 +148,12 @@ static st_status hear_flow(void *context, const char *workload, const st_flow *f
     return st_recorder_add_flow(run->recorder, workload, flow, error);
 }
 
+static void hear_advice(void *context, const char *advice) {
+    tuning *run = context;
+    st_progress_clear(&run->progress);
+    st_warn("%s", advice);
+}
+
 static st_status claim_output(tuning *run, st_error *error) {
     const st_options *options = run->job.options;
     const char *journal = st_pool_format(&run->pool, "%s" ST_JOURNAL_ENDING, options->output);
@@ -218,7 +224,7 @@ static st_status create_tuner(tuning *run, double start_seconds, st_error *error
         .earlier = st_recorder_resumes(run->recorder) ? st_recorder_results(run->recorder) : NULL,
         .attempt = run->attempt,
         .combine = st_read_references,
-        .listener = {run, hear_opened, hear_survey, hear_trial, hear_flow}};
+        .listener = {run, hear_opened, hear_survey, hear_trial, hear_flow, hear_advice}};
     return st_tuner_create(&tuner, &run->tuner, error);
 }
 
@@ -250,7 +256,7 @@ static void note_slow_ranks(tuning *run) {
 
 /* Fails unless some trial is ok, with the cause of the first that went wrong. */
 static st_status check_success(const st_results *results, const char *path, st_error *error) {
-    const st_trial_row *failed = NULL, *smallest = NULL;
+    const st_trial_row *failed = NULL, *smallest = NULL, *refused = NULL;
     for (int32_t i = 0; i < results->trials.count; i++) {
         const st_trial_row *trial = &results->trials.items[i];
         st_row_status status = trial->status;
@@ -259,6 +265,8 @@ static st_status check_success(const st_results *results, const char *path, st_e
         if (!failed && (status == ST_STATUS_WRONG || status == ST_STATUS_CRASHED ||
                         status == ST_STATUS_TIMEOUT))
             failed = trial;
+        if (!refused && status == ST_STATUS_SKIPPED && trial->rank >= 0)
+            refused = trial;
         if (status == ST_STATUS_OVER_BUDGET && trial->rank >= 0 &&
             (!smallest || smallest->measured_peak_bytes < 0 ||
              (trial->measured_peak_bytes >= 0 &&
@@ -269,6 +277,7 @@ static st_status check_success(const st_results *results, const char *path, st_e
         return ST_FAIL(
             error, ST_NO_FIT, "no plan fits in %s (trial %" PRId64 ": %s); %s has them all",
             st_format_bytes(smallest->budget_bytes).text, smallest->id, smallest->message, path);
+    failed = failed ? failed : refused;
     if (!failed)
         return ST_FAIL(error, ST_FAILED, "no trial ended ok; %s has them all", path);
     return ST_FAIL(error, ST_FAILED,

@@ -13,7 +13,7 @@ static json_t *request_with(const st_task *task, const st_plan_choice *choice) {
     case ST_TASK_PLAN:
         return st_request_plan(choice);
     case ST_TASK_REFERENCE:
-        return st_request_reference(choice, task->perturbation);
+        return st_request_reference(choice, task->perturbation, task->exact);
     case ST_TASK_PROBE:
         return st_request_probe(choice, task->trial.steps);
     case ST_TASK_QUALITY:

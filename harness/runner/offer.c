@@ -30,22 +30,19 @@ st_status st_offer_from_json(const json_t *knobs, st_offer *offer, st_error *err
         offer->heeds[knob] = true;
         ST_TRY(read_values(entry, "values", knob, &offer->allowed, error));
         ST_TRY(read_values(entry, "search", knob, &offer->searched, error));
+        ST_TRY(read_values(entry, "suggest", knob, &offer->suggested, error));
+        const char *condition = json_string_value(json_object_get(entry, "if"));
+        snprintf(offer->conditions[knob], sizeof offer->conditions[knob], "%s",
+                 condition ? condition : "");
     }
     return ST_OK;
-}
-
-static bool lists(const st_space *space, st_knob knob, double value) {
-    for (int i = 0; i < space->counts[knob]; i++)
-        if (space->values[knob][i] == value)
-            return true;
-    return false;
 }
 
 bool st_offer_allows(const st_offer *offer, st_knob knob, double value) {
     return value == st_candidate_default().values[knob] ||
            (offer->heeds[knob] &&
-            (offer->allowed.counts[knob] == 0 || lists(&offer->allowed, knob, value) ||
-             lists(&offer->searched, knob, value)));
+            (offer->allowed.counts[knob] == 0 || st_space_lists(&offer->allowed, knob, value) ||
+             st_space_lists(&offer->searched, knob, value)));
 }
 
 static void append(char *list, size_t capacity, const char *item) {
@@ -76,7 +73,7 @@ st_status st_offer_narrow(const st_offer *offer, const char *name, st_space *spa
             continue;
         double usual = st_candidate_default().values[knob];
         int count = offer->searched.counts[knob];
-        if (count > lists(&offer->searched, knob, usual)) {
+        if (count > st_space_lists(&offer->searched, knob, usual)) {
             space->counts[knob] = count;
             memcpy(space->values[knob], offer->searched.values[knob], sizeof space->values[knob]);
         } else if (!offer->heeds[knob] || knob != ST_KNOB_MICROBATCHES) { /* those are reserves */

@@ -7,6 +7,10 @@ typedef struct {
     bool heeds[ST_KNOB_COUNT];
     st_space allowed;  /* a knob that lists none may have any value */
     st_space searched; /* and here, only its default */
+    /* A value that is not searched, but named if only it would meet a budget; and what must hold
+     * for it, as the end of a sentence. */
+    st_space suggested;
+    char conditions[ST_KNOB_COUNT][256];
 } st_offer;
 
 /* From the `knobs` of an `open` reply. */

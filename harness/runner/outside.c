@@ -4,6 +4,7 @@
 #include "core/hash.h"
 #include "harness/runner/offer.h"
 #include "harness/runner/requests.h"
+#include "harness/trial/check.h"
 #include "harness/trial/fingerprint.h"
 #include "kernels/cpu/memory.h"
 #include "results/wire.h"
@@ -144,8 +145,11 @@ static st_status complete_summary(json_t *summary, st_error *error) {
 }
 
 static st_status complete_plan(const json_t *request, json_t *reply, st_error *error) {
-    static const key keys[] = {
-        {"summary", OBJECT, NULL}, {"file", OBJECT, NULL}, {"program", TEXT, NULL}, {0}};
+    static const key keys[] = {{"summary", OBJECT, NULL},
+                               {"file", OBJECT, NULL},
+                               {"program", TEXT, NULL},
+                               {"exact", FLAG, "false"},
+                               {0}};
     json_t *candidate = json_object_get(request, "candidate"), *file = given(request, "file");
     ST_TRY(set(reply, "candidate", json_incref(candidate), error));
     ST_TRY(set_default(reply, "file",
@@ -170,17 +174,27 @@ static bool is_row_of(const json_t *row, size_t length, key_kind kind) {
     return json_is_array(row) && json_array_size(row) == length;
 }
 
-static st_status check_fingerprint(const json_t *request, json_t *reply, st_error *error) {
-    (void)request;
-    ST_TRY(apply_keys(reply, (const key[]){{"fingerprint", OBJECT, NULL}, {0}}, error));
+static st_status check_tensors(json_t *tensors, bool may_have_sections, st_error *error) {
     const char *name;
     json_t *numbers;
-    json_object_foreach (json_object_get(reply, "fingerprint"), name, numbers) {
-        if (!is_row_of(numbers, 1 + ST_PROJECTIONS, NUMBER))
+    bool has_sections =
+        may_have_sections && json_is_object(json_object_iter_value(json_object_iter(tensors)));
+    json_object_foreach (tensors, name, numbers) {
+        if (has_sections && json_is_object(numbers))
+            ST_TRY(check_tensors(numbers, false, error));
+        else if (has_sections || !is_row_of(numbers, 1 + ST_PROJECTIONS, NUMBER))
             return ST_FAIL(error, ST_FAILED, "\"fingerprint\" does not have %d numbers for \"%s\"",
                            1 + ST_PROJECTIONS, name);
     }
     return ST_OK;
+}
+
+static st_status check_fingerprint(const json_t *request, json_t *reply, st_error *error) {
+    static const key keys[] = {
+        {"fingerprint", OBJECT, NULL}, {"least_tolerance", AMOUNT, "0"}, {0}};
+    (void)request;
+    ST_TRY(apply_keys(reply, keys, error));
+    return check_tensors(json_object_get(reply, "fingerprint"), true, error);
 }
 
 static bool is_ok(const json_t *trial) {
@@ -193,17 +207,17 @@ static st_status condemn(json_t *trial, const char *verdict, const char *why, st
 }
 
 static st_status judge_gradients(const json_t *request, json_t *reply, st_error *error) {
-    st_check_result result = {NAN, NAN, ""};
+    st_check_result result = {.error = NAN, .tolerance = NAN};
     bool checks = given(request, "check") && is_ok(reply);
     if (checks) {
         ST_TRY(check_fingerprint(request, reply, error));
         ST_TRY(
             st_check_apply(given(request, "check"), given(reply, "fingerprint"), &result, error));
     }
-    if (checks && result.error > result.tolerance) {
+    if (result.outcome != ST_CHECK_PASSED) {
         char why[ST_CHECK_MESSAGE_BYTES];
         st_check_explain(&result, why, sizeof why);
-        ST_TRY(condemn(reply, "wrong", why, error));
+        ST_TRY(condemn(reply, result.outcome == ST_CHECK_UNSURE ? "unsure" : "wrong", why, error));
     }
     json_object_del(reply, "fingerprint");
     ST_TRY(set(reply, "gradient_error", st_wire_number(result.error), error));
@@ -254,11 +268,10 @@ static st_status complete_trial(const json_t *request, json_t *reply, st_error *
                                {"message", TEXT, "\"\""},
                                {"measured_peak_bytes", COUNT, "-1"},
                                {0}};
-    static const char *const verdicts[] = {"ok", "over_budget", "wrong"};
     ST_TRY(apply_keys(reply, keys, error));
-    if (st_names_find(ST_NAMES(verdicts, ST_COUNT(verdicts)),
+    if (st_names_find(ST_NAMES(st_verdict_names, ST_VERDICT_COUNT),
                       json_string_value(json_object_get(reply, "verdict"))) < 0)
-        return ST_FAIL(error, ST_FAILED, "\"verdict\" is not ok, over_budget or wrong");
+        return ST_FAIL(error, ST_FAILED, "\"verdict\" is not ok, over_budget, wrong or unsure");
     ST_TRY(judge_gradients(request, reply, error));
     ST_TRY(judge_peak(request, reply, error));
     ST_TRY(complete_steps(request, reply, error));

@@ -36,6 +36,7 @@ typedef struct {
     int threads;             /* 0: as many as the affinity mask allows */
     const char *swap_folder; /* or NULL */
     int host_rank;           /* which the supervisor adds */
+    int64_t accumulate;      /* batches to an update, for an outside runner; 0 counts as 1 */
 } st_setup;
 
 typedef struct {
@@ -81,6 +82,7 @@ typedef struct {
     uint64_t program; /* its fingerprint: equal for duplicates */
     const json_t *file;
     bool replanned; /* the plan file could not be replayed exactly */
+    bool exact;     /* it does the plain step's arithmetic, and draws the same random numbers */
 } st_plan_reply;
 
 json_t *st_request_plan(const st_plan_choice *choice);
@@ -91,15 +93,16 @@ json_t *st_summary_to_json(const st_plan_summary *summary);
 
 /* ---- reference: the first step's gradients, to check trials against ---- */
 
-/* Perturbation 0 has the weights as they are. Each other moves them by a few rounding units. */
+/* Perturbation 0 has the weights as they are. Each other moves them by a few rounding units, unless
+ * the reference is for `exact` plans: then the runs only show what the device does not repeat. */
 enum { ST_REFERENCE_RUNS = 4 };
 
-json_t *st_request_reference(const st_plan_choice *choice, int perturbation);
+json_t *st_request_reference(const st_plan_choice *choice, int perturbation, bool exact);
 
 /* Turns the replies, in the order of their perturbations, into the `check` of trial requests, which
  * the caller owns. Fails with ST_BAD_INPUT if the model's own gradients are not finite. */
-st_status st_read_references(json_t *const replies[ST_REFERENCE_RUNS], json_t **check,
-                             double *tolerance, st_error *error);
+st_status st_read_references(json_t *const replies[ST_REFERENCE_RUNS], double least_tolerance,
+                             json_t **check, st_error *error);
 
 /* ---- trial: plan, load, check the first step's gradients, warm up, time ---- */
 
@@ -122,8 +125,11 @@ typedef enum {
     ST_VERDICT_OK,
     ST_VERDICT_OVER_BUDGET, /* planned, but not run */
     ST_VERDICT_WRONG,       /* failed the check, and was not timed */
+    ST_VERDICT_UNSURE,      /* likewise, but the model is too touchy for the check to tell */
     ST_VERDICT_COUNT
 } st_verdict;
+
+extern const char *const st_verdict_names[ST_VERDICT_COUNT];
 
 /* What was not measured is NaN, or -1. */
 typedef struct {

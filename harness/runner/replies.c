@@ -1,13 +1,13 @@
 /* Replies: the runner's builder of each, and beside it the supervisor's reader, which takes nothing
  * on trust. */
 #include "harness/runner/requests.h"
-#include "harness/trial/fingerprint.h"
+#include "harness/trial/check.h"
 #include "results/wire.h"
 
 #include <math.h>
 #include <string.h>
 
-static const char *const verdict_names[ST_VERDICT_COUNT] = {"ok", "over_budget", "wrong"};
+const char *const st_verdict_names[ST_VERDICT_COUNT] = {"ok", "over_budget", "wrong", "unsure"};
 
 static st_status malformed(const char *what, st_error *error) {
     return ST_FAIL(error, ST_FAILED, "the runner sent a malformed reply: %s", what);
@@ -144,6 +144,7 @@ st_status st_read_plan(const json_t *reply, st_plan_reply *plan, st_error *error
     ST_TRY(st_reply_status(reply, error));
     plan->file = json_object_get(reply, "file");
     plan->replanned = json_is_true(json_object_get(reply, "replanned"));
+    plan->exact = json_is_true(json_object_get(reply, "exact"));
     if (!json_is_object(plan->file) ||
         !read_summary(json_object_get(reply, "summary"), &plan->summary) ||
         !st_wire_read_bits(json_object_get(reply, "program"), &plan->program) ||
@@ -157,14 +158,16 @@ json_t *st_reply_reference(const json_t *fingerprint, double loss) {
     return json_pack("{sO so}", "fingerprint", fingerprint, "loss", st_wire_number(loss));
 }
 
-st_status st_read_references(json_t *const replies[ST_REFERENCE_RUNS], json_t **check,
-                             double *tolerance, st_error *error) {
+st_status st_read_references(json_t *const replies[ST_REFERENCE_RUNS], double least_tolerance,
+                             json_t **check, st_error *error) {
     const json_t *fingerprints[ST_REFERENCE_RUNS];
     for (int run = 0; run < ST_REFERENCE_RUNS; run++) {
         ST_TRY(st_reply_status(replies[run], error));
         fingerprints[run] = json_object_get(replies[run], "fingerprint");
     }
-    return st_check_create(fingerprints, ST_REFERENCE_RUNS, check, tolerance, error);
+    double asked = json_number_value(json_object_get(replies[0], "least_tolerance"));
+    return st_check_create(fingerprints, ST_REFERENCE_RUNS, fmax(least_tolerance, asked), check,
+                           error);
 }
 
 json_t *st_reply_trial(const st_trial_reply *trial) {
@@ -179,7 +182,7 @@ json_t *st_reply_trial(const st_trial_reply *trial) {
     json_t *losses = json_array();
     for (int64_t step = 0; step < trial->loss_count; step++)
         losses = st_json_append(losses, st_wire_number(trial->losses[step]));
-    return json_pack("{ss so so so so sI so so}", "verdict", verdict_names[trial->verdict],
+    return json_pack("{ss so so so so sI so so}", "verdict", st_verdict_names[trial->verdict],
                      "message", st_wire_text(trial->message), "plan", st_reply_plan(&trial->plan),
                      "gradient_error", st_wire_number(trial->gradient_error), "gradient_tolerance",
                      st_wire_number(trial->gradient_tolerance), "measured_peak_bytes",
@@ -232,7 +235,7 @@ st_status st_read_trial(st_pool *pool, const json_t *reply, st_trial_reply *tria
         !st_wire_read_number(json_object_get(reply, "gradient_tolerance"),
                              &trial->gradient_tolerance))
         return malformed("trial", error);
-    int index = st_names_find(ST_NAMES(verdict_names, ST_VERDICT_COUNT), verdict);
+    int index = st_names_find(ST_NAMES(st_verdict_names, ST_VERDICT_COUNT), verdict);
     bool checked = !isnan(trial->gradient_tolerance);
     bool passed = trial->gradient_error <= trial->gradient_tolerance;
     if (index < 0 || (index == ST_VERDICT_OK && checked && !passed))

@@ -92,8 +92,9 @@ static bool read_members(st_pool *pool, const json_t *object, const member *memb
 
 json_t *st_request_open(const st_setup *setup) {
     json_t *request =
-        json_pack("{ss si so si}", "request", "open", "version", ST_PROTOCOL_VERSION, "seed",
-                  st_wire_bits(setup->workload.seed), "threads", setup->threads);
+        json_pack("{ss si so si sI}", "request", "open", "version", ST_PROTOCOL_VERSION, "seed",
+                  st_wire_bits(setup->workload.seed), "threads", setup->threads, "accumulate",
+                  (json_int_t)(setup->accumulate ? setup->accumulate : 1));
     return put_members(request, setup_members, ST_COUNT(setup_members), setup);
 }
 
@@ -144,9 +145,9 @@ st_status st_parse_plan(const json_t *request, st_plan_choice *choice, st_error 
     return st_candidate_from_json(json_object_get(request, "candidate"), &choice->candidate, error);
 }
 
-json_t *st_request_reference(const st_plan_choice *choice, int perturbation) {
-    return st_json_put(request_with_choice("reference", choice), "perturbation",
-                       json_integer(perturbation));
+json_t *st_request_reference(const st_plan_choice *choice, int perturbation, bool exact) {
+    return st_json_merge(request_with_choice("reference", choice),
+                         json_pack("{si sb}", "perturbation", perturbation, "exact", exact));
 }
 
 json_t *st_request_probe(const st_plan_choice *choice, int64_t steps) {

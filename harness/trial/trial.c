@@ -1,6 +1,7 @@
 /* The course of a trial. */
 #include "harness/trial/trial.h"
 
+#include "harness/trial/check.h"
 #include "harness/trial/fingerprint.h"
 #include "harness/trial/slow.h"
 #include "harness/trial/tensor_file.h"
@@ -74,9 +75,9 @@ static st_status judge(const trial *self, const json_t *fingerprint, st_error *e
     ST_TRY(st_check_apply(self->request->check, fingerprint, &outcome, error));
     result->gradient_error = outcome.error;
     result->gradient_tolerance = outcome.tolerance;
-    if (outcome.error <= outcome.tolerance)
+    if (outcome.outcome == ST_CHECK_PASSED)
         return ST_OK;
-    result->verdict = ST_VERDICT_WRONG;
+    result->verdict = outcome.outcome == ST_CHECK_UNSURE ? ST_VERDICT_UNSURE : ST_VERDICT_WRONG;
     char why[ST_CHECK_MESSAGE_BYTES];
     st_check_explain(&outcome, why, sizeof why);
     result->message = st_pool_format(self->pool, "%s", why);

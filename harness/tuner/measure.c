@@ -15,13 +15,13 @@ static void describe_trial(const st_tuner *tuner, int32_t id, st_task *task) {
         return;
     task->trial.check =
         entrant->model == 0
-            ? tuner->setups[entrant->setup].baselines[st_precision_of(entrant)].check
+            ? tuner->setups[entrant->setup].baselines[st_check_kind_of(entrant)].check
             : NULL;
     task->trial.log_level = tuner->options.log_level;
     task->trial.log_path = tuner->options.log_path;
 }
 
-static st_status finish(st_tuner *tuner, st_error *error) {
+st_status st_finish(st_tuner *tuner, st_error *error) {
     if (!tuner->has_contender)
         ST_TRY(st_explain_no_contender(tuner, error));
     return st_conclude(tuner, tuner->hurried ? ST_TIME_LIMIT_MESSAGE : NULL, error);
@@ -54,7 +54,6 @@ const st_stage st_stage_exhaustive = {
     .begin = begin_exhaustive,
     .describe = describe_exhaustive,
     .tell = tell_exhaustive,
-    .end = finish,
 };
 
 /* An earlier attempt's steps count as one visit, adjusted as they were then. */
@@ -141,5 +140,4 @@ const st_stage st_stage_final = {
     .begin = begin_final,
     .offer = offer_visit,
     .tell = tell_visit,
-    .end = finish,
 };

@@ -51,6 +51,7 @@ static st_status tell_plan(st_tuner *tuner, int team, const st_task *task,
     const st_plan_summary *summary = &outcome->plan.summary;
     entrant->progress = ST_PLANNED;
     entrant->program = outcome->plan.program;
+    entrant->is_exact = outcome->plan.exact;
     entrant->estimate = summary->estimate;
     if (entrant->ran)
         return ST_OK;

@@ -1,18 +1,26 @@
 /* The two stages that give trials something to be checked against: find the plainest plan of their
  * precision that fits the device, whatever the budget, and compute its gradients and their noise.
- * A job is a setup and a precision. */
+ * A job is a setup and a kind of check. */
 #include "harness/tuner/stage.h"
 
 /* Moving the weights by a few float32 units understates the noise of rounding them to 11 or 8 bits,
  * so the tolerance is at least some twenty or twelve such roundings. */
 static const double least_tolerances[ST_PRECISION_COUNT] = {0, 1e-2, 5e-2};
 
+static int precision_of(st_job job) {
+    return job.second % ST_PRECISION_COUNT;
+}
+
+static bool is_exact(st_job job) {
+    return job.second >= ST_PRECISION_COUNT;
+}
+
 static st_baseline *baseline_of(const st_tuner *tuner, st_job job) {
     return &tuner->setups[job.first].baselines[job.second];
 }
 
 static bool is_checked_by(const st_entrant *entrant, st_job job) {
-    return entrant->setup == job.first && st_precision_of(entrant) == job.second &&
+    return entrant->setup == job.first && st_check_kind_of(entrant) == job.second &&
            entrant->model == 0;
 }
 
@@ -26,8 +34,8 @@ static bool needs_check(const st_tuner *tuner, st_job job) {
 }
 
 static st_status add_jobs(st_tuner *tuner, int times, st_error *error) {
-    for (int i = 0; i < tuner->setup_count * ST_PRECISION_COUNT; i++) {
-        st_job job = {i / ST_PRECISION_COUNT, i % ST_PRECISION_COUNT};
+    for (int i = 0; i < tuner->setup_count * ST_CHECK_KINDS; i++) {
+        st_job job = {i / ST_CHECK_KINDS, i % ST_CHECK_KINDS};
         for (int left = needs_check(tuner, job) ? times : 0; left > 0; left--)
             ST_TRY(st_tuner_add_job(tuner, job.first, job.second, error));
     }
@@ -44,7 +52,7 @@ static void describe_baseline(const st_tuner *tuner, st_task *task) {
     task->kind = ST_TASK_PLAN;
     task->setup = job.first;
     task->candidate = tuner->survey.runner ? st_candidate_default() : st_candidate_plainest();
-    task->candidate.values[ST_KNOB_PRECISION] = job.second;
+    task->candidate.values[ST_KNOB_PRECISION] = precision_of(job);
     task->candidate.values[ST_KNOB_CHECKPOINT] = (double)baseline_of(tuner, job)->tried;
     task->budget_bytes = ST_NO_BUDGET;
 }
@@ -114,6 +122,7 @@ static void describe_reference(const st_tuner *tuner, st_task *task) {
     task->kind = ST_TASK_REFERENCE;
     task->setup = st_job_of(tuner, task).first;
     task->perturbation = task->job % ST_REFERENCE_RUNS;
+    task->exact = is_exact(st_job_of(tuner, task));
     task->candidate = baseline_of(tuner, st_job_of(tuner, task))->candidate;
     task->budget_bytes = tuner->survey.share_bytes;
 }
@@ -130,15 +139,11 @@ static st_status end_reference(st_tuner *tuner, st_error *error) {
     for (int32_t i = 0; i < tuner->jobs.count; i += ST_REFERENCE_RUNS) {
         st_job job = tuner->jobs.items[i];
         st_baseline *baseline = baseline_of(tuner, job);
-        double tolerance;
-        if (tuner->options.combine(baseline->runs, &baseline->check, &tolerance, error) != ST_OK) {
+        double least = is_exact(job) ? 0 : least_tolerances[precision_of(job)];
+        if (tuner->options.combine(baseline->runs, least, &baseline->check, error) != ST_OK) {
             st_error_locate(error, "%s", tuner->survey.setups[job.first].name);
             return error->status;
         }
-        if (tolerance < least_tolerances[job.second] &&
-            json_object_set_new(baseline->check, "tolerance",
-                                json_real(least_tolerances[job.second])) != 0)
-            return ST_OUT_OF_MEMORY(error);
     }
     return ST_OK;
 }

@@ -20,6 +20,7 @@ typedef struct {
     st_candidate candidate;
     enum { ST_UNPLANNED, ST_TO_PLAN, ST_PLANNED, ST_CONTENDING } progress;
     bool ran, recorded, plan_recorded;
+    bool is_exact;              /* as its plan says */
     bool is_spare, is_reseeded; /* a spare is no trial until it gets a seed, or inherits */
     st_trial_row row;           /* its status is `ok` for as long as nothing speaks against it */
     int64_t persistent_bytes;
@@ -51,7 +52,7 @@ typedef struct {
     int32_t first_spare;
     int32_t smaller, level; /* the workload's contest with the next smaller budget, or -1; and how
                                many have a smaller one */
-    bool is_reseeded;
+    bool is_reseeded, is_advised;
 } st_contest_entry;
 
 static inline int32_t st_member_count(const st_contest_entry *contest) {
@@ -75,7 +76,7 @@ typedef struct {
     const char *failure;
 } st_model_variant;
 
-/* What the trials of one setup and precision are checked against. */
+/* What the trials of one setup and kind of check are held to. */
 typedef struct {
     st_candidate candidate;
     int64_t peak_bytes;
@@ -84,15 +85,19 @@ typedef struct {
     json_t *check;
 } st_baseline;
 
-static inline int st_precision_of(const st_entrant *entrant) {
-    return (int)entrant->candidate.values[ST_KNOB_PRECISION];
+/* There is a kind of check for each precision, and another for its exact plans. */
+enum { ST_CHECK_KINDS = 2 * ST_PRECISION_COUNT };
+
+static inline int st_check_kind_of(const st_entrant *entrant) {
+    return (int)entrant->candidate.values[ST_KNOB_PRECISION] +
+           (entrant->is_exact ? ST_PRECISION_COUNT : 0);
 }
 
 typedef struct {
     int32_t contender; /* any that fits, a lossless one if there is one; or -1 */
     bool probed;
     ST_LIST(st_model_variant) models; /* the unchanged one first */
-    st_baseline baselines[ST_PRECISION_COUNT];
+    st_baseline baselines[ST_CHECK_KINDS];
 } st_setup_state;
 
 typedef struct {
@@ -115,7 +120,7 @@ typedef struct {
 
 extern const st_stage st_stage_open, st_stage_budgets, st_stage_plan, st_stage_baseline,
     st_stage_reference, st_stage_probe, st_stage_quality, st_stage_exhaustive, st_stage_heats,
-    st_stage_final;
+    st_stage_final, st_stage_advice;
 
 typedef struct {
     bool busy;
@@ -179,6 +184,9 @@ st_status st_choose_wave(st_tuner *tuner, st_error *error);
 /* reserves.c: lists them; and adds the next of them to the wave, where nothing else fits. */
 st_status st_list_reserves(st_tuner *tuner, st_error *error);
 st_status st_call_reserves(st_tuner *tuner, st_error *error);
+
+/* measure.c: the end of the last stage. */
+st_status st_finish(st_tuner *tuner, st_error *error);
 
 /* planning.c: with nothing to measure, fails if the budget or the knobs are to blame. */
 st_status st_explain_no_contender(st_tuner *tuner, st_error *error);

@@ -21,8 +21,9 @@ const st_stage st_stage_done = {0};
         &st_stage_probe, &st_stage_quality
 
 static const st_stage *const racing[] = {PREPARATION, &st_stage_heats, &st_stage_final,
-                                         &st_stage_done};
-static const st_stage *const exhausting[] = {PREPARATION, &st_stage_exhaustive, &st_stage_done};
+                                         &st_stage_advice, &st_stage_done};
+static const st_stage *const exhausting[] = {PREPARATION, &st_stage_exhaustive, &st_stage_advice,
+                                             &st_stage_done};
 
 bool st_tuner_finished(const st_tuner *tuner) {
     return *tuner->stage == &st_stage_done;
@@ -92,9 +93,8 @@ st_status st_tuner_create(const st_tuner_options *options, st_tuner **tuner, st_
 void st_tuner_destroy(st_tuner *tuner) {
     if (!tuner)
         return;
-    for (int i = 0; tuner->setups && i < tuner->setup_count * ST_PRECISION_COUNT; i++) {
-        st_baseline *baseline =
-            &tuner->setups[i / ST_PRECISION_COUNT].baselines[i % ST_PRECISION_COUNT];
+    for (int i = 0; tuner->setups && i < tuner->setup_count * ST_CHECK_KINDS; i++) {
+        st_baseline *baseline = &tuner->setups[i / ST_CHECK_KINDS].baselines[i % ST_CHECK_KINDS];
         for (int run = 0; run < ST_REFERENCE_RUNS; run++)
             json_decref(baseline->runs[run]);
         json_decref(baseline->check);

@@ -4,9 +4,9 @@
  * clock.
  *
  * It goes through stages, each spread over the teams: open the workloads; resolve the budgets;
- * plan; compute the gradients to check against; probe; judge lossy models; measure. A race goes
- * back to planning for as long as its leader has neighbours that were not tried, and ends with a
- * final. */
+ * plan; compute the gradients to check against; probe; judge lossy models; measure; advise. A race
+ * goes back to planning for as long as its leader has neighbours that were not tried, and ends with
+ * a final. */
 #pragma once
 
 #include "harness/runner/offer.h"
@@ -34,6 +34,7 @@ typedef struct {
     bool check_data;        /* for opening */
     bool measures;          /* for planning: with costs measured on the device */
     int perturbation;       /* for references */
+    bool exact;             /* likewise */
     st_trial_request trial; /* but for its plan; its `steps` are also a probe's or a training's */
     double timeout_seconds; /* 0 for no limit */
     int32_t job, attempt;   /* the tuner's own */
@@ -99,6 +100,8 @@ typedef struct {
     /* `flow` is NULL if probing failed, for the reason in `failure`. */
     st_status (*probed)(void *context, const char *workload, const st_flow *flow,
                         const char *failure, st_error *error);
+    /* A sentence on what the user could list to meet a budget that was missed. May be NULL. */
+    void (*advised)(void *context, const char *advice);
 } st_tuner_listener;
 
 /* A model and what to try on it. Its setups differ only in size, as in their batch. */
@@ -136,8 +139,8 @@ typedef struct {
     const st_results *earlier;
     int64_t attempt;
     /* Turns the runners' references into a check, as `st_read_references` does. */
-    st_status (*combine)(json_t *const references[ST_REFERENCE_RUNS], json_t **check,
-                         double *tolerance, st_error *error);
+    st_status (*combine)(json_t *const references[ST_REFERENCE_RUNS], double least_tolerance,
+                         json_t **check, st_error *error);
     st_tuner_listener listener;
 } st_tuner_options;
 

@@ -51,9 +51,9 @@ static const char *host_of(const st_results *results, const st_trial_row *trial)
     return NULL;
 }
 
-static json_t *describe_measurement(const st_exporter *self, const st_results *results) {
+static json_t *describe_measurement(const st_exporter *self, const st_results *results,
+                                    const json_t *settings) {
     const st_trial_row *trial = self->trial;
-    json_t *settings = json_loads(results->run.settings, 0, NULL);
     const json_t *planned = json_object_get(self->plan, "target"); /* for older settings */
     json_t *threads = json_object_get(settings, "threads");
     /* clang-format off */
@@ -72,7 +72,6 @@ static json_t *describe_measurement(const st_exporter *self, const st_results *r
         "planned_peak_bytes", if_known(trial->planned_peak_bytes),
         "budget_bytes", if_known(trial->budget_bytes));
     /* clang-format on */
-    json_decref(settings);
     return measured;
 }
 
@@ -150,15 +149,18 @@ json_t *st_export(int target, const st_results *results, const st_trial_row *tri
         return json_incref(plan);
     const char *format = text_at(plan, "format", "");
     json_t *candidate = json_loads(trial->candidate, 0, NULL);
+    json_t *settings = json_loads(results->run.settings, 0, NULL);
     st_exporter self = {.trial = trial,
                         .plan = plan,
+                        .workload = st_settings_of_workload(settings, trial),
                         .log_level = log_level,
                         .candidate = candidate ? candidate : json_object(),
                         .from_executor = strcmp(format, "steptune-plan") == 0,
                         .from_pytorch = strcmp(format, ST_PYTORCH_PLAN_FORMAT) == 0,
                         .notes = json_array()};
-    self.measured = describe_measurement(&self, results);
+    self.measured = describe_measurement(&self, results, settings);
     json_t *document = make_document(&self, &targets[target]);
+    json_decref(settings);
     json_decref(self.candidate);
     json_decref(self.measured);
     json_decref(self.notes);

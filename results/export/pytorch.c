@@ -53,19 +53,70 @@ static json_t *translate(st_exporter *self) {
     return st_json_merge(plan, knobs);
 }
 
+static bool lists(const json_t *texts, const char *text) {
+    for (size_t i = 0; i < json_array_size(texts); i++) {
+        const char *each = json_string_value(json_array_get(texts, i));
+        if (each && strcmp(each, text) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* It suits only some loops, so it is the user's to ask for. Results without "listed" show that only
+ * where nothing else was searched. */
+static json_t *drop_unasked_stepping(st_exporter *self, json_t *plan) {
+    static const char knob[] = "optimizer_in_backward";
+    const json_t *searched = json_object_get(json_object_get(self->workload, "knobs"), knob);
+    if (!json_is_true(json_object_get(plan, knob)) ||
+        lists(json_object_get(self->workload, "listed"), knob) ||
+        (lists(searched, "true") && !lists(searched, "false")))
+        return plan;
+    st_export_note(self,
+                   "optimizer_in_backward=true, since --set did not list it: it is wrong in a loop "
+                   "that clips, scales or accumulates gradients, or uses DistributedDataParallel. "
+                   "Without it all gradients stay alive until the update, so the peak is higher.");
+    return st_json_put(plan, knob, json_false());
+}
+
+/* The loop that was measured. A plan that PyTorch ran describes it under "loop". */
+static void write_loop(const st_exporter *self) {
+    const json_t *loop = json_object_get(self->plan, "loop");
+    const char *inputs = json_string_value(json_object_get(loop, "inputs"));
+    const char *stars = !inputs                        ? ""
+                        : strcmp(inputs, "dict") == 0  ? "**"
+                        : strcmp(inputs, "tuple") == 0 ? "*"
+                                                       : "";
+    double clip_norm = json_number_value(json_object_get(self->workload, "clip_norm"));
+    long long batches = json_integer_value(json_object_get(loop, "accumulate"));
+    const char *indent = batches > 1 ? "        " : "    ";
+    fprintf(self->code,
+            "for %s:\n"
+            "    for part in applied.microbatches(inputs, target):\n"
+            "        with applied.autocast():\n"
+            "            loss = loss_function(model(%spart.inputs), part.target)\n",
+            batches > 1 ? "number, (inputs, target) in enumerate(loader, 1)"
+                        : "inputs, target in loader",
+            stars);
+    if (batches > 1)
+        fprintf(self->code,
+                "        (loss * part.weight / %lld).backward()\n"
+                "    if number %% %lld == 0:\n",
+                batches, batches);
+    else
+        fputs("        (loss * part.weight).backward()\n", self->code);
+    if (clip_norm > 0)
+        fprintf(self->code, "%storch.nn.utils.clip_grad_norm_(model.parameters(), %.15g)\n", indent,
+                clip_norm);
+    fprintf(self->code, "%soptimizer.step()\n%soptimizer.zero_grad()\n", indent, indent);
+}
+
 json_t *st_export_pytorch(st_exporter *self) {
-    json_t *plan = self->from_pytorch ? json_copy(self->plan) : translate(self);
+    json_t *plan =
+        drop_unasked_stepping(self, self->from_pytorch ? json_copy(self->plan) : translate(self));
     json_object_del(plan, "candidate"); /* `apply` has no use for it */
-    fputs("import steptune.torch\n\nplan = ", self->code);
+    fputs("import torch\n\nimport steptune.torch\n\nplan = ", self->code);
     st_source_python(self->code, plan);
-    fputs("\napplied = steptune.torch.apply(model, plan, optimizer=optimizer)\n"
-          "for inputs, target in loader:\n"
-          "    for part in applied.microbatches(inputs, target):\n"
-          "        with applied.autocast():\n"
-          "            loss = loss_function(model(part.inputs), part.target)\n"
-          "        (loss * part.weight).backward()\n"
-          "    optimizer.step()\n"
-          "    optimizer.zero_grad()\n",
-          self->code);
+    fputs("\napplied = steptune.torch.apply(model, plan, optimizer=optimizer)\n", self->code);
+    write_loop(self);
     return plan;
 }

@@ -13,6 +13,7 @@ typedef struct {
     st_pool pool;
     const st_trial_row *trial;
     json_t *plan, *candidate, *measured;
+    json_t *workload; /* the stored settings of the trial's; may be NULL */
     const char *log_level;
     bool from_executor; /* the plan is one of steptune's own executor */
     bool from_pytorch;  /* or one that PyTorch ran */

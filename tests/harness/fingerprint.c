@@ -1,6 +1,7 @@
 /* Fingerprints of made-up gradients, whose true distances are known. */
 #include "harness/trial/fingerprint.h"
 #include "core/random.h"
+#include "harness/trial/check.h"
 #include "tests/support/test.h"
 
 #include <math.h>
@@ -32,30 +33,32 @@ static json_t *fingerprint_of(const gradients *values) {
     return st_fingerprint_create(&program, sketches);
 }
 
-static st_status make_check(const gradients *noisy, json_t **check, double *tolerance,
-                            st_error *error) {
+static st_status make_check(const gradients *noisy, json_t **check, st_error *error) {
     gradients reference = sample();
     json_t *fingerprints[] = {fingerprint_of(&reference), fingerprint_of(noisy)};
-    st_status status =
-        st_check_create((const json_t *const *)fingerprints, 2, check, tolerance, error);
+    st_status status = st_check_create((const json_t *const *)fingerprints, 2, 0, check, error);
     json_decref(fingerprints[0]);
     json_decref(fingerprints[1]);
     return status;
 }
 
-/* Against the sample. Takes the fingerprint. */
-static double error_of(json_t *fingerprint, const char *worst) {
+/* Against the sample, with `noisy` for another run of it. Takes the fingerprint. */
+static st_check_result judge(const gradients *noisy, json_t *fingerprint, const char *worst) {
     st_error error;
-    gradients reference = sample();
     json_t *check = NULL;
-    double tolerance = 0;
-    ASSERT_OK(make_check(&reference, &check, &tolerance, &error));
-    ck_assert_double_eq(tolerance, 1e-4);
+    ASSERT_OK(make_check(noisy, &check, &error));
     st_check_result result;
     ASSERT_OK(st_check_apply(check, fingerprint, &result, &error));
-    ck_assert_str_eq(result.parameter, worst);
+    ck_assert_str_eq(result.tensor, worst);
     json_decref(check);
     json_decref(fingerprint);
+    return result;
+}
+
+static double error_of(json_t *fingerprint, const char *worst) {
+    gradients reference = sample();
+    st_check_result result = judge(&reference, fingerprint, worst);
+    ck_assert_double_eq(result.tolerance, 1e-4);
     return result.error;
 }
 
@@ -115,15 +118,63 @@ TEST(a_missing_or_surplus_gradient_is_infinitely_wrong) {
     ck_assert_double_infinite(error_of(fingerprint, "other"));
 }
 
-TEST(the_tolerance_is_five_times_the_noise) {
+/* The sample, with its weight turned by that share of its norm, which stays all but the same. */
+static gradients turned(double share) {
+    gradients values = sample();
+    values.weight[0] += (float)(share * norm(values.weight));
+    return values;
+}
+
+static const struct {
+    double noise, error, tolerance;
+    st_check_outcome outcome;
+} judgements[] = {
+    {0.008, 0.039, 0.04, ST_CHECK_PASSED}, {0.008, 0.041, 0.04, ST_CHECK_FAILED},
+    {0.04, 0.099, 0.1, ST_CHECK_PASSED},   {0.04, 0.11, 0.1, ST_CHECK_UNSURE},
+    {0.04, 0.21, 0.1, ST_CHECK_FAILED},    {1, 5e-5, 1e-4, ST_CHECK_PASSED},
+    {1, 0.01, 1e-4, ST_CHECK_UNSURE},
+};
+
+TEST_EACH(the_tolerance_is_five_times_the_noise_but_has_a_ceiling, ST_COUNT(judgements)) {
+    gradients noisy = turned(judgements[iteration].noise);
+    gradients values = turned(judgements[iteration].error);
+    st_check_result result = judge(&noisy, fingerprint_of(&values), "weight");
+    ck_assert_double_eq_tol(result.tolerance, judgements[iteration].tolerance, 1e-6);
+    ck_assert_int_eq(result.outcome, judgements[iteration].outcome);
+}
+
+TEST(a_wrong_scale_shows_through_the_noise_of_a_touchy_model) {
+    gradients noisy = turned(0.01), values = sample();
+    for (int i = 0; i < LENGTH; i++)
+        values.weight[i] *= 1.01F;
+    st_check_result result = judge(&noisy, fingerprint_of(&values), "weight");
+    ck_assert_int_eq(result.outcome, ST_CHECK_FAILED);
+    ck_assert(result.of_norm);
+    ck_assert_double_eq_tol(result.error, 0.01, 1e-6);
+}
+
+static json_t *in_sections(double gradient_share, double update_share) {
+    gradients gradient = turned(gradient_share), update = turned(update_share);
+    return json_pack("{so so}", "gradient", fingerprint_of(&gradient), "update",
+                     fingerprint_of(&update));
+}
+
+TEST(each_section_has_a_tolerance_of_its_own) {
     st_error error;
-    gradients noisy = sample();
-    double noise = 0.25 / norm(noisy.weight);
-    noisy.weight[0] += 0.25F;
-    json_t *check = NULL;
-    double tolerance = 0;
-    ASSERT_OK(make_check(&noisy, &check, &tolerance, &error));
-    ck_assert_double_eq_tol(tolerance, 5 * noise, 1e-6);
+    json_t *runs[] = {in_sections(0, 0), in_sections(0.01, 0)}, *trial = in_sections(0.02, 0.001),
+           *check = NULL;
+    ASSERT_OK(st_check_create((const json_t *const *)runs, 2, 0, &check, &error));
+    st_check_result result;
+    ASSERT_OK(st_check_apply(check, trial, &result, &error));
+    char why[ST_CHECK_MESSAGE_BYTES];
+    st_check_explain(&result, why, sizeof why);
+    ck_assert_str_eq(why, "the update of \"weight\" is off by 0.001; the tolerance is 0.0001");
+    json_object_del(trial, "gradient");
+    ASSERT_OK(st_check_apply(check, trial, &result, &error));
+    ck_assert_double_infinite(result.error);
+    json_decref(runs[0]);
+    json_decref(runs[1]);
+    json_decref(trial);
     json_decref(check);
 }
 
@@ -132,7 +183,5 @@ TEST(a_reference_that_is_not_finite_is_refused) {
     gradients noisy = sample();
     noisy.weight[9] = NAN;
     json_t *check = NULL;
-    double tolerance = 0;
-    ASSERT_FAILS(make_check(&noisy, &check, &tolerance, &error), ST_BAD_INPUT,
-                 "\"weight\" is not finite");
+    ASSERT_FAILS(make_check(&noisy, &check, &error), ST_BAD_INPUT, "\"weight\" is not finite");
 }

@@ -39,7 +39,7 @@ static void require(st_status status, const st_error *error) {
 static json_t *pretend(cluster *self, const char *kind) {
     json_t *empty = kind ? json_object() : json_array(), *reply;
     st_plan_reply plan = {
-        st_candidate_default(), {.planned_peak_bytes = 1}, ++self->programs, empty, false};
+        st_candidate_default(), {.planned_peak_bytes = 1}, ++self->programs, .file = empty};
     st_step_time time = {.phase_ms = {300, 600 + (double)(self->programs % 97), 100}};
     if (!kind)
         reply = st_reply_open(&(st_open_reply){"cpu", "simulated", "", "", 1, INT64_C(1) << 40,
@@ -84,11 +84,11 @@ static st_status give_report(st_transport *transport, st_channel channel, int *r
     return ST_OK;
 }
 
-static st_status combine(json_t *const references[ST_REFERENCE_RUNS], json_t **check,
-                         double *tolerance, st_error *error) {
+static st_status combine(json_t *const references[ST_REFERENCE_RUNS], double least_tolerance,
+                         json_t **check, st_error *error) {
+    (void)least_tolerance;
     (void)references, (void)error;
     *check = json_object();
-    *tolerance = 1;
     return ST_OK;
 }
 

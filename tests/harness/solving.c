@@ -17,11 +17,11 @@ typedef struct {
     st_error error;
 } world;
 
-static st_status combine(json_t *const references[ST_REFERENCE_RUNS], json_t **check,
-                         double *tolerance, st_error *error) {
+static st_status combine(json_t *const references[ST_REFERENCE_RUNS], double least_tolerance,
+                         json_t **check, st_error *error) {
+    (void)least_tolerance;
     (void)references, (void)error;
     *check = json_object();
-    *tolerance = 1;
     return ST_OK;
 }
 

@@ -137,13 +137,11 @@ static json_t *make_check(bench *runner) {
     st_plan_choice plainest = {st_candidate_plainest(), .budget_bytes = ST_NO_BUDGET};
     json_t *replies[ST_REFERENCE_RUNS];
     for (int run = 0; run < ST_REFERENCE_RUNS; run++) {
-        replies[run] = call(runner, st_request_reference(&plainest, run));
+        replies[run] = call(runner, st_request_reference(&plainest, run, false));
         ck_assert(run == 0 || !json_equal(replies[run], replies[run - 1]));
     }
     json_t *check = NULL;
-    double tolerance = 0;
-    ASSERT_OK(st_read_references(replies, &check, &tolerance, &error));
-    ck_assert_double_lt(tolerance, 1e-3);
+    ASSERT_OK(st_read_references(replies, 0, &check, &error));
     json_array_append_new(runner->kept, check);
     return check;
 }
@@ -179,6 +177,7 @@ TEST(every_correct_plan_passes_the_check) {
         st_trial_reply trial = run_trial(&runner, request);
         ck_assert_msg(trial.verdict == ST_VERDICT_OK, "%s", trial.message);
         ck_assert_double_le(trial.gradient_error, trial.gradient_tolerance);
+        ck_assert_double_lt(trial.gradient_tolerance, 1e-3);
         ck_assert_int_eq(trial.time_count, 3);
         ck_assert_int_eq(trial.loss_count, 5);
         ck_assert_double_gt(trial.times[2].phase_ms[ST_BACKWARD], 0);

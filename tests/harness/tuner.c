@@ -49,14 +49,14 @@ static int index_of(const world *w, const st_candidate *candidate) {
     return index;
 }
 
-static st_status combine(json_t *const references[ST_REFERENCE_RUNS], json_t **check,
-                         double *tolerance, st_error *error) {
+static st_status combine(json_t *const references[ST_REFERENCE_RUNS], double least_tolerance,
+                         json_t **check, st_error *error) {
+    (void)least_tolerance;
     (void)error;
     json_int_t first = json_integer_value(references[0]);
     for (int run = 0; run < ST_REFERENCE_RUNS; run++)
         ck_assert_int_eq(json_integer_value(references[run]), first + run);
     *check = json_integer(first / ST_REFERENCE_RUNS);
-    *tolerance = 1e-4;
     return ST_OK;
 }
 

@@ -40,6 +40,33 @@ def _guess(batch: Batch, ignore_index: int) -> Normalisation:
     return Normalisation("mean", path, ignore_index)
 
 
+def refuse_batch_statistics(model: nn.Module) -> None:
+    for name, module in model.named_modules():
+        is_norm = isinstance(module, private.BatchNorm)
+        if is_norm and (module.training or not module.track_running_stats):
+            raise PlanError(
+                f'microbatches would change the gradients: batch norm "{name}" normalises by the '
+                "statistics of the batch"
+            )
+
+
+def buffer_versions(model: nn.Module) -> dict[str, tuple[Tensor, int]]:
+    """Of the buffers in the state dict. The others are mostly caches."""
+    buffers = dict(model.named_buffers())
+    saved = model.state_dict(keep_vars=True) if buffers else {}
+    return {name: (each, private.version_of(each)) for name, each in buffers.items() if name in saved}
+
+
+def refuse_changed_buffers(model: nn.Module, before: dict[str, tuple[Tensor, int]]) -> None:
+    now = dict(model.named_buffers()) if before else {}
+    for name, (buffer, version) in before.items():
+        if now.get(name) is not buffer or private.version_of(buffer) != version:
+            raise PlanError(
+                f'microbatches would change the buffer "{name}", which advances with every forward '
+                "pass"
+            )
+
+
 class Microbatcher:
     def __init__(self, model: nn.Module, plan: Plan, stepper: StepInBackward | None) -> None:
         self.model, self.count, self.stepper = model, plan.microbatches, stepper
@@ -48,16 +75,8 @@ class Microbatcher:
         self.most_rows = 0  # Of any part so far.
         # While the loop is at a part: the tensors of the batch that were cut for it.
         self.uncut: list[weakref.ref[Tensor]] | None = None
-        self.refuse_batch_statistics()
-
-    def refusal(self, cause: str) -> PlanError:
-        return PlanError(f"{self.count} microbatches would change the gradients: {cause}")
-
-    def refuse_batch_statistics(self) -> None:
-        for name, module in self.model.named_modules() if self.count > 1 else ():
-            is_norm = isinstance(module, private.BatchNorm)
-            if is_norm and (module.training or not module.track_running_stats):
-                raise self.refusal(f'batch norm "{name}" normalises by the statistics of the batch')
+        if self.count > 1:
+            refuse_batch_statistics(model)
 
     def cut(
         self, inputs: Any, target: Any, ignore_index: int, count: Callable[[Any], float] | None
@@ -65,7 +84,7 @@ class Microbatcher:
         batch = Batch(inputs, target)
         if self.count == 1:
             return iter([Microbatch(batch, lambda: 1.0)])
-        self.refuse_batch_statistics()
+        refuse_batch_statistics(self.model)
         slices = even_rows(max(1, self.cutter.begin(batch)), self.count)
         parts = [self.cutter.take(each) for each in slices] if slices[1:] else [batch]
         rows = [each.stop - each.start for each in slices]
@@ -89,7 +108,7 @@ class Microbatcher:
         """
         whole = {id(each) for each in tensors_in(parts[0])}
         uncut = [weakref.ref(each) for each in tensors_in(batch.inputs) if id(each) not in whole]
-        buffers = self.buffer_versions() if parts[1:] else {}
+        buffers = buffer_versions(self.model) if parts[1:] else {}
         waiting = list(range(len(parts)))
         is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
         last = 0
@@ -99,25 +118,13 @@ class Microbatcher:
                 self.uncut, is_last = uncut, not counted[1:] and not (is_distributed and waiting)
                 with self.stepper.last_microbatch() if self.stepper and is_last else nullcontext():
                     yield Microbatch(parts[last], functools.partial(weigh, last))
-                self.refuse_changes(buffers)
+                refuse_changed_buffers(self.model, buffers)
                 buffers = {}
             left_out += waiting
             for _ in waiting if is_distributed else ():
                 yield Microbatch(parts[last], lambda: 0.0)
         finally:
             self.uncut = None
-
-    def buffer_versions(self) -> dict[str, tuple[Tensor, int]]:
-        """Of those that a checkpoint saves. The others are mostly caches."""
-        buffers = dict(self.model.named_buffers())
-        saved = self.model.state_dict(keep_vars=True) if buffers else {}
-        return {n: (each, private.version_of(each)) for n, each in buffers.items() if n in saved}
-
-    def refuse_changes(self, before: dict[str, tuple[Tensor, int]]) -> None:
-        now = dict(self.model.named_buffers()) if before else {}
-        for name, (buffer, version) in before.items():
-            if now.get(name) is not buffer or private.version_of(buffer) != version:
-                raise self.refusal(f'the buffer "{name}" would advance with each, not once a batch')
 
     def guarded(self, forward: Forward) -> Forward:
         """For the model's `forward`."""

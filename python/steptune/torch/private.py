@@ -121,6 +121,11 @@ def saved_by(node: Any, name: str) -> Any:
     return value - 2**64 if isinstance(value, int) and value >= 2**63 else value  # It has no sign.
 
 
+def profiled_events(profile: Any) -> list[Any]:
+    """As they were recorded. The public `events()` leaves out most of those of memory."""
+    return list(profile.kineto_results.events())
+
+
 # ---- The compiler ----
 
 

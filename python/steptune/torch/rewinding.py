@@ -35,11 +35,11 @@ class _Earlier:
 _unchanged: weakref.WeakValueDictionary[int, _Earlier] = weakref.WeakValueDictionary()
 
 
-def _put(tensor: Tensor, values: Tensor) -> None:
+def put(tensor: Tensor, values: Tensor) -> None:
     """Through `.data`, so that autograd counts no write."""
     if tensor.shape == values.shape and tensor.dtype == values.dtype and all(tensor.stride()):
         tensor.data.copy_(values)
-    else:
+    elif tensor.dtype != values.dtype or not torch.equal(tensor, values):
         tensor.data = values.clone()
 
 
@@ -118,8 +118,8 @@ class Start:
             undo.enter_context(private.keeping_versions(each.tensor for each in self.kept))
             for earlier in self.kept:
                 if earlier.values is not None:
-                    undo.callback(_put, earlier.tensor, earlier.tensor.clone())
-                    _put(earlier.tensor, earlier.values)
+                    undo.callback(put, earlier.tensor, earlier.tensor.clone())
+                    put(earlier.tensor, earlier.values)
             self.snapshot.restore()
             for kind, (dtype, is_on) in self.autocasts.items():
                 undo.enter_context(torch.autocast(kind, dtype, is_on, cache_enabled=False))

@@ -96,7 +96,7 @@ def _named_by(function: Any) -> list[Any]:
     if not isinstance(function, types.FunctionType):  # A bound method.
         return [function.__self__, getattr(function, "__func__", None)]
     if str(function.__module__).partition(".")[0] in ("torch", "steptune"):
-        return []
+        return [getattr(function, "__wrapped__", None)]
     named = [function.__globals__.get(name) for name in function.__code__.co_names]
     for cell in function.__closure__ or ():
         if cell != types.CellType():  # An empty one has no contents.
@@ -183,7 +183,9 @@ class Snapshot:
         elif (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray):
             if value.flags.writeable and value.nbytes <= MOST_ARRAY_BYTES:
                 self._containers.append((value, _ARRAY))
-        elif is_plain_object(value) and not type(value).__module__.startswith("steptune."):
+        elif type(value).__module__.startswith("steptune."):  # Such as a wrapped `forward`.
+            self._visit(getattr(value, "__wrapped__", None), depth, tensors)
+        elif is_plain_object(value):
             self._containers.append((vars(value), _DICT))
             members = vars(value).values()
         for member in members if depth > 0 else ():

@@ -65,8 +65,7 @@ class Weighing:
         self.losses_seen[index] += 1
         if not self.is_known and set(self.losses_seen) == {index}:
             self.identify(index, terms)
-        for place, term in enumerate(terms):
-            self.check(index, term, (number, place))
+        self.check(index, terms, number)
 
     def identify(self, index: int, terms: list[Term]) -> None:
         found: list[Normalisation] = [self.normalisation] if self.is_settled else []
@@ -99,7 +98,11 @@ class Weighing:
                 return each
         _refuse(f"the loss divides by {term.divisor:g}, which counts nothing in the batch")
 
-    def check(self, index: int, term: Term, key: tuple[int, int]) -> None:
+    def check(self, index: int, terms: list[Term], number: int = 0) -> None:
+        for place, term in enumerate(terms):
+            self.check_term(index, term, (number, place))
+
+    def check_term(self, index: int, term: Term, key: tuple[int, int]) -> None:
         count = self.counts[index]
         if term.kind == "mean" and count > 0:
             factor = term.divisor / count

@@ -1,6 +1,6 @@
 """The runner of `steptune tune --torch`: it answers the requests of docs/runners.md in PyTorch.
 
 `server` reads the requests. `planner` turns a candidate into a plan, from what `profile` measures
-and `solver` chooses. `trial` and `flow` run it, one `step` at a time and always through
+and `solver` chooses. `check`, `trial` and `flow` run it, one `step` at a time and always through
 `steptune.torch.apply`, so that what is measured is what users get.
 """

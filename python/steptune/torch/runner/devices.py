@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.autograd import profiler
 
+from .. import private
 from .channel import Json, UserError
 
 MARK = "steptune mark"
 
-# Otherwise the profiler reports an error wherever there is no GPU.
-os.environ.setdefault("KINETO_LOG_LEVEL", "5")
+# Otherwise the profiler reports each start and stop, and an error wherever there is no GPU.
+os.environ.setdefault("KINETO_LOG_LEVEL", "6")
 
 
 @dataclass
@@ -57,9 +57,6 @@ class Cpu:
     def elapsed_ms(self, start: Any, end: Any) -> float:
         return float(1e3 * (end - start))
 
-    def random_state(self) -> Tensor:
-        return torch.get_rng_state()
-
     def mark(self) -> None:
         """Adds a reading, which is there once the metering has ended."""
         with profiler.record_function(MARK):
@@ -70,7 +67,7 @@ class Cpu:
         """The CPU's allocator keeps no statistics, but tells the profiler of all that it does."""
         with profiler.profile(profile_memory=True, use_kineto=True) as profile:
             yield
-        events = [e for e in profile.kineto_results.events() if e.name() in ("[memory]", MARK)]
+        events = [e for e in private.profiled_events(profile) if e.name() in ("[memory]", MARK)]
         level = peak = resident_bytes
         self.readings = []
         for event in sorted(events, key=lambda each: each.start_ns()):
@@ -111,9 +108,6 @@ class Cuda(Cpu):
     def elapsed_ms(self, start: Any, end: Any) -> float:
         end.synchronize()
         return float(start.elapsed_time(end))
-
-    def random_state(self) -> Tensor:
-        return torch.cat([torch.get_rng_state(), torch.cuda.get_rng_state()])
 
     def mark(self) -> None:
         level, peak = torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated()

@@ -10,10 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .. import private
+from ..cutting import Batch
+from ..nested import tensors_in
 from .channel import DeclinedError, Json
 from .group import Group
 from .step import EAGER, Bench, Stepper
-from .workload import Batch, tensors_in
 
 
 def squared_norm(tensor: Tensor) -> float:
@@ -50,8 +52,8 @@ def probe_step(
 
         for tensor in [t for t in tensors_in(output) if t.grad_fn][:1]:
             # A hook on a view is lost if it is then changed in place; one on its base is not.
-            base = tensor._base
-            is_whole = base is not None and base.grad_fn and base.numel() == tensor.numel()
+            base = private.base_of(tensor)
+            is_whole = base.grad_fn and base.numel() == tensor.numel()
             (base if is_whole else tensor).register_hook(add)
 
     def norms() -> list[float]:
@@ -69,7 +71,7 @@ def probe_step(
     with ExitStack() as hooks:
         for layer in layers:
             hooks.enter_context(layer.register_forward_hook(watch))
-        stepper.step(batch, before_update=read, updates=False)
+        stepper.step([batch], before_update=read, updates=False)
     return rows | {"output_norms": [math.sqrt(squares[layer]) for layer in layers]}
 
 
@@ -103,8 +105,9 @@ def quality(bench: Bench, plan: Json, steps: int, group: Group) -> Json:
     if workload.validation_batches is None:
         return reply
     with bench.running(plan) as stepper, ExitStack() as undo:
-        for batch in itertools.islice(workload.batches(group.rank, group.size), steps):
-            stepper.step(batch, group)
+        batches = workload.batches(group.rank, group.size)
+        for _ in range(steps):
+            stepper.step(list(itertools.islice(batches, workload.loop.accumulate)), group)
         for module in workload.roots.modules():
             undo.callback(setattr, module, "training", module.training)
         workload.roots.eval()

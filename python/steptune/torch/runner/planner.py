@@ -10,9 +10,12 @@ import torch
 
 from ..plan import Plan, PlanError
 from .channel import DeclinedError, Json, UserError
+from .check import is_exact
 from .costs import KEEP, OFFLOAD, SELECTIVE, WHOLE, Costs, Profiler, key_of
+from .normalising import find_normalisation
 from .solver import solve
 from .step import EAGER, Bench
+from .workload import Loop
 
 SWAPPING_MODES = ("default_mem_opt", "heuristics", "swapping_heuristics")
 CORRECTIONS = 3  # The most plans that are measured for one choice.
@@ -28,7 +31,10 @@ def offered_knobs(bench: Bench) -> Json:
         "checkpoint": {"search": ["none", "balanced", "block", "sqrt", "solver"]},
         "mem_opt": {"search": ["default_mem_opt", "no_mem_opt"]},
         "solver_seed": {},
-        "optimizer_in_backward": {"search": [False, True]},
+        "optimizer_in_backward": {
+            "suggest": [True],
+            "if": "your loop neither clips, scales nor accumulates gradients, and has no DDP",
+        },
         "compile": {"search": [False, True]},
         "compile_memory_budget": {"search": [1, 0.5]},
         "microbatches": {},
@@ -52,6 +58,7 @@ class Planner:
         self.costs: dict[str, Costs] = {}
         self.outlooks: dict[str, Outlook] = {}
         self.plain_ms = 0.0
+        self.found: Json | str | None = None  # How the loss is normalised, or why that is unknown.
 
     def plan(self, request: Json) -> Json:
         """The one that a request is about."""
@@ -92,8 +99,8 @@ class Planner:
         candidates are known as duplicates."""
         workload, survey = self.bench.workload, self.bench.survey
         parts, compiles = candidate.get("microbatches", 1), candidate.get("compile", False)
-        if workload.size % parts:
-            raise DeclinedError(f"{parts} microbatches do not divide the batch of {workload.size}")
+        if parts > workload.size:
+            raise DeclinedError(f"{parts} microbatches are too many for a batch of {workload.size}")
         if parts > 1 and survey.has_batch_norm:
             raise DeclinedError("microbatches would change the statistics of its batch norms")
         if (parts > 1 or compiles) and survey.is_always_random:
@@ -101,6 +108,10 @@ class Planner:
                 "the model draws random numbers even without dropout, and would draw others under "
                 "this plan, so its gradients could not be checked"
             )
+        steps_early = candidate.get("optimizer_in_backward", False)
+        if steps_early and workload.loop != Loop():
+            option = "--clip-norm" if workload.loop.clip_norm else "--accumulate"
+            raise DeclinedError(f"optimizer_in_backward would update too early for {option}")
         share = candidate.get("compile_memory_budget", 1)
         pruning = candidate.get("pruning", 0)
         pattern = candidate.get("pruning_pattern", "unstructured")
@@ -109,11 +120,23 @@ class Planner:
             compile_memory_budget=share if compiles and share < 1 else None,
             compile_backend=os.environ.get("STEPTUNE_COMPILE_BACKEND", "inductor"),
             microbatches=parts,
+            loss=self.normalisation() if parts > 1 else None,
             precision=candidate.get("precision", "fp32"),
-            optimizer_in_backward=candidate.get("optimizer_in_backward", False),
+            optimizer_in_backward=steps_early,
             pruning=pruning or 0,
             pruning_pattern=pattern if pruning else "unstructured",
+            loop=workload.describe_loop(),
         ).to_dict()
+
+    def normalisation(self) -> Json:
+        if self.found is None:
+            try:
+                self.found = find_normalisation(self.bench).to_dict()
+            except DeclinedError as error:
+                self.found = str(error)
+        if isinstance(self.found, str):
+            raise DeclinedError(self.found)
+        return self.found
 
     def costs_under(self, setting: Json) -> Costs:
         return self.costs.setdefault(key_of(setting), Costs(self.profiler, setting))
@@ -188,7 +211,7 @@ class Planner:
         """The reply to a request to plan."""
         plan, survey, workload = outlook.plan, self.bench.survey, self.bench.workload
         modules = dict(workload.model.named_modules(remove_duplicate=False))
-        resident = outlook.resident_bytes
+        resident, batches = outlook.resident_bytes, workload.loop.accumulate
         recomputed = sum(survey.flops.get(modules[name], 0) for name in plan.get(WHOLE, ()))
         summary = {
             "planned_peak_bytes": outlook.peak_bytes,
@@ -196,13 +219,13 @@ class Planner:
             "lower_bound_bytes": sum(resident.values()),
             "persistent_bytes": resident["parameters"] + resident["optimizer_state"],
             "trained_parameters": sum(p.numel() for p in workload.trained().values()),
-            "flops": 3 * survey.forward_flops,  # A backward pass has twice the work.
-            "recomputed_flops": recomputed,
+            "flops": 3 * batches * survey.forward_flops,  # A backward pass has twice the work.
+            "recomputed_flops": batches * recomputed,
             "swapped_bytes": self.swapped_bytes(plan),
             "sparsity": self.sparsity(plan),
         }
         program = hashlib.sha256(key_of(plan).encode()).hexdigest()[:16]
-        return {"summary": summary, "file": plan, "program": program}
+        return {"summary": summary, "file": plan, "program": program, "exact": is_exact(plan)}
 
     def swapped_bytes(self, plan: Json) -> int:
         """What the offloaded blocks would hold if they were kept, where that has been profiled."""

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from .. import private
+from ..nested import tensors_in
 from .step import Stepper
-from .workload import tensors_in
 
 FORWARD, BETWEEN, BACKWARD = "forward", "between", "backward"
 
@@ -37,11 +38,11 @@ def marking(blocks: Mapping[str, nn.Module], mark: Callable[[str, str], None]) -
     def watch(name: str, block: nn.Module) -> None:
         # A model that checkpoints by itself calls its blocks again in the backward pass.
         def enter(*_: Any) -> None:
-            if torch._C._current_graph_task_id() < 0:
+            if not private.is_in_backward():
                 mark(name, FORWARD)
 
         def leave(_: nn.Module, __: Any, output: Any) -> None:
-            if torch._C._current_graph_task_id() < 0:
+            if not private.is_in_backward():
                 mark(name, BETWEEN)
                 results = [t for t in tensors_in(output) if t.grad_fn]
                 torch.autograd.graph.register_multi_grad_hook(

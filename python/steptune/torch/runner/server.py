@@ -2,21 +2,21 @@
 
 import gc
 import os
-import tempfile
 from collections.abc import Callable
 
 import torch
 
-from . import flow
+from ..spill import fault_of
+from . import check, flow
 from .channel import DeclinedError, Expect, Json
 from .devices import open_device
 from .faults import blaming
 from .group import Group
 from .planner import Planner, offered_knobs
-from .step import FIRST_STEP_SECONDS, Bench
+from .step import EAGER, FIRST_STEP_SECONDS, Bench
 from .survey import Survey
-from .trial import checked_step, run_trial
-from .workload import Workload
+from .trial import run_trial
+from .workload import Loop, Workload
 
 PROTOCOL_VERSION = 1
 
@@ -54,26 +54,32 @@ class Server:
         device = open_device(
             request.get("device") or "auto", request.get("threads", 0), request.get("host_rank", 0)
         )
-        tempfile.tempdir = path_of(request.get("swap_folder") or "") or None  # Offloading uses it.
+        folder = path_of(request.get("swap_folder") or "") or None
+        loop = Loop(float(request.get("clip_norm") or 0), request.get("accumulate") or 1)
         self.expect(FIRST_STEP_SECONDS)
         with blaming(source):
-            workload = Workload(source, device, int(request.get("seed", "0"), 16))
-            fingerprint = workload.fingerprint()
+            workload = Workload(source, device, int(request.get("seed", "0"), 16), loop)
             self.expect(FIRST_STEP_SECONDS)
-            self.bench = Bench(workload, Survey(workload), self.expect)
+            self.bench = Bench(workload, Survey(workload), self.expect, folder)
+            fingerprint = workload.fingerprint()
         self.planner = Planner(self.bench)
         gc.freeze()  # A collection that went through all of PyTorch would spoil a step's time.
         warnings = []
         if not self.bench.survey.blocks:
             warnings.append(f"{source}: the model has no repeated modules to checkpoint or offload")
-        if not workload.model.training:
-            warnings.append(f"{source}: the model is in inference mode; call model.train()")
+        if workload.woken_modules:
+            warnings.append(
+                f"{source}: the model came in inference mode, and is measured in training mode; "
+                "call model.train() before your loop"
+            )
+        if folder and device.place.type == "cpu" and (fault := fault_of(folder)):
+            warnings.append(f"nothing is offloaded to --swap-dir {folder}: {fault}")
         return device.describe() | {
             "version": PROTOCOL_VERSION,
             "runner": "pytorch",
             "knobs": offered_knobs(self.bench),
             "workload": workload.path.stem,
-            "batch": workload.size,
+            "batch": workload.size * loop.accumulate,
             "fingerprint": fingerprint,
             "libraries": f"PyTorch {torch.__version__}",
             "threads": torch.get_num_threads(),
@@ -95,9 +101,11 @@ class Server:
         return self.planner.describe(self.planner.outlook(request))
 
     def reference(self, request: Json) -> Json:
-        with self.bench.running(self.plan_for(request), request["perturbation"]) as stepper:
-            fingerprint, step = checked_step(stepper, group_of(request))
-        return {"fingerprint": fingerprint, "loss": step.loss}
+        exact, perturbation = bool(request.get("exact")), request["perturbation"]
+        with self.bench.running(self.plan_for(request) | EAGER) as stepper:
+            fingerprint = check.checked_steps(stepper, group_of(request), exact, perturbation)
+        least = None if exact else check.least_tolerance(self.bench.workload)
+        return {"fingerprint": fingerprint, "least_tolerance": least}
 
     def trial(self, request: Json) -> Json:
         return run_trial(self.planner.profiler, self.plan_for(request), request, group_of(request))

@@ -1,19 +1,21 @@
 """Training steps under a plan, written as the user's own loop would be."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-from ..applying import Applied, apply
+from ..applying import apply
+from ..cutting import Batch
+from ..stepping import SpentGradient
 from .channel import Expect, Json
 from .faults import blaming
 from .group import ALONE, Group
 from .survey import Survey
-from .workload import Batch, Workload
+from .workload import Workload
 
 # What heartbeats announce where nothing is known yet. steptune waits ten times as long.
 FIRST_STEP_SECONDS, COMPILE_SECONDS = 60, 720
@@ -37,13 +39,14 @@ class Bench:
     workload: Workload
     survey: Survey
     expect: Expect
+    offload_folder: str | None = None
     stateful: list[Tensor] = field(default_factory=list)  # What the optimizer keeps state for.
 
     @contextmanager
-    def running(self, plan: Json, perturbation: int = 0) -> Iterator["Stepper"]:
+    def running(self, plan: Json) -> Iterator["Stepper"]:
         """From the initial state. Only without any plan is an exception the user's fault."""
         with blaming(self.workload.source if is_plain(plan) else None), ExitStack() as undo:
-            self.workload.reset(perturbation)
+            self.workload.reset()
             yield Stepper(self, plan, undo)
 
 
@@ -60,22 +63,32 @@ class Stepper:
     def __init__(self, bench: Bench, plan: Json, undo: ExitStack) -> None:
         self.bench, self.workload, self.plan = bench, bench.workload, plan
         self.watcher: Watcher | None = None
+        self.around_backward: Callable[[], AbstractContextManager[None]] = nullcontext
         self.seconds = 0.0  # Of the last step.
         undo.callback(self.clear_gradients)
         if plan.get("optimizer_in_backward"):
             self.watch_before_updates(undo)
-        self.applied = self.apply()
-        undo.callback(lambda: self.applied.remove())  # noqa: PLW0108 (`restart` may replace it)
+        self.apply()
+        undo.callback(self.remove)
 
-    def apply(self) -> Applied:
-        return apply(self.workload.model, self.plan, optimizer=self.workload.optimizer)
+    def apply(self) -> None:
+        workload, folder = self.workload, self.bench.offload_folder
+        self.applied = apply(
+            workload.model, self.plan, optimizer=workload.optimizer, offload_folder=folder
+        )
+        self.start = workload.snapshot()
+
+    def remove(self) -> None:
+        self.start.restore()
+        self.applied.remove()
 
     def restart(self) -> None:
         """Keeps what has been compiled, unless the weights have to be pruned again."""
+        self.start.restore()
         self.workload.reset()
         if self.plan.get("pruning"):
-            self.applied.remove()
-            self.applied = self.apply()
+            self.remove()
+            self.apply()
 
     def warm_up(self) -> None:
         """Has the optimizer make its state; once it is known for what, without a whole step."""
@@ -109,23 +122,28 @@ class Stepper:
 
     def step(
         self,
-        batch: Batch | None = None,
+        batches: Sequence[Batch] = (),
         group: Group = ALONE,
         before_update: Callable[[], None] = lambda: None,
         updates: bool = True,
     ) -> Step:
+        """By default on the one batch, as often as the loop accumulates."""
         workload, clock = self.workload, self.workload.device
         compiles = self.plan.get("compile")  # Any step may, if a guard fails.
         self.bench.expect(COMPILE_SECONDS if compiles else self.seconds or FIRST_STEP_SECONDS)
         began = time.perf_counter()
         losses, ticks = [], [clock.now()]
-        for part in self.applied.microbatches(*(batch or workload.batch)):
-            with self.applied.autocast():
-                loss = workload.loss(part.inputs, part.target) * part.weight
-            ticks.append(clock.now())
-            loss.backward()
-            losses.append(loss.detach())
-            ticks.append(clock.now())
+        batches = batches or [workload.batch] * workload.loop.accumulate
+        for batch in batches:
+            for part in self.applied.microbatches(*batch):
+                with self.applied.autocast():
+                    loss = workload.loss(part.inputs, part.target)
+                loss = loss * (part.weight / len(batches))
+                ticks.append(clock.now())
+                with self.around_backward():
+                    loss.backward()
+                losses.append(loss.detach())
+                ticks.append(clock.now())
         computed = ticks[-1]
         if group.size > 1:
             group.average_gradients(list(workload.trained().values()))
@@ -133,9 +151,11 @@ class Stepper:
         before_update()
         if self.watcher:
             for name, parameter in workload.trained().items():
-                if parameter.grad is not None:
+                if parameter.grad is not None and not isinstance(parameter.grad, SpentGradient):
                     self.watcher(name, parameter.grad)
         if updates:
+            if workload.loop.clip_norm:
+                torch.nn.utils.clip_grad_norm_(workload.model.parameters(), workload.loop.clip_norm)
             workload.optimizer.step()
         self.clear_gradients()
         ticks.append(clock.now())

@@ -1,5 +1,6 @@
 """What one forward pass shows of a model: its blocks, its work, and where it draws at random."""
 
+import pickle
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -9,6 +10,8 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
+from .. import private, snapshot
+from ..cutting import Batch
 from .workload import Workload
 
 CPU_ATTENTION = {  # PyTorch counts only the GPU's.
@@ -55,6 +58,7 @@ class Survey:
         self.random_modules: set[nn.Module] = set()
         self.flops: dict[nn.Module, int] = {}  # Of the forward pass, in the order of calls.
         self.keeps_graph = False
+        self.generators = workload.snapshot().generators
         try:
             self.watch_forward()
         except RuntimeError:  # The model may take gradients itself.
@@ -64,15 +68,28 @@ class Survey:
         self.blocks = {names[m]: m for m in find_blocks(workload.model, list(self.flops))}
         self.forward_flops = self.flops.get(workload.model, 0)
         self.has_batch_norm = any(
-            isinstance(module, nn.modules.batchnorm._BatchNorm) and module.training
+            isinstance(module, private.BatchNorm) and module.training
             for module in self.flops
         )
         self.is_always_random = bool(self.random_modules) and self.draws_without_dropout()
-        workload.reset()
+        workload.can_resample = workload.can_resample and self.takes_resampled_batches()
 
-    def forward(self) -> None:
+    def forward(self, batch: Batch | None = None) -> None:
         with torch.set_grad_enabled(self.keeps_graph):
-            self.workload.loss(*self.workload.batch)
+            self.workload.loss(*(batch or self.workload.batch))
+
+    def takes_resampled_batches(self) -> bool:
+        """Not if the rows of a batch are something else than samples."""
+        with self.workload.leaving_no_trace():
+            try:
+                self.forward(self.workload.resampled(1))
+            except Exception:
+                return False
+        return True
+
+    def random_state(self) -> bytes:
+        states = (state for _, _, state in snapshot.read(self.generators))
+        return pickle.dumps([s.tolist() if isinstance(s, torch.Tensor) else s for s in states])
 
     def watch_forward(self) -> None:
         workload, counter = (
@@ -80,13 +97,13 @@ class Survey:
             FlopCounterMode(display=False, custom_mapping=CPU_ATTENTION),
         )
         running: list[tuple[nn.Module, int]] = [(workload.model, 0)]
-        state = workload.device.random_state()
+        state = b""
         self.flops.clear()
 
         def note_draws() -> None:
             nonlocal state
-            before, state = state, workload.device.random_state()
-            if not torch.equal(before, state):
+            before, state = state, self.random_state()
+            if before != state:
                 self.random_modules.add(running[-1][0])
 
         def enter(module: nn.Module, _: Any) -> None:
@@ -100,19 +117,20 @@ class Survey:
 
         # Its own hooks on modules fail on a parameter that is passed in under no_grad.
         counter.mod_tracker = NoModules()
-        with ExitStack() as hooks, counter:
+        with workload.leaving_no_trace(), ExitStack() as hooks, counter:
+            state = self.random_state()
             for module in workload.model.modules():
                 if not isinstance(module, torch.jit.ScriptModule):
                     hooks.enter_context(module.register_forward_pre_hook(enter))
                     hooks.enter_context(module.register_forward_hook(leave))
             self.forward()
-        note_draws()
+            note_draws()
 
     def draws_without_dropout(self) -> bool:
-        before = self.workload.device.random_state()
-        with self.without_dropout():
+        with self.workload.leaving_no_trace(), self.without_dropout():
+            before = self.random_state()
             self.forward()
-        return not torch.equal(before, self.workload.device.random_state())
+            return before != self.random_state()
 
     @contextmanager
     def without_dropout(self) -> Iterator[None]:

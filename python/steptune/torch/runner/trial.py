@@ -1,42 +1,11 @@
-"""References and trials: the first step's gradients as a fingerprint, then timed steps."""
+"""A trial: the check, then timed steps, then the peak."""
 
-import torch
-from torch import Tensor
-
+from . import check
 from .channel import Json
 from .costs import Profiler, key_of
 from .group import Group
 from .profile import profile_step
-from .step import Step, Stepper
-
-PROJECTIONS, CHUNK = 8, 1 << 20
-
-
-def sketch(gradient: Tensor) -> list[float]:
-    """Its norm, then a count sketch (Charikar, Chen and Farach-Colton, 2002)."""
-    values = gradient.detach().to_dense()
-    values = (torch.view_as_real(values) if values.is_complex() else values).flatten()
-    signs = torch.Generator(values.device).manual_seed(1)
-    sums = torch.zeros(1 + PROJECTIONS, dtype=torch.float64, device=values.device)
-    for chunk in values.split(CHUNK):
-        rows = torch.nn.functional.pad(chunk.double(), (0, -len(chunk) % PROJECTIONS))
-        rows = rows.view(-1, PROJECTIONS)
-        sums[0] += rows.square().sum()
-        sums[1:] += (rows * torch.empty_like(rows).random_(2, generator=signs).mul_(2).sub_(1)).sum(
-            0
-        )
-    sums[0].sqrt_()
-    return list(sums.tolist())
-
-
-def checked_step(stepper: Stepper, group: Group) -> tuple[Json, Step]:
-    """Without dropout, whose masks differ under microbatches and in compiled code."""
-    fingerprint = {name: [0.0] * (1 + PROJECTIONS) for name in stepper.workload.trained()}
-    stepper.watcher = lambda name, gradient: fingerprint.update({name: sketch(gradient)})
-    with stepper.bench.survey.without_dropout():
-        step = stepper.step(group=group)
-    stepper.watcher = None
-    return fingerprint, step
+from .step import Step
 
 
 def run_trial(profiler: Profiler, plan: Json, request: Json, group: Group) -> Json:
@@ -44,15 +13,15 @@ def run_trial(profiler: Profiler, plan: Json, request: Json, group: Group) -> Js
     reply: Json = {}
     taken: list[Step] = []
     with profiler.bench.running(plan) as stepper:
-        is_as_timed = not profiler.bench.survey.random_modules
         if request.get("check") is not None:
-            reply["fingerprint"], step = checked_step(stepper, group)
-            taken.append(step)
-        if plan.get("compile") and not (taken and is_as_timed):
+            exact = check.is_exact(plan)
+            reply["fingerprint"] = check.checked_steps(stepper, group, exact)
+            draws = not exact and profiler.bench.survey.random_modules
+            if draws and (fault := check.redraws(stepper)):
+                reply |= {"verdict": "wrong", "message": fault}
+            stepper.restart()
+        if plan.get("compile"):
             stepper.step(group=group)
-            is_as_timed = False
-        if not (warmup and is_as_timed):
-            taken.clear()
             stepper.restart()
         while len(taken) < warmup + steps:
             taken.append(stepper.step(group=group))

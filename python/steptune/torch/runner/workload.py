@@ -2,29 +2,34 @@
 
 import copy
 import hashlib
-import importlib.machinery
-import importlib.util
 import itertools
 import random
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-from .channel import UserError
+from ..cutting import Batch, Cutter
+from ..nested import map_tensors, tensors_in
+from ..plan import PlanError
+from ..rewinding import SMALL_TENSOR_BYTES, put
+from ..snapshot import Snapshot
+from .channel import Json, UserError
 from .devices import Device
-
-Batch = tuple[Any, Any]  # inputs, target
-EXPECTED = "model, (inputs, target), loss_function, optimizer"
-ROUNDING_UNITS = 2
+from .modes import Modes
+from .script import check_returned, code_digest, import_function
 
 
-def tensors_in(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+@dataclass(frozen=True)
+class Loop:
+    """What the user's loop does beyond one forward pass, backward pass and update."""
+
+    clip_norm: float = 0  # 0 for no clipping.
+    accumulate: int = 1  # The batches for each update.
 
 
 def bytes_of(tensors: Iterable[Tensor]) -> int:
@@ -43,56 +48,17 @@ def seed_everything(seed: int) -> None:
         numpy.random.seed(seed % 2**32)
 
 
-def import_function(source: str) -> tuple[Path, Callable[[], Any]]:
-    """As if the file were run, except that its `__name__` is not "__main__"."""
-    file, colon, name = source.rpartition(":")
-    if not colon:
-        file, name = source, "setup"
-    path = Path(file).absolute()
-    if not path.is_file():
-        raise UserError(f"{file}: there is no such file; expected FILE:FUNCTION")
-    taken = path.stem in sys.modules or not path.stem.isidentifier()
-    loader = importlib.machinery.SourceFileLoader("_setup" if taken else path.stem, str(path))
-    spec = importlib.machinery.ModuleSpec(loader.name, loader, origin=str(path))
-    spec.has_location = True
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.parent))
-    sys.argv = [file]
-    loader.exec_module(module)
-    function = getattr(module, name, None)
-    if not callable(function):
-        raise UserError(f'{file} has no function "{name}"; it must return {EXPECTED}')
-    return path, function
-
-
-def check_returned(source: str, returned: Any) -> None:
-    if not isinstance(returned, tuple | list) or len(returned) not in (4, 6):
-        raise UserError(f"{source} must return {EXPECTED}")
-    model, batch, loss_function, optimizer = returned[:4]
-    for value, is_right, what in (
-        (model, isinstance(model, nn.Module), "a torch.nn.Module"),
-        (batch, isinstance(batch, tuple | list) and len(batch) == 2, "(inputs, target)"),
-        (loss_function, callable(loss_function), "a loss function"),
-        (optimizer, isinstance(optimizer, torch.optim.Optimizer), "an optimizer"),
-    ):
-        if not is_right:
-            raise UserError(
-                f"{source} returned a {type(value).__name__} in place of {what}; it must return "
-                f"{EXPECTED}"
-            )
-    optimized = {p for group in optimizer.param_groups for p in group["params"]}
-    if not any(p.requires_grad and p in optimized for p in model.parameters()):
-        raise UserError(f"{source}: the optimizer trains none of the model's parameters")
-
-
 class Workload:
-    def __init__(self, source: str, device: Device, seed: int) -> None:
-        self.source, self.device, self.seed = source, device, seed
+    def __init__(self, source: str, device: Device, seed: int, loop: Loop) -> None:
+        self.source, self.device, self.seed, self.loop = source, device, seed, loop
         seed_everything(seed)
-        self.path, setup = import_function(source)
-        returned = setup()
+        modes = Modes()
+        with modes.watching():
+            self.path, setup = import_function(source)
+            returned = setup()
         check_returned(source, returned)
         self.model, batch, self.loss_function, self.optimizer = returned[:4]
+        self.woken_modules = modes.wake(self.model)
         self.training_batches: Iterable[Batch] | None = returned[4] if returned[4:] else None
         self.validation_batches: Iterable[Batch] | None = returned[5] if returned[4:] else None
         self.roots = nn.ModuleList([self.model])  # A loss function may have weights too.
@@ -100,16 +66,22 @@ class Workload:
             self.roots.append(self.loss_function)
         self.roots.to(device.place)
         self.batch = self.placed(batch)
-        self.size = next((len(t) for t in tensors_in(self.batch) if t.ndim), 1)
+        self.cutter = Cutter()
+        try:
+            self.size = self.cutter.begin(self.batch)
+        except PlanError:
+            self.size = 1
+        self.can_resample = self.size > 1 and all(
+            tensor.shape[:1] in ((), (1,), (self.size,)) for tensor in tensors_in(self.batch)
+        )
         self.remember()
 
     def placed(self, batch: Any) -> Batch:
-        def place(part: Any) -> Any:
-            part = dict(part) if isinstance(part, Mapping) else part  # such as a tokenizer's
-            return tree_map_only(Tensor, lambda t: t.to(self.device.place), part)
-
         inputs, target = batch
-        return place(tuple(inputs) if isinstance(inputs, list) else inputs), place(target)
+        inputs = dict(inputs) if isinstance(inputs, Mapping) else inputs  # Such as a tokenizer's.
+        batch = Batch(tuple(inputs) if isinstance(inputs, list) else inputs, target)
+        moved: Batch = map_tensors(lambda _, tensor: tensor.to(self.device.place), batch)
+        return moved
 
     def loss(self, inputs: Any, target: Any) -> Tensor:
         if isinstance(inputs, dict):
@@ -121,12 +93,24 @@ class Workload:
             raise UserError(f"{self.source}: the loss function must return a tensor of one number")
         return loss
 
+    def describe_loop(self) -> Json:
+        """For the loop that `steptune export` writes."""
+        forms = {dict: "dict", tuple: "tuple"}
+        form = next((name for kind, name in forms.items() if isinstance(self.batch[0], kind)), "one")
+        return {"inputs": form, **asdict(self.loop)}
+
     def weights(self) -> list[Tensor]:
         optimized = (p for group in self.optimizer.param_groups for p in group["params"])
         return list(dict.fromkeys([*self.roots.parameters(), *optimized]))
 
     def trained(self) -> dict[str, Tensor]:
-        return {name: p for name, p in self.model.named_parameters() if p.requires_grad}
+        """Also those outside the model, such as a loss function's."""
+        names = {weight: name for name, weight in self.model.named_parameters()}
+        return {
+            names.get(weight, f"parameter {number} outside the model"): weight
+            for number, weight in enumerate(self.weights())
+            if weight.requires_grad
+        }
 
     def resident_bytes(self) -> dict[str, int]:
         """Of what is there between steps, by kind."""
@@ -137,42 +121,50 @@ class Workload:
             "inputs": bytes_of(tensors_in(self.batch)),
         }
 
+    def snapshot(self) -> Snapshot:
+        """Of the Python state, which `reset` leaves alone since a plan is part of it."""
+        return Snapshot(self.roots, [self.loss_function])
+
+    @contextmanager
+    def leaving_no_trace(self) -> Iterator[None]:
+        """Starts from the initial state, and goes back to it."""
+        self.reset()
+        start = self.snapshot()
+        try:
+            yield
+        finally:
+            start.restore()
+            self.reset()
+
     def remember(self) -> None:
         """On the host, where it takes none of a GPU's memory."""
-        self.initial_weights = [(p, host_copy(p)) for p in self.weights()]
-        self.initial_buffers = [
-            (module, name, buffer, host_copy(buffer))
-            for module in self.roots.modules()
-            for name, buffer in module.named_buffers(recurse=False)
+        state = self.snapshot()
+        deeper = [
+            each
+            for each in (*state.other_tensors, *state.argument_tensors)
+            if each.numel() * each.itemsize <= SMALL_TENSOR_BYTES
         ]
-        self.initial_generators = [
-            (value, value.get_state())
-            for module in self.roots.modules()
-            for value in vars(module).values()
-            if isinstance(value, torch.Generator)
+        self.initial_weights = {weight: host_copy(weight) for weight in self.weights()}
+        self.initial_tensors = [
+            (each, host_copy(each))
+            for each in (*state.own_tensors, *deeper)
+            if each.layout == torch.strided and not each.is_inference()
         ]
-        self.initial_optimizer = tree_map_only(Tensor, host_copy, self.optimizer.state_dict())
+        self.initial_optimizer = map_tensors(lambda _, t: host_copy(t), self.optimizer.state_dict())
 
     @torch.no_grad()
-    def reset(self, perturbation: int = 0) -> None:
-        """A perturbation other than 0 moves the weights by a few rounding units."""
-        signs = torch.Generator().manual_seed(perturbation)
-        for weight, initial in self.initial_weights:
+    def reset(self) -> None:
+        for weight, initial in self.initial_weights.items():
             weight.grad = None
             weight.copy_(initial)
-            if perturbation and weight.requires_grad:
-                sign = 2 * torch.randint(2, weight.shape, generator=signs, dtype=torch.int8) - 1
-                unit = ROUNDING_UNITS * torch.finfo(weight.dtype).eps
-                weight.addcmul_(weight, sign.to(weight), value=unit)
-        for module, name, buffer, initial in self.initial_buffers:
-            setattr(module, name, buffer.copy_(initial))  # A step may have put another there.
-        for generator, state in self.initial_generators:
-            generator.set_state(state)
+        for tensor, initial in self.initial_tensors:
+            put(tensor, initial.to(tensor.device))
         self.optimizer.load_state_dict(copy.deepcopy(self.initial_optimizer))
         seed_everything(self.seed)
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(self.path.read_bytes())
+        """Take it after a forward pass, which may import more."""
+        digest = hashlib.sha256(self.path.read_bytes() + code_digest(self.roots, self.loss_function))
         for tensor in (*self.weights(), *tensors_in(self.batch)):
             values = [] if tensor.is_sparse else tensor.detach().flatten()
             sample = [value.item() for value in values[:: len(values) // 4 + 1]]
@@ -198,9 +190,7 @@ class Workload:
 
     def resampled(self, number: int) -> Batch:
         """The bootstrap (Efron, 1979), which varies as batches of the same data would."""
-        if number == 0 or any(t.shape[:1] != (self.size,) for t in tensors_in(self.batch)):
+        if number == 0 or not self.can_resample:
             return self.batch
         draws = torch.Generator().manual_seed(number)
-        rows = torch.randint(self.size, (self.size,), generator=draws).to(self.device.place)
-        inputs, target = tree_map_only(Tensor, lambda tensor: tensor[rows], self.batch)
-        return inputs, target
+        return self.cutter.take(torch.randint(self.size, (self.size,), generator=draws).tolist())

@@ -1,0 +1,50 @@
+/* The check: whether a plan computes what the reference does, judged by their fingerprints.
+ *
+ * A fingerprint is one of gradients, as in "harness/trial/fingerprint.h", or an object of several
+ * such sections, each with a name that reads well before `of "<tensor>"`:
+ *
+ *   {"gradient in step 1": {...}, "update in step 1": {...}, ...}
+ *
+ * Each section has tolerances of its own, which follow from how far runs of the reference differ.
+ */
+#pragma once
+
+#include "core/error.h"
+
+#include <jansson.h>
+#include <stdbool.h>
+
+/* Whatever the model, no tolerance is below the first or above the second. */
+#define ST_LEAST_TOLERANCE 1e-4
+#define ST_MOST_TOLERANCE 0.1
+
+/* The first fingerprint is the reference. The others differ from it by rounding alone, and show the
+ * model's own noise. Fails with ST_BAD_INPUT if one is not finite. The caller owns `check`. */
+st_status st_check_create(const json_t *const *fingerprints, int count, double least_tolerance,
+                          json_t **check, st_error *error);
+
+typedef enum {
+    ST_CHECK_PASSED,
+    ST_CHECK_UNSURE, /* beyond the tolerance, but the model's own noise could explain that */
+    ST_CHECK_FAILED,
+} st_check_outcome;
+
+/* Of the tensor that is furthest beyond its tolerance, or nearest to it. The texts point into the
+ * check or the fingerprint. */
+typedef struct {
+    st_check_outcome outcome;
+    /* Relative to the tensor's norm. Infinite, never NaN, if the tensor is not finite or only one
+     * side has it. */
+    double error;
+    double tolerance, noise;
+    bool of_norm; /* only the norm is off, which has a tighter tolerance */
+    const char *section, *tensor;
+} st_check_result;
+
+st_status st_check_apply(const json_t *check, const json_t *fingerprint, st_check_result *result,
+                         st_error *error);
+
+enum { ST_CHECK_MESSAGE_BYTES = 768 };
+
+/* Says what is wrong, of a result that has not passed. */
+void st_check_explain(const st_check_result *result, char *text, size_t capacity);

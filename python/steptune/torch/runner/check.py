@@ -1,0 +1,193 @@
+"""The steps by which a plan is checked, and their fingerprint. docs/pytorch.md gives the method."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+import torch
+from torch import Tensor
+
+from .. import snapshot
+from .channel import Json
+from .group import Group
+from .sketch import PROJECTIONS, real_values, sketch
+from .step import Stepper
+from .workload import Workload, host_copy, seed_everything
+
+STEPS = 3
+NUDGE = 0.01  # Of a weight, between steps.
+FILLING = 0.02  # For weights that are all zero.
+PERTURBATION_UNITS = 2
+UPDATE_UNITS = 8  # An update is known no better than this many roundings of its weight.
+LEAST_TOLERANCE, LEAST_TOLERANCE_IN_16_BITS, MOST_TOLERANCE, MARGIN = 1e-4, 0.05, 0.1, 5
+SIGNS = 65521  # A prime, so that they repeat in no step with a weight's rows.
+
+NOTHING = [0.0] * (1 + PROJECTIONS)
+
+
+def is_exact(plan: Json) -> bool:
+    """Whether it does the plain loop's arithmetic, and draws the same random numbers."""
+    return not plan.get("compile") and plan.get("microbatches", 1) == 1
+
+
+def least_tolerance(workload: Workload) -> float:
+    """For plans that round in their own way."""
+    is_narrow = any(weight.dtype.itemsize == 2 for weight in workload.weights())
+    return LEAST_TOLERANCE_IN_16_BITS if is_narrow else LEAST_TOLERANCE
+
+
+def _signs(like: Tensor, draws: torch.Generator) -> Tensor:
+    count = like.numel()
+    signs = 2 * torch.randint(2, (min(count, SIGNS),), generator=draws, dtype=torch.int8) - 1
+    return signs.to(like.device).repeat(count // SIGNS + 1)[:count].view(like.shape).to(like.dtype)
+
+
+@torch.no_grad()
+def place_weights(workload: Workload, step: int, perturbation: int = 0) -> None:
+    """Gives the trained weights the values from which every run takes that step: the initial ones
+    for step 1, and then others nearby.
+
+    Were a step to go on from the last one's update, rounding would grow from step to step, until
+    it hid real faults. And a zero matrix would keep the gradients of all before it at or near zero.
+    """
+    nudges, roundings = (torch.Generator().manual_seed(s) for s in (step, 100 + perturbation))
+    for weight in workload.trained().values():
+        weight.copy_(workload.initial_weights[weight])
+        if step > 1 and weight.any():
+            weight.addcmul_(weight, _signs(weight, nudges), value=NUDGE)
+        elif step > 1:
+            weight.copy_(FILLING * _signs(weight, nudges))
+        if perturbation:
+            unit = PERTURBATION_UNITS * torch.finfo(weight.dtype).eps
+            weight.addcmul_(weight, _signs(weight, roundings), value=unit)
+
+
+def _change(before: Tensor, after: Tensor) -> Tensor:
+    """With a few roundings of the old values added, against which a single one is small."""
+    unit = torch.finfo(after.dtype).eps if after.is_floating_point() or after.is_complex() else 0
+    old, new = (real_values(each).to(after.device) for each in (before, after))
+    wide = torch.promote_types(new.dtype, torch.float32)
+    old, new = old.to(wide), new.to(wide)
+    if old.shape != new.shape:
+        return new
+    return torch.where(old.isfinite(), (new - old).add_(old, alpha=UPDATE_UNITS * unit), 0)
+
+
+class _Fingerprint:
+    """Adam turns a gradient that is nothing but rounding into a full update of any sign. So each
+    element of an update or of the optimizer's state counts by the size of its gradients."""
+
+    def __init__(self, workload: Workload) -> None:
+        self.workload, self.weights = workload, workload.trained()
+        self.sections: dict[str, Json] = defaultdict(dict)
+        self.sizes: dict[str, Tensor] = {}  # On the host, like all copies.
+        self.latest_sizes: dict[str, Tensor] = {}
+        self.buffers = {name: host_copy(each) for name, each in self.saved_buffers().items()}
+
+    def saved_buffers(self) -> dict[str, Tensor]:
+        saved = self.workload.model.state_dict(keep_vars=True)
+        return {name: each for name, each in self.workload.model.named_buffers() if name in saved}
+
+    def begin_step(self, step: int) -> None:
+        self.before = {name: host_copy(weight) for name, weight in self.weights.items()}
+        self.gradients = self.sections[f"gradient in step {step}"]
+        self.gradients.update(dict.fromkeys(self.weights, NOTHING))
+
+    def see_gradient(self, name: str, gradient: Tensor) -> None:
+        """With microbatches, it may see the sum grow."""
+        self.gradients[name] = sketch(gradient)
+        self.latest_sizes[name] = real_values(gradient).abs().to("cpu", torch.float32)
+
+    def sketch_by_size(self, name: str, values: Tensor) -> list[float]:
+        values = real_values(values)
+        if values.numel() != real_values(self.weights[name]).numel():
+            return sketch(values)
+        return sketch(values * self.sizes[name].to(values.device)) if name in self.sizes else NOTHING
+
+    def end_step(self, step: int) -> None:
+        for name, weight in self.weights.items():
+            if name in self.latest_sizes:
+                self.sizes[name] = self.latest_sizes.pop(name).add_(self.sizes.get(name, 0))
+            update = self.sketch_by_size(name, _change(self.before.pop(name), weight))
+            self.sections[f"update in step {step}"][name] = update
+
+    def finish(self) -> Json:
+        for name, buffer in self.saved_buffers().items():
+            before = self.buffers.get(name, torch.empty(0))
+            is_same = buffer.layout != torch.strided or torch.equal(before.to(buffer), buffer)
+            self.sections["change"][name] = NOTHING if is_same else sketch(_change(before, buffer))
+        for name, weight in self.weights.items():
+            for key, value in self.workload.optimizer.state.get(weight, {}).items():
+                if isinstance(value, Tensor) and value.ndim > 0:
+                    self.sections[f"optimizer's {key}"][name] = self.sketch_by_size(name, value)
+                elif isinstance(value, Tensor | int | float):
+                    self.sections[f"optimizer's {key}"][name] = sketch(torch.as_tensor(value))
+        return dict(self.sections)
+
+
+def checked_steps(stepper: Stepper, group: Group, exact: bool, perturbation: int = 0) -> Json:
+    """Their fingerprint. Unless `exact`, dropout is off, since its masks would differ."""
+    workload, fingerprint = stepper.workload, _Fingerprint(stepper.workload)
+    batches = map(workload.resampled, itertools.count())
+    for settings in workload.optimizer.param_groups:  # A warm-up begins without any update.
+        if "initial_lr" in settings and not settings["lr"]:
+            settings["lr"] = settings["initial_lr"]
+    stepper.watcher = fingerprint.see_gradient
+    with nullcontext() if exact else stepper.bench.survey.without_dropout():
+        for step in range(1, STEPS + 1):
+            place_weights(workload, step, 0 if exact else perturbation)
+            fingerprint.begin_step(step)
+            # A second batch adds up as any further one would.
+            stepper.step(list(itertools.islice(batches, min(2, workload.loop.accumulate))), group)
+            fingerprint.end_step(step)
+    stepper.watcher = None
+    return fingerprint.finish()
+
+
+@contextmanager
+def _other_random_numbers(device: torch.device) -> Iterator[None]:
+    state = snapshot.read(snapshot.global_generators([device]))
+    seed_everything(int(torch.randint(2**62, ())))
+    try:
+        yield
+    finally:
+        snapshot.write(state)
+
+
+def redraws(stepper: Stepper) -> str | None:
+    """Says so if the backward pass does not keep to the random numbers of its own forward pass.
+
+    One that does gives the same gradients whatever becomes of the generators in between.
+    """
+
+    def gradients(is_disturbed: bool) -> dict[str, list[float]]:
+        found: dict[str, list[float]] = {}
+        stepper.restart()
+        place_weights(stepper.workload, STEPS)
+        stepper.watcher = lambda name, gradient: found.update({name: sketch(gradient)})
+        if is_disturbed:
+            stepper.around_backward = lambda: _other_random_numbers(stepper.workload.device.place)
+        stepper.step([stepper.workload.batch])
+        stepper.watcher, stepper.around_backward = None, nullcontext
+        return found
+
+    plain = gradients(False)
+    least_norm = 1e-3 * math.hypot(*(each[0] for each in plain.values())) or 1
+
+    def distance(other: dict[str, list[float]]) -> tuple[float, str]:
+        return max(
+            (math.dist(own, other.get(name, NOTHING)) / max(own[0], least_norm), name)
+            for name, own in plain.items()
+        )
+
+    error, name = distance(gradients(True))
+    if error <= LEAST_TOLERANCE or error <= min(
+        MOST_TOLERANCE, MARGIN * distance(gradients(False))[0]
+    ):
+        return None
+    return (
+        f'the backward pass draws random numbers anew, which moves the gradient of "{name}" by '
+        f"{error:.2g}"
+    )

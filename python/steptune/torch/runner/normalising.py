@@ -1,0 +1,175 @@
+"""Finds how the user's loss is normalised, so that a plan with microbatches can record it.
+
+Every way to count is tried on batches that are cut unevenly. The batch that the user gave may have
+no padding, and then many ways agree. So others are made from it, with padding in each tensor that
+could be counted.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import private
+from ..cutting import Batch, Cutter
+from ..microbatch import buffer_versions, refuse_changed_buffers
+from ..nested import Path, map_tensors, tensors_in
+from ..normalisation import SUM, USUAL_IGNORE_INDEX, Normalisation, candidates, tensors_of
+from ..plan import PlanError
+from ..terms import Term, mark_results, terms_of
+from ..weighing import Weighing
+from .channel import DeclinedError
+from .check import LEAST_TOLERANCE, STEPS, place_weights
+from .faults import blaming, is_out_of_memory
+from .step import FIRST_STEP_SECONDS, Bench
+
+ROWS, CUTS = 6, (0, 1, 3, 6)  # Of a batch that is tried, and where its parts begin and end.
+USERS_BATCHES = 3
+MOST_INDICES = 4  # Of the numbers that the code compares integers with.
+
+_COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
+
+
+class _Watch(torch.overrides.TorchFunctionMode):
+    """Notes what a forward pass shows of the numbers that may stand for padding."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.compared: dict[int, None] = {}
+        self.embedded: set[Tensor] = set()
+        self.rounding = 0.0
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "").strip("_")
+        if name == "embedding":
+            self.embedded.update(map(private.base_of, tensors_in(args[:2])))
+        elif name in _COMPARISONS and args[1:] and type(args[1]) is int:
+            self.compared[args[1] if name in ("eq", "ne") else USUAL_IGNORE_INDEX] = None
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, Tensor) and result.requires_grad and result.is_floating_point():
+            self.rounding = max(self.rounding, torch.finfo(result.dtype).eps)
+        return result
+
+
+def _shape_only(tensor: Tensor) -> Tensor:
+    """In place of a saved tensor. The graph is only read, and must take no memory."""
+    if tensor.ndim <= 1 or tensor.layout != torch.strided:
+        return tensor.detach()
+    return torch.empty((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
+
+
+def _evaluate(bench: Bench, batch: Batch) -> tuple[float, list[Term]]:
+    bench.expect(FIRST_STEP_SECONDS)
+    keep = Tensor.detach if bench.survey.keeps_graph else _shape_only
+    with (
+        torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor),
+        bench.workload.model.register_forward_hook(lambda _, __, results: mark_results(results)),
+    ):
+        loss = bench.workload.loss(*batch)
+    return loss.item(), [] if loss.grad_fn is None else terms_of(loss)
+
+
+def _padded(path: Path, value: int, where: Path, tensor: Tensor) -> Tensor:
+    """With rows of very different lengths; or of one label a sample, with some samples left out."""
+    if (("inputs", "target")[where[0]], *where[1:]) != path:
+        return tensor
+    if tensor.ndim == 1:
+        places = torch.arange(len(tensor), device=tensor.device) * ROWS // len(tensor)
+        return tensor.masked_fill((places == 1) | (places > 3), value)
+    length = tensor.shape[-1]
+    kept = [max(2, length // each) for each in (1, length, 4, 2, length, 8)] * len(tensor)
+    ends = torch.tensor(kept[: len(tensor)], device=tensor.device).view(-1, *[1] * (tensor.ndim - 1))
+    return tensor.masked_fill(torch.arange(length, device=tensor.device) >= ends, value)
+
+
+def _with_padding(sample: Batch, indices: list[int], watch: _Watch) -> Iterator[Batch]:
+    for path, tensor in tensors_of(sample).items():
+        if tensor.ndim == 0 or tensor.layout != torch.strided or tensor.is_complex():
+            continue
+        if tensor.dtype == torch.bool:
+            values = [0, 1]
+        elif tensor.is_floating_point():
+            values = [0] if ((tensor == 0) | (tensor == 1)).all() else []
+        else:  # On a GPU, an index out of range would end the process.
+            least, most = torch.iinfo(tensor.dtype).min, torch.iinfo(tensor.dtype).max
+            least = 0 if tensor in watch.embedded else least
+            values = [each for each in dict.fromkeys([0, *indices]) if least <= each <= most]
+        for value in values:
+            yield map_tensors(functools.partial(_padded, path, value), sample)
+
+
+class _Contest:
+    """The ways to count that are still in, each with its largest error."""
+
+    def __init__(self, bench: Bench, cutter: Cutter, ways: list[Normalisation]) -> None:
+        self.bench, self.cutter, self.errors = bench, cutter, dict.fromkeys(ways, 0.0)
+
+    def try_on(self, batch: Batch) -> None:
+        try:
+            whole, _ = _evaluate(self.bench, batch)
+        except Exception as error:  # The model does not take such padding.
+            if is_out_of_memory(error):
+                raise
+            return
+        size = self.cutter.begin(batch)
+        ends = sorted({min(each, size) for each in CUTS})
+        if not math.isfinite(whole) or size < 2:
+            return
+        parts = [self.cutter.take(slice(*pair)) for pair in itertools.pairwise(ends)]
+        rows = [end - start for start, end in itertools.pairwise(ends)]
+        losses, terms = zip(*(_evaluate(self.bench, part) for part in parts), strict=True)
+        for way in list(self.errors):
+            try:
+                weighing = Weighing(batch, parts, rows, way, is_known=True)
+                counted = [i for i, weight in enumerate(weighing.weights) if weight > 0]
+                for i in counted:
+                    weighing.check(i, terms[i])
+            except PlanError:
+                del self.errors[way]
+                continue
+            shares = [weighing.weights[i] * losses[i] for i in counted]
+            error = abs(sum(shares) - whole) / (max(sum(map(abs, shares)), abs(whole)) or 1)
+            self.errors[way] = max(self.errors[way], error) if math.isfinite(error) else math.inf
+
+
+def _samples(bench: Bench, cutter: Cutter) -> Iterator[Batch]:
+    """The first and the last few samples of the user's batches."""
+    workload = bench.workload
+    others = map(workload.placed, itertools.islice(workload.training_batches or (), USERS_BATCHES))
+    for batch in (workload.batch, *others):
+        size = cutter.begin(batch)
+        ranges = dict.fromkeys([(0, min(size, ROWS)), (max(0, size - ROWS), size)])
+        # Copies, so that a tensor which is in the batch twice has each of its roles apart.
+        yield from [map_tensors(lambda _, t: t.clone(), cutter.take(slice(*r))) for r in ranges]
+
+
+def find_normalisation(bench: Bench) -> Normalisation:
+    """Raises `DeclinedError` if no weights make the parts' losses add up to the whole's."""
+    workload, cutter, watch = bench.workload, Cutter(), _Watch()
+    with blaming(None), workload.leaving_no_trace(), bench.survey.without_dropout():
+        place_weights(workload, STEPS)  # Under a head of zeros, all samples have the same loss.
+        samples = list(_samples(bench, cutter))
+        buffers = buffer_versions(workload.model)
+        with watch:
+            _, terms = _evaluate(bench, samples[0])
+        refuse_changed_buffers(workload.model, buffers)
+        declared = [term.ignore_index for term in terms if term.ignore_index is not None]
+        indices = [*declared, *list(watch.compared)[-MOST_INDICES:]]  # The loss comes last.
+        present = [int(t.min()) for t in tensors_in(samples) if t.dtype == torch.int64 and t.numel()]
+        indices = [*(each for each in present if each < 0), *indices]
+        contest = _Contest(bench, cutter, [*candidates(samples[0], terms, indices), SUM])
+        for batch in (*samples, *_with_padding(samples[0], indices, watch)):
+            contest.try_on(batch)
+    tolerance = max(LEAST_TOLERANCE, 2 * watch.rounding)
+    least = min(contest.errors.values(), default=math.inf)
+    if least > tolerance:
+        raise DeclinedError(
+            "microbatches would change the loss: it is no sum, nor a mean over samples or targets, "
+            "of what each sample gives alone"
+        )
+    good_enough = min(tolerance, max(2 * least, tolerance / 50))
+    return next(way for way, error in contest.errors.items() if error <= good_enough)
