@@ -14,6 +14,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 STEPTUNE = os.environ.get("STEPTUNE", str(ROOT / "build" / "steptune"))
 MODELS = ("gpt", "resnet18")
+MPIRUN = ["mpirun", "-np", "2", "--oversubscribe", *(["--allow-run-as-root"] * (os.geteuid() == 0))]
 
 Times = dict[str, list[float]]  # By side, the step of each round in ms.
 

@@ -6,18 +6,16 @@ afterwards, in turns.
 
 import argparse
 import json
-import os
 import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from common import STEPTUNE, positive, print_table, processor, run_json
+from common import MPIRUN, STEPTUNE, positive, print_table, processor, run_json
 
 SEARCHES = ("race", "exhaustive")
 MODEL = "gpt:layers=4,width=128,heads=4,seq=64,batch=8,vocab=512"
-MPIRUN = ["mpirun", "-np", "2", "--oversubscribe", *(["--allow-run-as-root"] * (os.geteuid() == 0))]
 
 
 def tune(search: str, workload: list[str], budget: str, plan: Path) -> list[str]:

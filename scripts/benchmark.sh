@@ -62,7 +62,7 @@ elif [[ $1 == torch || $1 == finetune ]]; then
     scripts/setup.sh pytorch
     python=$PWD/.venv-pytorch/bin/python
     [[ $1 == torch ]] && name=torch_tuning || name=fine_tuning
-    export PYTHONPATH=$PWD/python${PYTHONPATH:+:$PYTHONPATH}
+    export PYTHONPATH=$PWD/python:$PWD/python/examples${PYTHONPATH:+:$PYTHONPATH}
 elif [[ $1 == packing ]]; then
     scripts/setup.sh test
     build_preset release >&2 # For benchmark_pack_trace.

@@ -210,13 +210,12 @@ static st_status compare_jobs(st_pool *pool, const json_t *then, const json_t *n
                                          "max_loss_increase",
                                          "--max-loss-increase",
                                          NULL};
-    static const char *const of_setup[] = {
-        "name",        "the model's name",
-        "options",     "an option of the model",
-        "fingerprint", "the fingerprint of the model and its code",
-        "budgets",     "--budget",
-        "knobs",       "--set",
-        NULL};
+    static const char *const of_setup[] = {"name",        "the model's name",
+                                           "options",     "an option of the model",
+                                           "fingerprint", "the model's code or fingerprint",
+                                           "budgets",     "--budget",
+                                           "knobs",       "--set",
+                                           NULL};
     ST_TRY(compare(pool, then, now, of_job, error));
     const json_t *before = json_object_get(then, "workloads"),
                  *after = json_object_get(now, "workloads");

@@ -1,4 +1,4 @@
-"""Fine-tunes the pretrained distilgpt2 with LoRA on real text, in a loop that clips and accumulates.
+"""Fine-tunes the pretrained distilgpt2 with LoRA on real text, clipping and accumulating.
 
     pip install transformers peft
     mpirun -np 2 steptune tune --torch finetune.py:setup --clip-norm 1 --accumulate 2 \\
@@ -81,7 +81,8 @@ def train(
     device = next(model.parameters()).device
     with steptune.torch.apply(model.train(), plan, optimizer=optimizer) as applied:
         total = 0.0
-        for number, (inputs, target) in enumerate(itertools.cycle(batches), 1):
+        epochs = itertools.chain.from_iterable(itertools.repeat(batches))
+        for number, (inputs, target) in enumerate(epochs, 1):
             placed = {name: tensor.to(device) for name, tensor in inputs.items()}
             for part in applied.microbatches(placed, target):
                 with applied.autocast():

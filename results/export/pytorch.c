@@ -79,14 +79,13 @@ static json_t *drop_unasked_stepping(st_exporter *self, json_t *plan) {
 }
 
 /* The loop that was measured. A plan that PyTorch ran describes it under "loop". */
-static void write_loop(const st_exporter *self) {
+static void write_loop(const st_exporter *self, double clip_norm) {
     const json_t *loop = json_object_get(self->plan, "loop");
     const char *inputs = json_string_value(json_object_get(loop, "inputs"));
     const char *stars = !inputs                        ? ""
                         : strcmp(inputs, "dict") == 0  ? "**"
                         : strcmp(inputs, "tuple") == 0 ? "*"
                                                        : "";
-    double clip_norm = json_number_value(json_object_get(self->workload, "clip_norm"));
     long long batches = json_integer_value(json_object_get(loop, "accumulate"));
     const char *indent = batches > 1 ? "        " : "    ";
     fprintf(self->code,
@@ -114,9 +113,11 @@ json_t *st_export_pytorch(st_exporter *self) {
     json_t *plan =
         drop_unasked_stepping(self, self->from_pytorch ? json_copy(self->plan) : translate(self));
     json_object_del(plan, "candidate"); /* `apply` has no use for it */
-    fputs("import torch\n\nimport steptune.torch\n\nplan = ", self->code);
+    double clip_norm = json_number_value(json_object_get(self->workload, "clip_norm"));
+    fprintf(self->code,
+            "%simport steptune.torch\n\nplan = ", clip_norm > 0 ? "import torch\n\n" : "");
     st_source_python(self->code, plan);
     fputs("\napplied = steptune.torch.apply(model, plan, optimizer=optimizer)\n", self->code);
-    write_loop(self);
+    write_loop(self, clip_norm);
     return plan;
 }

@@ -119,6 +119,32 @@ def test_older_results_say_what_is_unknown(steptune):
     assert printed.stderr == plan["snippet"]
 
 
+@pytest.mark.parametrize(
+    ("workload", "is_kept"),
+    [
+        ({"listed": ["optimizer_in_backward"], "searched": ["false", "true"]}, True),
+        ({"listed": ["checkpoint"], "searched": ["false", "true"]}, False),
+        ({"searched": ["false", "true"]}, False),
+        ({"searched": ["true"]}, True),
+    ],
+)
+def test_stepping_in_backward_is_exported_only_if_it_was_listed(steptune, store, workload, is_kept):
+    workload |= {"name": "net", "knobs": {"optimizer_in_backward": workload["searched"]}}
+    stored = {"format": "steptune-pytorch-plan", "optimizer_in_backward": True}
+    plan = export(steptune, store(stored, "net", workloads=[workload]), "pytorch")
+    assert plan["optimizer_in_backward"] == is_kept
+    assert any("did not list it" in note for note in plan["not_carried_over"]) != is_kept
+
+
+def test_a_default_search_carries_no_stepping_in_backward_over(steptune):
+    knobs = [word for word in only(optimizer_in_backward="false") if word != "--set"]
+    settings = [word for knob in knobs if "optimizer" not in knob for word in ("--set", knob)]
+    options = ("--objective", "memory", "--steps", 1, "-o", "run.h5", "--json")
+    (best,) = steptune("tune", "mlp", *settings, *options).json()["best"]
+    plan = steptune("export", "run.h5", "--to", "pytorch").json()
+    assert best["candidate"]["optimizer_in_backward"] and not plan["optimizer_in_backward"]
+
+
 def test_a_plan_that_pytorch_ran_is_kept_as_it_is(steptune, store):
     stored = {"format": "steptune-pytorch-plan", "offload": [""], "compile_memory_budget": 0.3}
     plan = export(steptune, store(stored), "pytorch")

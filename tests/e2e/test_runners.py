@@ -127,6 +127,7 @@ def test_malformed_and_declined_replies_cost_one_trial_each(steptune):
         ),
         (tune("--set", "pruning=0.5"), {}, "it offers checkpoint, microbatches, compile"),
         (tune("--lr", 1), {}, "--lr is for steptune's own executor"),
+        (tune("--accumulate", 2), {}, "--accumulate describes a PyTorch loop"),
         (tune("--python", "python3"), {}, "--python runs the script of --torch"),
         (tune("--runner", "'open"), {}, "a quote is not closed"),
         (tune("--runner", "./absent"), {}, 'there is no program "./absent"'),

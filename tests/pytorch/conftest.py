@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -37,3 +38,22 @@ def program(tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture
+def group_of_one(tmp_path, monkeypatch):
+    """For DistributedDataParallel."""
+    from torch import distributed
+
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    yield
+    distributed.destroy_process_group()
+
+
+@pytest.fixture
+def own_process_state(monkeypatch):
+    """For a runner in this process."""
+    monkeypatch.setenv("STEPTUNE_COMPILE_BACKEND", "aot_eager")
+    monkeypatch.setattr(sys, "argv", list(sys.argv))
+    monkeypatch.setattr(sys, "path", list(sys.path))

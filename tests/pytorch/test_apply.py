@@ -1,8 +1,10 @@
 """`steptune.torch.apply` against the plain model, as PyTorch trains it."""
 
 import copy
+import functools
 import inspect
 import io
+import itertools
 import json
 import weakref
 
@@ -14,6 +16,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from steptune.torch import Plan, PlanError, apply
+from steptune.torch.stepping import SpentGradient
 
 MEANS = ("checkpoint", "selective", "offload")
 COMPILE = {"compile": True, "compile_backend": "aot_eager"}
@@ -146,6 +149,52 @@ def test_the_memory_budget_reaches_the_compiler():
     assert products == {1: 0, 0: 2}
 
 
+@pytest.mark.parametrize(
+    ("backend", "budget", "recomputed"),
+    [
+        *itertools.product(["aot_eager_decomp_partition"], [0, 0.5], [[], ["1"]]),
+        pytest.param("inductor", 0, [], marks=pytest.mark.slow),
+    ],
+)
+def test_the_memory_budget_never_redraws_a_mask(backend, budget, recomputed):
+    """Without biases, a network of ReLUs is homogeneous in each weight: <W, dL/dW> = L."""
+    torch.manual_seed(0)
+    layers = [[nn.Linear(32, 32, bias=False), nn.ReLU(), nn.Dropout(0.5)] for _ in range(3)]
+    model = nn.Sequential(*(nn.Sequential(*each) for each in layers))
+    plan = {"compile": True, "compile_backend": backend, "compile_memory_budget": budget}
+    with apply(model, plan | {"checkpoint": recomputed}):
+        loss = model(torch.randn(64, 32)).sum()
+        loss.backward()
+    for weight in model.parameters():
+        assert (weight.grad * weight).sum().item() == pytest.approx(loss.item(), rel=1e-4)
+
+
+@pytest.mark.parametrize("means", ["checkpoint", "selective"])
+def test_a_recomputed_block_is_compiled_into_the_models_graph(means):
+    from torch._dynamo import register_backend
+
+    graphs, name = [], f"counting_{means}"
+    register_backend(lambda graph, _: graphs.append(graph) or graph.forward, name)
+    case = small(nn.Linear(8, 8), nn.Tanh())
+    with apply(case.model, {means: ["1"], "compile": True, "compile_backend": name}):
+        case.model(case.inputs)
+    assert ["checkpoint" in graph.code for graph in graphs] == [True]
+
+
+@pytest.mark.parametrize("before", ["none", "ieee", "tf32"])
+def test_tf32_is_switched_on_and_back_whichever_switch_was_used(before, request):
+    matmul, convolution = torch.backends.cuda.matmul, torch.backends.cudnn.conv
+    for each in (matmul, convolution):
+        request.addfinalizer(
+            functools.partial(setattr, each, "fp32_precision", each.fp32_precision)
+        )
+        each.fp32_precision = before
+    with apply(nn.Tanh(), {"precision": "tf32"}):
+        assert matmul.fp32_precision == convolution.fp32_precision == "tf32"
+        assert before == "tf32" or matmul.allow_tf32
+    assert matmul.fp32_precision == convolution.fp32_precision == before
+
+
 @pytest.mark.parametrize("form", ["tensor", "tuple", "dict"])
 def test_microbatches_add_up_to_the_batch_with_ignored_targets(form):
     case = build("llama" if form == "dict" else "gpt", 0)
@@ -167,8 +216,12 @@ def test_microbatches_are_refused_where_they_would_change_the_step():
     with pytest.raises(PlanError, match=r'batch norm "1\.0"'):
         apply(case.model, {"microbatches": 4})
     applied = apply(case.model.eval(), {"microbatches": 4})
-    with pytest.raises(PlanError, match="a batch of 6 cannot be cut into 4"):
-        applied.microbatches(case.inputs, case.target)
+    assert [len(part.target) for part in applied.microbatches(case.inputs, case.target)] == [
+        2,
+        2,
+        1,
+        1,
+    ]
     case.model.train()
     with pytest.raises(PlanError, match="batch norm"):
         applied.microbatches(case.inputs[:4], case.target[:4])
@@ -187,13 +240,11 @@ def test_stepping_in_backward_trains_as_the_optimizer_does(microbatches):
         applied = apply(case.model, plan, optimizer=optimizer)
         train(case, applied, optimizer)
         states.append(copy.deepcopy(case.model.state_dict()))
-        freed = [
-            all(each is None for each in gradients(case).values())
-            for _ in applied.microbatches(case.inputs, case.target)
-        ]
+        freed = []
+        for part in applied.microbatches(case.inputs, case.target):
+            loss_of(case.model, part.inputs, part.target).backward()
+            freed.append(all(isinstance(each.grad, SpentGradient) for each in weights))
         assert freed == [False] * (microbatches - 1) + [early]
-        # A loop that lists the parts first must not step after each.
-        assert (gradients(case)["transformer.wpe.weight"] is None) == (early and microbatches == 1)
     assert_close(*states)
 
 
@@ -263,8 +314,10 @@ def test_copies_and_pickles_are_plain_models_of_their_own():
         ({"offload": ["block.1"]}, r'GPT lacks: "block\.1" \(did you mean "blocks\.1"'),
         ({"offload": ["module.norm"]}, 'did you mean "norm"'),
         ({"format": "steptune-plan"}, "export RESULTS --to pytorch"),
-        ({"format_version": 2}, "install a newer"),
+        ({"format_version": 3}, "install a newer"),
         ({"microbatch": 2}, 'did you mean "microbatches"'),
+        ({"loss": {"shifted": 1}}, 'did you mean "shift"'),
+        ({"loss": {"counted": "labels"}}, '"counted" of "loss" must be'),
         ({"microbatches": True}, "whole number"),
         ({"offload": "blocks.0"}, "list of module names"),
         ({"selective": ["blocks.0"]}, "both"),

@@ -115,3 +115,10 @@ def test_a_stored_plan_of_format_1_still_applies():
         for part in applied.microbatches(ids, ids):
             loss_function(model(part.inputs), part.target).backward()
     assert (runs["head"], runs["blocks.1.qkv"]) == (2, 4)
+
+
+def test_a_stored_plan_of_format_2_still_applies():
+    model, ids = GPT(layers=2, width=16, heads=2, seq=8, vocab=16), torch.randint(16, (4, 8))
+    labels = ids.where(torch.arange(8) < torch.tensor([[8], [2], [3], [3]]), -100)
+    with apply(model, Path(__file__).parents[1] / "formats/2/pytorch-plan.json") as applied:
+        assert [part.weight for part in applied.microbatches(ids, labels)] == [10 / 16, 6 / 16]

@@ -1,100 +1,26 @@
 """The PyTorch runner's answers, asked for in this process."""
 
 import itertools
-import json
 import math
 import random
-import sys
 import weakref
 
 import pytest
 import torch
+from runners import Runner
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from steptune.torch.runner import solver
-from steptune.torch.runner.channel import RequestError
-from steptune.torch.runner.server import Server
 from steptune.torch.runner.survey import find_blocks
 
-SOURCE = """
-import torch
-from torch import nn
-
-class Block(nn.Module):
-    def __init__(self, inner):
-        super().__init__()
-        self.up, self.drop, self.down = nn.Linear(16, inner), nn.Dropout(0.2), nn.Linear(inner, 16)
-
-    def forward(self, x):
-        return x + self.down(self.drop(self.up(x).tanh().sin()))
-
-class Model(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.first, self.last = nn.Linear(4, 16), nn.Linear(16, 3)
-        self.blocks = nn.ModuleList(Block(inner) for inner in (64, 128, 32, 64))
-
-    def forward(self, x, scale=1):
-        x = self.first(x) * scale
-        for block in self.blocks:
-            x = block(x)
-        return self.last(x)
-
-def setup():
-    model, inputs, target = Model(), torch.randn(512, 4), torch.randint(3, (512,))
-    loss, more = nn.CrossEntropyLoss(), ()
-    CHANGE
-    return model, (inputs, target), loss, torch.optim.Adam(model.parameters(), 0.01), *more
-"""
-
-
-class Runner:
-    def __init__(self, folder, change="pass"):
-        (folder / "job.py").write_text(SOURCE.replace("CHANGE", change))
-        self.server = Server(lambda _: None)
-        self.opened = self.ask("open", model=f"{folder}/job.py:setup", device="cpu", threads=1)
-
-    def ask(self, request, budget=None, **keys):
-        asked = {"request": request, "budget_bytes": budget, "candidate": {}, **keys}
-        try:
-            return json.loads(json.dumps(self.server.answer(asked)))
-        except RequestError as error:
-            return error.reply()
-
-    def plan(self, budget=None, **candidate):
-        return self.ask("plan", budget, candidate=candidate)
-
-    def peak(self, **candidate):
-        return self.plan(**candidate)["summary"]["planned_peak_bytes"]
-
-    def trial(self, warmup=1, steps=2, **keys):
-        return self.ask("trial", warmup=warmup, steps=steps, check={}, **keys)
-
-    def afresh(self):
-        """What the user's file gives, untouched by the runner."""
-        names = {}
-        exec(self.server.bench.workload.path.read_text(), names)
-        torch.manual_seed(0)
-        return names["setup"]()
-
-
-@pytest.fixture(autouse=True)
-def own_process_state(monkeypatch):
-    monkeypatch.setenv("STEPTUNE_COMPILE_BACKEND", "aot_eager")
-    monkeypatch.setattr(sys, "argv", list(sys.argv))
-    monkeypatch.setattr(sys, "path", list(sys.path))
+pytestmark = pytest.mark.usefixtures("own_process_state")
 
 
 @pytest.fixture
 def runner(tmp_path):
     return Runner(tmp_path)
-
-
-def distance(a, b):
-    assert a.keys() == b.keys()
-    return max(math.dist(a[name], b[name]) / a[name][0] for name in a)
 
 
 def test_every_trial_trains_as_a_plain_loop_does(runner):
@@ -111,42 +37,6 @@ def test_every_trial_trains_as_a_plain_loop_does(runner):
         reply = runner.trial(candidate=candidate)
         assert reply["losses"] == pytest.approx(expected, rel=1e-5)
         assert len(reply["phase_ms"]) == 2
-
-
-@pytest.mark.parametrize(
-    "candidate",
-    [
-        {"checkpoint": "balanced"},
-        {"microbatches": 4, "optimizer_in_backward": True},
-        {"compile": True, "compile_memory_budget": 0.5},
-    ],
-    ids=str,
-)
-def test_fingerprints_agree_although_dropout_masks_would_not(runner, candidate):
-    reference = runner.ask("reference", perturbation=0)["fingerprint"]
-    assert distance(reference, runner.trial(candidate=candidate)["fingerprint"]) < 1e-4
-
-
-def test_a_fingerprint_holds_the_gradients_norms_and_feels_a_perturbation(runner):
-    model, (inputs, target), loss_function, _ = runner.afresh()
-    loss_function(model.eval()(inputs), target).backward()
-    moved, exact = (runner.ask("reference", perturbation=p)["fingerprint"] for p in (1, 0))
-    for name, parameter in model.named_parameters():
-        assert exact[name][0] == pytest.approx(parameter.grad.norm().item(), rel=1e-5)
-    assert 0 < distance(exact, moved) < 1e-4
-
-
-def test_a_block_that_recomputes_differently_is_caught(tmp_path):
-    runner = Runner(
-        tmp_path,
-        "drop = model.blocks[1].drop; drop.own = torch.Generator(); "
-        "drop.forward = lambda x: x * torch.rand(x.shape, generator=drop.own)",
-    )
-    reference = runner.ask("reference", perturbation=0)["fingerprint"]
-    assert distance(reference, runner.trial()["fingerprint"]) == 0
-    assert (
-        distance(reference, runner.trial(candidate={"checkpoint": "block"})["fingerprint"]) > 0.01
-    )
 
 
 class LiveBytes(TorchDispatchMode):
@@ -238,7 +128,7 @@ def test_blocks_are_found_inside_stages():
 @pytest.mark.parametrize(
     ("change", "candidate", "reason"),
     [
-        ("pass", {"microbatches": 3}, "do not divide the batch of 512"),
+        ("pass", {"microbatches": 513}, "too many for a batch of 512"),
         (
             "model.first = nn.Sequential(model.first, nn.BatchNorm1d(16))",
             {"microbatches": 2},
@@ -247,6 +137,11 @@ def test_blocks_are_found_inside_stages():
         (
             "model.blocks[0].drop.forward = lambda x: x + torch.randn_like(x)",
             {"compile": True},
+            "random",
+        ),
+        (
+            "import random; model.blocks[0].drop.forward = lambda x: x * random.random()",
+            {"microbatches": 2},
             "random",
         ),
         ("del model.blocks[1:]", {"checkpoint": "block"}, "no repeated modules"),
@@ -296,7 +191,7 @@ def test_a_plan_for_another_model_is_refused(runner):
 
 
 def test_gradient_flow_has_each_layers_norms(tmp_path):
-    runner = Runner(tmp_path, "model.eval()")
+    runner = Runner(tmp_path, "[block.drop.eval() for block in model.blocks]")
     model, (inputs, target), loss_function, _ = runner.afresh()
     layers = {n: m for n, m in model.named_modules() if isinstance(m, nn.Linear)}
     outputs = {}

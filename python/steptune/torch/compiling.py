@@ -21,7 +21,7 @@ def _draws(node: Any) -> bool:
 
 def _random_values(forward_nodes: list[Any]) -> list[Any]:
     """Under a budget the compiler recomputes these like any others, from whatever state the
-    generator has by then. Of those that are saved, it drops what the backward pass does not read."""
+    generator has by then. Of those that are saved, it drops what the backward pass never reads."""
     return [
         each
         for node in forward_nodes

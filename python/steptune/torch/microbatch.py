@@ -50,17 +50,30 @@ def refuse_batch_statistics(model: nn.Module) -> None:
             )
 
 
-def buffer_versions(model: nn.Module) -> dict[str, tuple[Tensor, int]]:
-    """Of the buffers in the state dict. The others are mostly caches."""
-    buffers = dict(model.named_buffers())
+def buffer_marks(model: nn.Module) -> dict[str, Any]:
+    """Something that changes with each buffer in the state dict. The others are mostly caches."""
+    buffers = {
+        name: buffer
+        for path, module in model.named_modules()
+        if not isinstance(module, private.BatchNorm)
+        for name, buffer in module.named_buffers(path, recurse=False)
+    }
     saved = model.state_dict(keep_vars=True) if buffers else {}
-    return {name: (each, private.version_of(each)) for name, each in buffers.items() if name in saved}
+    # Only the sum shows a write through `.data`. Many integers are quantised weights.
+    return {
+        name: (
+            private.version_of(each),
+            repr(each.sum().item()) if each.is_floating_point() or each.numel() < 1 << 16 else None,
+        )
+        for name, each in buffers.items()
+        if name in saved and type(each) is Tensor and each.dtype.itemsize > 1
+    }
 
 
-def refuse_changed_buffers(model: nn.Module, before: dict[str, tuple[Tensor, int]]) -> None:
-    now = dict(model.named_buffers()) if before else {}
-    for name, (buffer, version) in before.items():
-        if now.get(name) is not buffer or private.version_of(buffer) != version:
+def refuse_changed_buffers(model: nn.Module, before: dict[str, Any]) -> None:
+    now = buffer_marks(model) if before else {}
+    for name, mark in before.items():
+        if now.get(name) != mark:
             raise PlanError(
                 f'microbatches would change the buffer "{name}", which advances with every forward '
                 "pass"
@@ -108,7 +121,7 @@ class Microbatcher:
         """
         whole = {id(each) for each in tensors_in(parts[0])}
         uncut = [weakref.ref(each) for each in tensors_in(batch.inputs) if id(each) not in whole]
-        buffers = buffer_versions(self.model) if parts[1:] else {}
+        buffers = buffer_marks(self.model) if parts[1:] else {}
         waiting = list(range(len(parts)))
         is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
         last = 0

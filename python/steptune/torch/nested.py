@@ -45,7 +45,7 @@ def with_members(value: Any, members: dict[Any, Any]) -> Any:
     if isinstance(value, Mapping) and not isinstance(value, MutableMapping):
         return members
     twin = copy.copy(value)
-    entries = twin if isinstance(twin, Mapping) else vars(twin)
+    entries: Any = twin if isinstance(twin, Mapping) else vars(twin)
     if isinstance(twin, Mapping) and not isinstance(twin, dict):
         # The copy may keep its entries in the same dict as the original.
         vars(twin).update({k: dict(v) for k, v in vars(twin).items() if type(v) is dict})

@@ -19,7 +19,9 @@ USUAL_IGNORE_INDEX = -100
 
 def tensors_of(batch: Batch) -> dict[Path, Tensor]:
     """The target's first, as the likeliest to be counted."""
-    return dict([*find_tensors(batch.target, ("target",)), *find_tensors(batch.inputs, ("inputs",))])
+    return dict(
+        [*find_tensors(batch.target, ("target",)), *find_tensors(batch.inputs, ("inputs",))]
+    )
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,10 @@ class Normalisation:
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Normalisation":
-        return cls(**{key: tuple(v) if isinstance(v, list) else v for key, v in data.items()})
+        values: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in data.items()
+        }
+        return cls(**values)
 
     def to_dict(self) -> dict[str, Any]:
         values = {each.name: getattr(self, each.name) for each in fields(self)}
@@ -110,7 +115,9 @@ def _over_tensors(
     return [each for _, each in sorted(found, key=lambda pair: pair[0])]
 
 
-def candidates(batch: Batch, terms: Sequence[Term], indices: Iterable[int] = ()) -> list[Normalisation]:
+def candidates(
+    batch: Batch, terms: Sequence[Term], indices: Iterable[int] = ()
+) -> list[Normalisation]:
     """The ways to count in a batch, the likeliest for these terms first. `indices` may be ignored
     ones, like those of the terms."""
     declared = [

@@ -45,7 +45,7 @@ class _Away:
 
 
 class _Saved:
-    """Autograd holds this in place of a saved tensor, and leaves it to notice an overwritten one."""
+    """Autograd holds this in place of a saved tensor, and then checks no version itself."""
 
     def __init__(self, tensor: Tensor) -> None:
         self.place: Tensor | _Away = tensor.detach()
@@ -102,7 +102,7 @@ class Offloader:
 
     @torch.compiler.disable
     def sweep(self, is_last: bool = False) -> None:
-        """Sends away what has no other holder. The last sweep of a forward pass lets the rest be."""
+        """Sends away what has no other holder. The last sweep of a pass lets the rest be."""
         for key, group in list(self.waiting.items()):
             views = list(group)
             tensor = views[0].place if views else None

@@ -118,7 +118,9 @@ class Plan:
                 raise PlanError(f'"{key}" must be {expected}, not {getattr(self, key)!r}')
         for key, value in (self.loss or {}).items():
             if key not in _LOSS_RULES:
-                raise PlanError(f'"loss" has an unknown key "{key}"{suggest(str(key), _LOSS_RULES)}')
+                raise PlanError(
+                    f'"loss" has an unknown key "{key}"{suggest(str(key), _LOSS_RULES)}'
+                )
             expected, holds = _LOSS_RULES[key]
             if not holds(value):
                 raise PlanError(f'"{key}" of "loss" must be {expected}, not {value!r}')

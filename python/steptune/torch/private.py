@@ -80,6 +80,9 @@ class Hollow(Tensor):
 # ---- Operations, as a dispatch mode or a traced graph has them ----
 
 
+CPU_ATTENTION = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+
+
 def name_of(operation: Any) -> str:
     """As in "addmm"; empty for what is no operation of ATen."""
     name: str = getattr(getattr(operation, "_schema", None), "name", "")
@@ -137,7 +140,9 @@ def compiler_backend(name: str) -> Callable[[Any, Any], Any]:
 
 
 @contextmanager
-def partitioning(budget: float | None, also_save: Callable[[list[Any]], list[Any]]) -> Iterator[None]:
+def partitioning(
+    budget: float | None, also_save: Callable[[list[Any]], list[Any]]
+) -> Iterator[None]:
     """While the compiler splits a step into a forward and a backward graph: its memory budget, and
     a function that picks, from the forward nodes, those to save whatever the budget."""
     from torch._functorch import config, partitioners
@@ -147,7 +152,9 @@ def partitioning(budget: float | None, also_save: Callable[[list[Any]], list[Any
     def choose_more(graph: Any, nodes: Any, *args: Any, **kwargs: Any) -> list[Any]:
         chosen = choose(graph, nodes, *args, **kwargs)
         # What a checkpoint recomputes, the compiler gives the random state that it had.
-        forward = [each for each in nodes.required_fw_nodes if not partitioners.must_recompute(each)]
+        forward = [
+            each for each in nodes.required_fw_nodes if not partitioners.must_recompute(each)
+        ]
         return list(dict.fromkeys([*chosen, *also_save(forward)]))
 
     with (

@@ -2,7 +2,6 @@
 and the second is handed them in the same order."""
 
 from collections import deque
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from . import private
 from .nested import map_tensors, tensors_in
+from .samples import Samples
 
 _PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "_scaled_mm", "convolution", "_convolution"}
 
@@ -23,14 +23,16 @@ def is_product(operation: Any, args: Any, kwargs: Any) -> bool:
 
 
 def _storages(value: Any) -> set[int]:
-    return {id(each.untyped_storage()) for each in tensors_in(value) if each.layout == torch.strided}
+    return {
+        id(each.untyped_storage()) for each in tensors_in(value) if each.layout == torch.strided
+    }
 
 
-class _Product(NamedTuple):
+class Product(NamedTuple):
     operation: Any
     result: Any  # None if it has been overwritten since.
     storages: set[int]
-    saved_before: int
+    saved_before: int  # How many tensors the run had saved for the backward pass by then.
 
 
 class _Mode(private.TorchDispatchMode):
@@ -42,12 +44,12 @@ class _Mode(private.TorchDispatchMode):
 
 
 class Keeping(_Mode):
-    """For the first run. `saved` counts the tensors that it has saved for the backward pass."""
+    """For the first run."""
 
-    def __init__(self, saved: Callable[[], int]) -> None:
+    def __init__(self, samples: Samples) -> None:
         super().__init__()
-        self.saved = saved
-        self.products: list[_Product] = []
+        self.samples = samples
+        self.products: list[Product] = []
 
     def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if names := private.written_by(func):
@@ -59,24 +61,26 @@ class Keeping(_Mode):
             ]
         result = func(*args, **(kwargs or {}))
         if is_product(func, args, kwargs):
+            self.samples.add_factors(tensors_in(args))
             kept = map_tensors(lambda _, tensor: Tensor.detach(tensor), result)
-            self.products.append(_Product(func, kept, _storages(result), self.saved()))
+            self.products.append(Product(func, kept, _storages(result), len(self.samples.kinds)))
         return result
 
-    def replay(self) -> "Replaying":
+    def needed(self) -> deque[Product]:
         """A second run ends with the last tensor that is saved, and needs no product after that."""
-        return Replaying(deque(each for each in self.products if each.saved_before < self.saved()))
+        return deque(each for each in self.products if each.saved_before < len(self.samples.kinds))
 
 
 class Replaying(_Mode):
     """Hands each product out once. After that, it is computed."""
 
-    def __init__(self, products: deque[_Product]) -> None:
+    def __init__(self, products: deque[Product], samples: Samples) -> None:
         super().__init__()
-        self.products = products
+        self.products, self.samples = products, samples
 
     def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if self.products and is_product(func, args, kwargs):
+            self.samples.add_factors(tensors_in(args))
             product = self.products.popleft()
             if product.operation is not func:
                 self.products.clear()

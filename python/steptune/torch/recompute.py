@@ -7,8 +7,9 @@ it serves only under the compiler, which recomputes nothing but pure operations.
 """
 
 import weakref
+from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from typing import Any, NoReturn
 
 import torch
@@ -22,7 +23,7 @@ from torch.utils.checkpoint import (
 
 from . import private
 from .plan import PlanError
-from .products import Keeping, is_product
+from .products import Keeping, Product, Replaying, is_product
 from .rewinding import Start
 from .samples import Samples
 from .wrapping import Forward
@@ -82,20 +83,20 @@ class _Call:
         self.start = Start(owner.module, self.inputs, self.others, owner.wary)
         self.slots: list[weakref.ref[_Slot]] = []
         self.samples = Samples()
-        self.replaying: AbstractContextManager[Any] = nullcontext()
+        self.products: deque[Product] = deque()
         self.has_run_again = False
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        owner, slots = self.owner, self.slots
+        owner = self.owner
         versions = [private.version_of(each) for each in self.inputs]
         copies = [each.clone() if owner.wary else None for each in self.inputs]
-        keeping = Keeping(lambda: len(slots)) if owner.selective else None
+        keeping = Keeping(self.samples) if owner.selective else None
         with saved_tensors_hooks(self.pack, self.unpack), keeping or nullcontext():
             result = owner.forward(*args, **kwargs)
         self.samples.settle()
         self.start.settle()
         if keeping and not self.has_run_again:  # As in a module that takes gradients itself.
-            self.replaying = keeping.replay()
+            self.products = keeping.needed()
         for i, copy in enumerate(copies):
             self.overwritten[i] = private.version_of(self.inputs[i]) != versions[i]
             if self.overwritten[i] and copy is None:
@@ -169,8 +170,9 @@ class _Call:
 
         with torch.enable_grad():
             args, kwargs = self.arguments()
+        replaying = Replaying(self.products, samples) if self.products else nullcontext()
         with self.start.revisited(), suppress(_Enough):
-            with saved_tensors_hooks(torch.compiler.disable(fill), _same), self.replaying:
+            with saved_tensors_hooks(torch.compiler.disable(fill), _same), replaying:
                 self.call_forward(args, kwargs)
             samples.settle()
             if not self.samples.agree(samples):

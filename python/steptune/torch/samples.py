@@ -39,7 +39,8 @@ def _is_worth_a_sample(tensor: Tensor) -> bool:
 class Samples:
     def __init__(self) -> None:
         self.kinds: list[tuple[torch.dtype, int]] = []  # Of every tensor, in the order of saving.
-        self.taken: dict[int, Tensor] = {}
+        self.taken: dict[int, Tensor] = {}  # By that order; a product's factors count down from -1.
+        self.factors = 0
         # A tensor without a gradient may be saved first and filled later, as RReLU's noise is. So
         # these wait until their operation has ended.
         self.waiting: dict[int, Tensor] = {}
@@ -57,6 +58,12 @@ class Samples:
                 self._take(index, tensor.detach())
             else:
                 self.waiting[index] = tensor
+
+    def add_factors(self, tensors: list[Tensor]) -> None:
+        """Of a product that is kept. It would hide whatever differs before it."""
+        for tensor in filter(_is_worth_a_sample, tensors):
+            self.factors += 1
+            self._take(-self.factors, tensor.detach())
 
     def _take(self, index: int, tensor: Tensor) -> None:
         self.taken[index] = tensor.take(_places(tensor.numel(), tensor.device))

@@ -194,7 +194,9 @@ class Snapshot:
     def _visit_module(self, module: nn.Module, depth: int) -> None:
         attributes = vars(module)
         self._containers.append((attributes, _DICT))
-        self._containers += [(t, _DICT) for n in _TABLES if isinstance(t := attributes.get(n), dict)]
+        self._containers += [
+            (t, _DICT) for n in _TABLES if isinstance(t := attributes.get(n), dict)
+        ]
         for member in (*module.parameters(False), *module.buffers(False), *module.children()):
             self._visit(member, depth, self.own_tensors)
         self._visit(getattr(type(module), "forward", None), depth, self.other_tensors)

@@ -59,7 +59,7 @@ class Disk:
     def __init__(self, folder: Folder | None) -> None:
         usual = (os.environ.get("TMPDIR") or "/var/tmp", "/var/tmp", "/tmp", ".")
         faults: dict[Folder, str | None] = {}
-        for self.folder in dict.fromkeys(usual) if folder is None else (folder,):  # noqa: B020
+        for self.folder in dict.fromkeys(usual) if folder is None else (folder,):
             faults[self.folder] = fault_of(self.folder)
             if not faults[self.folder]:
                 break

@@ -19,7 +19,7 @@ from .plan import PlanError
 from .wrapping import Forward
 
 # In these, a parameter's update depends on nothing but its own gradient and state.
-_SEPARABLE = (
+SEPARABLE = (
     "Adadelta", "Adafactor", "Adagrad", "Adam", "Adamax", "AdamW", "ASGD", "Muon", "NAdam", "RAdam",
     "RMSprop", "Rprop", "SGD", "SparseAdam",
 )  # fmt: skip
@@ -37,7 +37,7 @@ class SpentGradient(private.Hollow):
     def __init__(self, _like: Tensor, owner: str) -> None:
         self.owner, self.awaits_step, self.is_zeroed = owner, True, False
 
-    def __repr__(self) -> str:  # type: ignore[override]
+    def __repr__(self) -> str:
         return f'<the gradient of "{self.owner}", which optimizer_in_backward has used and freed>'
 
     @classmethod
@@ -48,7 +48,7 @@ class SpentGradient(private.Hollow):
             first = spent[0]
             one = func(torch.empty((), dtype=first.dtype, device=first.device), **(kwargs or {}))
             twin = cls(one.expand(first.shape), first.owner)
-            twin.__dict__ = vars(first)
+            twin.__dict__ = first.__dict__  # So that zeroing one zeroes both.
             return twin
         if name in ("zero_", "_foreach_zero_") and not any(each.awaits_step for each in spent):
             for each in tensors_in(args):
@@ -89,7 +89,7 @@ class StepInBackward:
                 "the plan has optimizer_in_backward, so it needs the optimizer: "
                 "apply(model, plan, optimizer=optimizer)"
             )
-        if not any(type(optimizer) is getattr(torch.optim, name) for name in _SEPARABLE):
+        if not any(type(optimizer) is getattr(torch.optim, name) for name in SEPARABLE):
             raise _refusal(
                 f"the optimizer {type(optimizer).__name__} is not known to treat each parameter "
                 "alone, as those of torch.optim but LBFGS do"

@@ -93,10 +93,10 @@ class Weighing:
 
         # As in label smoothing, a second term mostly divides by the same as the first.
         likely = found if term.operation == "Div" and term.computed else []
-        for each in likely + candidates(self.batch, [term]):
-            if fits(each):
-                return each
-        _refuse(f"the loss divides by {term.divisor:g}, which counts nothing in the batch")
+        fitting = next(filter(fits, likely + candidates(self.batch, [term])), None)
+        if fitting is None:
+            _refuse(f"the loss divides by {term.divisor:g}, which counts nothing in the batch")
+        return fitting
 
     def check(self, index: int, terms: list[Term], number: int = 0) -> None:
         for place, term in enumerate(terms):

@@ -104,7 +104,9 @@ class _Fingerprint:
         values = real_values(values)
         if values.numel() != real_values(self.weights[name]).numel():
             return sketch(values)
-        return sketch(values * self.sizes[name].to(values.device)) if name in self.sizes else NOTHING
+        return (
+            sketch(values * self.sizes[name].to(values.device)) if name in self.sizes else NOTHING
+        )
 
     def end_step(self, step: int) -> None:
         for name, weight in self.weights.items():

@@ -38,7 +38,9 @@ def _is_deliberate(call: _Call, model: nn.Module) -> bool:
     """Not if it is about the whole model, nor about a backbone that is to be trained, and that was
     in inference mode before it became part of anything."""
     weights = set(call.module.parameters())
-    is_backbone = any(True for _ in call.module.children()) and any(w.requires_grad for w in weights)
+    is_backbone = any(True for _ in call.module.children()) and any(
+        w.requires_grad for w in weights
+    )
     is_whole = weights >= set(model.parameters())
     return call.by_user and not is_whole and (call.had_parent or not is_backbone)
 

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from .. import private
 from ..cutting import Batch, Cutter
-from ..microbatch import buffer_versions, refuse_changed_buffers
+from ..microbatch import buffer_marks, refuse_changed_buffers
 from ..nested import Path, map_tensors, tensors_in
 from ..normalisation import SUM, USUAL_IGNORE_INDEX, Normalisation, candidates, tensors_of
 from ..plan import PlanError
@@ -82,7 +82,9 @@ def _padded(path: Path, value: int, where: Path, tensor: Tensor) -> Tensor:
         return tensor.masked_fill((places == 1) | (places > 3), value)
     length = tensor.shape[-1]
     kept = [max(2, length // each) for each in (1, length, 4, 2, length, 8)] * len(tensor)
-    ends = torch.tensor(kept[: len(tensor)], device=tensor.device).view(-1, *[1] * (tensor.ndim - 1))
+    ends = torch.tensor(kept[: len(tensor)], device=tensor.device).view(
+        -1, *[1] * (tensor.ndim - 1)
+    )
     return tensor.masked_fill(torch.arange(length, device=tensor.device) >= ends, value)
 
 
@@ -132,8 +134,8 @@ class _Contest:
                 del self.errors[way]
                 continue
             shares = [weighing.weights[i] * losses[i] for i in counted]
-            error = abs(sum(shares) - whole) / (max(sum(map(abs, shares)), abs(whole)) or 1)
-            self.errors[way] = max(self.errors[way], error) if math.isfinite(error) else math.inf
+            off = abs(sum(shares) - whole) / (max(sum(map(abs, shares)), abs(whole)) or 1)
+            self.errors[way] = max(self.errors[way], off) if math.isfinite(off) else math.inf
 
 
 def _samples(bench: Bench, cutter: Cutter) -> Iterator[Batch]:
@@ -153,13 +155,15 @@ def find_normalisation(bench: Bench) -> Normalisation:
     with blaming(None), workload.leaving_no_trace(), bench.survey.without_dropout():
         place_weights(workload, STEPS)  # Under a head of zeros, all samples have the same loss.
         samples = list(_samples(bench, cutter))
-        buffers = buffer_versions(workload.model)
+        buffers = buffer_marks(workload.model)
         with watch:
             _, terms = _evaluate(bench, samples[0])
         refuse_changed_buffers(workload.model, buffers)
         declared = [term.ignore_index for term in terms if term.ignore_index is not None]
         indices = [*declared, *list(watch.compared)[-MOST_INDICES:]]  # The loss comes last.
-        present = [int(t.min()) for t in tensors_in(samples) if t.dtype == torch.int64 and t.numel()]
+        present = [
+            int(t.min()) for t in tensors_in(samples) if t.dtype == torch.int64 and t.numel()
+        ]
         indices = [*(each for each in present if each < 0), *indices]
         contest = _Contest(bench, cutter, [*candidates(samples[0], terms, indices), SUM])
         for batch in (*samples, *_with_padding(samples[0], indices, watch)):

@@ -67,7 +67,8 @@ def is_users(file: str) -> bool:
     return (
         not file.startswith("<")
         and not {"site-packages", "dist-packages"} & set(path.parts)
-        and not any(map(path.is_relative_to, (sysconfig.get_path("stdlib"), PACKAGE)))
+        and not path.is_relative_to(sysconfig.get_path("stdlib"))
+        and not path.is_relative_to(PACKAGE)
     )
 
 

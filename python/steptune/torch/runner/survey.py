@@ -15,7 +15,7 @@ from ..cutting import Batch
 from .workload import Workload
 
 CPU_ATTENTION = {  # PyTorch counts only the GPU's.
-    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: (
+    private.CPU_ATTENTION: (
         lambda query, key, value, *_, **__: sdpa_flop_count(
             query, (*query[:2], *key[2:]), (*query[:2], *value[2:])
         )
@@ -68,8 +68,7 @@ class Survey:
         self.blocks = {names[m]: m for m in find_blocks(workload.model, list(self.flops))}
         self.forward_flops = self.flops.get(workload.model, 0)
         self.has_batch_norm = any(
-            isinstance(module, private.BatchNorm) and module.training
-            for module in self.flops
+            isinstance(module, private.BatchNorm) and module.training for module in self.flops
         )
         self.is_always_random = bool(self.random_modules) and self.draws_without_dropout()
         workload.can_resample = workload.can_resample and self.takes_resampled_batches()

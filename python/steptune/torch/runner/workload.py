@@ -96,7 +96,9 @@ class Workload:
     def describe_loop(self) -> Json:
         """For the loop that `steptune export` writes."""
         forms = {dict: "dict", tuple: "tuple"}
-        form = next((name for kind, name in forms.items() if isinstance(self.batch[0], kind)), "one")
+        form = next(
+            (name for kind, name in forms.items() if isinstance(self.batch[0], kind)), "one"
+        )
         return {"inputs": form, **asdict(self.loop)}
 
     def weights(self) -> list[Tensor]:
@@ -164,7 +166,9 @@ class Workload:
 
     def fingerprint(self) -> str:
         """Take it after a forward pass, which may import more."""
-        digest = hashlib.sha256(self.path.read_bytes() + code_digest(self.roots, self.loss_function))
+        digest = hashlib.sha256(
+            self.path.read_bytes() + code_digest(self.roots, self.loss_function)
+        )
         for tensor in (*self.weights(), *tensors_in(self.batch)):
             values = [] if tensor.is_sparse else tensor.detach().flatten()
             sample = [value.item() for value in values[:: len(values) // 4 + 1]]

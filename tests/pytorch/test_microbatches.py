@@ -1,0 +1,209 @@
+"""Microbatches add up to the batch, whatever the loss divides by and whatever holds the samples."""
+
+import copy
+from collections import UserDict, deque, namedtuple
+from dataclasses import dataclass
+
+import pytest
+import torch
+import torch.nn.functional as F
+from loops import CLASSES, WIDTH, Block, Training, stack
+from torch import nn
+from torch.nn.utils.rnn import pack_sequence
+
+from steptune.torch import PlanError, apply
+
+PLAN = {"microbatches": 4}
+CLASS_WEIGHTS = torch.linspace(0.2, 3, WIDTH)
+
+
+def sequences(padding):
+    def batch(step):
+        rows = (16, 15, 3)[step]
+        lengths = torch.randint(2, 7, (rows, 1))
+        target = torch.randint(1, CLASSES, (rows, 7)).where(torch.arange(7) < lengths, padding)
+        if step == 1:
+            target[4:8] = padding  # A whole part.
+        return torch.randn(rows, 7, WIDTH), target
+
+    return batch
+
+
+def entropy(logits, target, **options):
+    return F.cross_entropy(logits.flatten(0, 1), target.flatten(), **options)
+
+
+def masked_mean(logits, target):
+    mask = target != 0
+    return (entropy(logits, target, reduction="none") * mask.flatten()).sum() / mask.sum()
+
+
+LOSSES = {
+    "ignored": (-100, entropy),
+    "other index": (0, lambda x, y: entropy(x, y, ignore_index=0)),
+    "shifted": (-100, lambda x, y: entropy(x[:, :-1], y[:, 1:])),
+    "class weights": (-100, lambda x, y: entropy(x, y, weight=CLASS_WEIGHTS)),
+    "smoothed": (-100, lambda x, y: entropy(x, y, weight=CLASS_WEIGHTS, label_smoothing=0.1)),
+    "classes second": (-100, lambda x, y: F.cross_entropy(x.transpose(1, 2), y)),
+    "sum": (-100, lambda x, y: entropy(x / 9, y, reduction="sum")),
+    "plain sum": (0, lambda x, _: x[:, 0, 0].tanh().sum()),
+    "mask": (0, masked_mean),
+    "regression": (-100, lambda x, y: 0.01 * F.mse_loss(x[..., 0], y.float())),
+    "soft targets": (0, lambda x, y: F.cross_entropy(x[:, 0], F.one_hot(y[:, 0], WIDTH) * 1.0)),
+}
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_a_loss_is_weighed_by_what_it_divides_by_also_in_short_batches(name):
+    padding, loss = LOSSES[name]
+    Training(batch=sequences(padding), loss=loss).assert_alike(PLAN)
+
+
+def test_a_penalty_on_the_weights_counts_once():
+    def call(model, x):
+        return model(x), sum(weight.square().sum() for weight in model.parameters())
+
+    training = Training(batch=sequences(-100), call=call)
+    training.loss = lambda results, target: entropy(results[0], target) + 0.01 * results[1]
+    training.assert_alike(PLAN)
+
+
+def test_a_padded_causal_model_of_transformers_needs_no_count():
+    from tiny_models import VOCAB, build
+
+    def batch(step):
+        mask = (torch.arange(8) < torch.randint(2, 9, (7 - step, 1))).long()
+        ids = torch.randint(VOCAB, mask.shape)
+        return {"input_ids": ids, "attention_mask": mask, "labels": ids.where(mask > 0, -100)}, None
+
+    model = build("llama", 0).model
+    Training(
+        lambda: copy.deepcopy(model), batch, lambda m, x: m(**x), lambda output, _: output.loss
+    ).assert_alike(PLAN)
+
+
+@pytest.mark.parametrize(
+    ("loss", "plan", "cause"),
+    [
+        (lambda x, y: entropy(x, y).sqrt(), {}, "does not show what it divides by"),
+        (lambda x, y: entropy(x, y, reduction="sum") / 4, {}, "does not show"),
+        (lambda x, y: x.square().mean(0).sum(), {}, "does not show"),
+        (lambda x, y: entropy(x, y) + x.square().mean(), {}, "one term of the loss is"),
+        (entropy, {"loss": {"reduction": "sum"}}, "taken for a sum"),
+        (entropy, {"loss": {}}, "taken for a mean over the samples"),
+        (entropy, {"loss": {"counted": ["inputs", "labels"]}}, "no such tensor"),
+    ],
+)
+def test_a_loss_that_parts_would_change_is_refused_in_the_first_step(loss, plan, cause):
+    with pytest.raises(PlanError, match=cause):
+        Training(batch=sequences(-100), loss=loss, steps=1).run(PLAN | plan)
+
+
+def test_a_recorded_normalisation_or_a_count_settles_what_the_graph_does_not_show():
+    def loss(logits, target):
+        return entropy(logits, target, reduction="sum") / int((target[:, 1:] >= 0).sum())
+
+    recorded = {"counted": ["target"], "ignore_index": -100, "shift": 1}
+    Training(batch=sequences(-100), loss=loss).assert_alike(PLAN | {"loss": recorded})
+    x, y = sequences(-100)(0)
+    parts = apply(stack(), PLAN).microbatches(x, y, count=lambda target: target[0, 0])
+    assert [part.weight for part in parts] == pytest.approx((y[::4, 0] / y[::4, 0].sum()).tolist())
+
+
+@dataclass
+class Sample:
+    rows: torch.Tensor
+    factors: list
+    name: str = "train"
+
+
+Pair = namedtuple("Pair", "rows factors")
+
+
+def times(rows, factors):
+    return torch.stack([row * float(factor) for row, factor in zip(rows, factors, strict=True)])
+
+
+FORMS = {
+    "list": (lambda x, f: (x, f), lambda v: times(*v)),
+    "tuple of texts": (lambda x, f: (x, tuple(map(str, f))), lambda v: times(*v)),
+    "array": (lambda x, f: [x, torch.tensor(f).numpy()], lambda v: times(*v)),
+    "list of tensors": (lambda x, f: list(times(x, f)), torch.stack),
+    "list of dicts": (
+        lambda x, f: (x, [{"f": torch.tensor([each] * 2)} for each in f]),
+        lambda v: times(v[0], [each["f"][0] for each in v[1]]),
+    ),
+    "dataclass": (Sample, lambda v: times(v.rows, v.factors)),
+    "named tuple": (Pair, lambda v: times(v.rows, v.factors)),
+    "mapping": (lambda x, f: UserDict(x=x, f=f), lambda v: times(v.data["x"], v.data["f"])),
+    "settings as long as the last batch": (
+        lambda x, f: (x, [1.0, 2.0, 3.0], torch.eye(3)),
+        lambda v: v[0] * sum(v[1]) / v[2].sum(),
+    ),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_whatever_holds_an_entry_for_each_sample_is_cut(form):
+    pack, unpack = FORMS[form]
+
+    def batch(step):
+        rows = (8, 7, 3)[step]
+        return pack(torch.randn(rows, WIDTH), torch.rand(rows).tolist()), torch.randint(5, (rows,))
+
+    Training(batch=batch, call=lambda model, v: model(unpack(v))).assert_alike(PLAN)
+
+
+@dataclass
+class Counted:
+    rows: torch.Tensor
+    size: int
+
+
+@pytest.mark.parametrize(
+    ("more", "cause"),
+    [
+        (deque(range(8)), "a deque has an entry for each sample"),
+        (dict.fromkeys(range(8)), "a dict has an entry"),
+        (pack_sequence([torch.ones(2)] * 8), "PackedSequence"),
+        (Counted(torch.ones(8), 8), '"size" may count the samples'),
+        (list(torch.ones(8, 8)), "may be samples or fields"),
+    ],
+)
+def test_what_cannot_be_cut_is_refused_by_name(more, cause):
+    with pytest.raises(PlanError, match=rf'inputs\["more"\] cannot be cut.*{cause}'):
+        apply(stack(), PLAN).microbatches({"x": torch.ones(8, 2), "more": more}, torch.ones(8))
+
+
+def test_a_buffer_that_advances_with_each_pass_is_refused():
+    def build():
+        return nn.utils.parametrizations.spectral_norm(nn.Linear(WIDTH, CLASSES))
+
+    with pytest.raises(PlanError, match=r'would change the buffer ".*_u"'):
+        Training(build, steps=1).run(PLAN)
+
+
+def test_a_loop_that_ignores_the_microbatches_is_told_but_may_validate():
+    model, x = stack(Block), torch.randn(16, WIDTH)
+    applied = apply(model, PLAN)
+    told = pytest.raises(PlanError, match=r"needs 4 microbatches.*applied\.microbatches")
+    with told:
+        model(x)
+    for part in applied.microbatches(x):
+        model(torch.cat([part.inputs] * 4))
+        with told:
+            model(x)
+    with told:
+        model(x)
+    with torch.no_grad():
+        model(x)
+    loss = model.eval()(x).sum()
+    with told:
+        loss.backward()
+
+
+def test_ranks_take_as_many_backward_passes_whatever_their_padding(monkeypatch):
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    parts = apply(stack(), PLAN).microbatches(*sequences(-100)(1))
+    assert [part.weight > 0 for part in parts] == [True, True, True, False]
+    Training(batch=sequences(-100), loss=entropy).assert_alike(PLAN)

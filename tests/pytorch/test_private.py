@@ -1,0 +1,132 @@
+"""Each of PyTorch's private names still does what `steptune.torch.private` takes it for."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.autograd.graph import saved_tensors_hooks
+
+from steptune.torch import private
+
+ATEN = torch.ops.aten
+
+
+def test_batch_norms_and_convolutions_have_a_common_class():
+    assert issubclass(nn.SyncBatchNorm, private.BatchNorm)
+    assert not issubclass(nn.InstanceNorm1d, private.BatchNorm)
+    assert issubclass(nn.ConvTranspose3d, private.Convolution)
+
+
+def test_ddp_says_when_it_runs(group_of_one):
+    model, seen = nn.Linear(2, 2), []
+    model.register_forward_hook(lambda *_: seen.append(private.is_within_ddp()))
+    for each in (model, nn.parallel.DistributedDataParallel(model)):
+        each(torch.ones(2))
+    assert seen == [False, True]
+
+
+def test_an_optimizer_steps_without_its_hooks():
+    weight = nn.Parameter(torch.ones(1))
+    weight.grad = torch.ones(1)
+    optimizer = torch.optim.SGD([weight], 0.25)
+    optimizer.register_step_pre_hook(lambda *_: pytest.fail("a hook ran"))
+    private.step_without_hooks(optimizer)
+    assert weight.item() == 0.75
+
+
+def test_writes_are_counted_unless_versions_are_kept():
+    x = torch.ones(2)
+    x[0] = 2
+    with private.keeping_versions([x]):
+        x.add_(1)
+    assert private.version_of(x) == 1
+
+
+def test_a_view_has_a_base_and_holds_its_memory():
+    x = torch.ones(4)
+    assert private.holders_of(x) == 1 and private.base_of(x) is x
+    view, alias = x[1:], x.detach()
+    assert private.holders_of(x) == 3 and private.base_of(view) is x
+    del x, view
+    assert private.holders_of(alias) == 1
+
+
+def test_a_hollow_tensor_passes_operations_on():
+    class Named(private.Hollow):
+        @classmethod
+        def __torch_dispatch__(cls, func, *_):
+            raise KeyError(private.name_of(func))
+
+    hollow = Named(torch.ones(2, 3, dtype=torch.float64))
+    assert (hollow.shape, hollow.dtype) == ((2, 3), torch.float64)
+    with pytest.raises(KeyError, match="sin"):
+        hollow.sin()
+
+
+def test_a_dispatch_mode_sees_operations_with_their_arguments():
+    seen = []
+
+    class Mode(private.TorchDispatchMode):
+        def __torch_dispatch__(self, func, _, args=(), kwargs=None):
+            seen.append((list(private.arguments_of(func, args, kwargs)), private.written_by(func)))
+            return func(*args, **(kwargs or {}))
+
+    x = torch.ones(2)
+    with Mode():
+        x.add_(x, alpha=2)
+    assert seen == [(["self", "other", "alpha"], ("self",))]
+    assert private.written_by(ATEN.mm.default) == () and private.name_of(len) == ""
+
+
+def test_attention_on_a_cpu_is_one_operation():
+    x = torch.randn(1, 2, 4, 8)
+    torch.testing.assert_close(
+        private.CPU_ATTENTION(x, x, x)[0], F.scaled_dot_product_attention(x, x, x)
+    )
+
+
+def test_the_backward_pass_says_when_it_runs():
+    x, seen = torch.ones(1, requires_grad=True), [private.is_in_backward()]
+    x.register_hook(lambda _: seen.append(private.is_in_backward()))
+    x.backward()
+    assert seen == [False, True]
+
+
+def test_saved_tensors_are_told_apart_by_their_operation():
+    x, seen = torch.ones(2, requires_grad=True), []
+
+    def pack(tensor):
+        seen.append((private.current_operation(), private.is_result_of_current_operation(tensor)))
+
+    with saved_tensors_hooks(pack, lambda _: None):
+        (x * x).tanh()
+    first = seen[0][0]
+    assert seen == [(first, False), (first, False), (first + 1, True)]
+
+
+def test_a_node_shows_what_it_has_saved():
+    x = torch.ones(3, 2, requires_grad=True)
+    node = F.cross_entropy(x, torch.tensor([0, 1, -100])).grad_fn
+    names = ("ignore_index", "total_weight", "reduction", "weight", "absent")
+    assert [private.saved_by(node, name) for name in names] == [-100, 2, 1, None, None]
+    assert private.saved_by(x.mean().grad_fn, "self_sym_numel") == 6
+
+
+def test_the_profiler_tells_of_every_allocation():
+    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+        torch.empty(1000)
+    sizes = [
+        each.nbytes() for each in private.profiled_events(profile) if each.name() == "[memory]"
+    ]
+    assert sizes == [4000, -4000]
+
+
+def test_the_partitioner_asks_what_else_to_save():
+    asked = []
+
+    def backend(graph, inputs):
+        with private.partitioning(0, lambda nodes: asked.extend(nodes) or []):
+            return private.compiler_backend("aot_eager")(graph, inputs)
+
+    torch.compile(lambda x: x.sin().cos(), backend=backend)(torch.ones(2, requires_grad=True))
+    assert ATEN.sin.default in [node.target for node in asked]
