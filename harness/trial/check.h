@@ -3,7 +3,7 @@
  * A fingerprint is one of gradients, as in "harness/trial/fingerprint.h", or an object of several
  * such sections, each with a name that reads well before `of "<tensor>"`:
  *
- *   {"gradient in step 1": {...}, "update in step 1": {...}, ...}
+ *   {"gradient": {...}, "update": {...}, ...}
  *
  * Each section has tolerances of its own, which follow from how far runs of the reference differ.
  */

@@ -69,7 +69,7 @@ class Runner:
         return self.ask("trial", warmup=warmup, steps=steps, check={}, **keys)
 
     def error_of(self, **candidate):
-        """The candidate's largest distance from its reference, and the section in which it is."""
+        """The candidate's largest distance from its reference, and where that is."""
         exact = self.plan(**candidate)["exact"]
         reference = self.ask("reference", perturbation=0, exact=exact)["fingerprint"]
         return distance(reference, self.trial(0, 0, candidate=candidate)["fingerprint"])
@@ -87,7 +87,7 @@ def distance(reference, other):
         key: set(each) for key, each in other.items()
     }
     return max(
-        (math.dist(own, other[key][name]) / max(own[0], least), key)
+        (math.dist(own, other[key][name]) / max(own[0], least), f"{key} of {name}")
         for key, section in reference.items()
         for least in [1e-3 * math.hypot(*(each[0] for each in section.values())) or 1]
         for name, own in section.items()

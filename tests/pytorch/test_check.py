@@ -30,9 +30,9 @@ def test_sketches_lie_as_far_apart_as_their_tensors(size):
 def test_the_fingerprint_has_three_steps_with_dropout_on_and_all_that_they_change(tmp_path):
     runner = Runner(tmp_path, "model.first = nn.Sequential(model.first, nn.BatchNorm1d(16))")
     fingerprint = runner.ask("reference", perturbation=0, exact=True)["fingerprint"]
-    steps = [f"{what} in step {n}" for what in ("gradient", "update") for n in (1, 2, 3)]
     state = [f"optimizer's {key}" for key in ("step", "exp_avg", "exp_avg_sq")]
-    assert set(fingerprint) == {*steps, *state, "change"}
+    assert set(fingerprint) == {"gradient", "update", *state, "change"}
+    assert {f"last.bias, step {n}" for n in (1, 2, 3)} < set(fingerprint["update"])
     assert fingerprint["change"]["first.1.num_batches_tracked"][0] == 3
     model, (inputs, target), loss_function, optimizer = runner.afresh()
     before = copy.deepcopy(model.last.weight)
@@ -40,11 +40,11 @@ def test_the_fingerprint_has_three_steps_with_dropout_on_and_all_that_they_chang
     loss_function(model(inputs), target).backward()
     optimizer.step()
     for name, weight in model.named_parameters():
-        assert fingerprint["gradient in step 1"][name][0] == pytest.approx(
+        assert fingerprint["gradient"][f"{name}, step 1"][0] == pytest.approx(
             weight.grad.norm().item(), rel=1e-5
         )
     update = (model.last.weight - before) * model.last.weight.grad
-    assert fingerprint["update in step 1"]["last.weight"][0] == pytest.approx(
+    assert fingerprint["update"]["last.weight, step 1"][0] == pytest.approx(
         update.norm().item(), rel=1e-4
     )
 
@@ -93,7 +93,7 @@ def test_zeros_do_not_hide_a_wrong_rerun(tmp_path, monkeypatch):
     monkeypatch.setattr(recompute.Samples, "agree", lambda *_: True)
     runner = Runner(
         tmp_path,
-        f"{ZERO_HEAD}; nn.init.zeros_(model.blocks[1].down.weight); import time\n"
+        f"{ZERO_HEAD}; nn.init.zeros_(model.blocks[1].down.weight)\n"
         "clock = lambda: 2 if torch._C._current_graph_task_id() >= 0 else 1\n"
         "model.blocks[1].up.register_forward_hook(lambda _, __, y: y * clock())\n"
         "optimizer = torch.optim.SGD(model.parameters(), 1e-6)",

@@ -254,3 +254,18 @@ def test_an_attribute_with_a_graph_does_not_keep_every_step_alive(means):
 def test_a_block_that_the_compiler_gives_up_on_is_still_put_back(means, state):
     plan = {means: BLOCKS, "compile": True, "compile_backend": "aot_eager"}
     Training(STATES[state]).assert_alike(plan)
+
+
+@pytest.mark.parametrize("names", [BLOCKS, [""]])
+def test_blocks_may_be_sharded(means, names, group_of_one):
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    def build():
+        model, mesh = stack(), init_device_mesh("cpu", (1,))
+        for module in (*model, model):
+            fully_shard(module, mesh=mesh)
+        return model
+
+    weights = (Training(build).run(plan)[0] for plan in (None, {means: names}))
+    torch.testing.assert_close(*({k: v.full_tensor() for k, v in each.items()} for each in weights))

@@ -58,6 +58,8 @@ SEPARATE = [
     lambda: Block(lambda s, x: s.a(F.linear(s.b(x), s.a.weight.data).tanh())),
     lambda: Block(lambda s, x: checkpoint(residual, s, x, use_reentrant=False)),
     lambda: Block(lambda s, x: checkpoint(residual, s, x, use_reentrant=True)),
+]
+BY_BATCH = [
     lambda: Block(averaged, {"mean": torch.zeros(WIDTH)}),
     lambda: Block(normed, norm=nn.BatchNorm1d(WIDTH)),
 ]
@@ -103,8 +105,8 @@ HABITS = [
 def draw_case(draw):
     plan = {"checkpoint": [], "selective": [], "offload": []}
     plan["microbatches"] = draw.choice([1, 1, 2, 3, 8])
-    plan["optimizer_in_backward"] = draw.random() < 0.3
-    kinds = SEPARATE + (STATEFUL if plan["microbatches"] == 1 else [])
+    plan["optimizer_in_backward"] = draw.random() < 0.25
+    kinds = SEPARATE + BY_BATCH + (STATEFUL if plan["microbatches"] == 1 else 4 * SEPARATE)
     blocks, is_shared = draw.choices(kinds, k=3), draw.random() < 0.3
     for name in ["", "1", "2", "2.a", "3"]:
         if not (is_shared and name == "3") and draw.random() < (
@@ -147,4 +149,4 @@ def test_a_plan_gives_the_plain_loops_weights_or_is_refused(first):
             refused += 1
         except Exception as error:
             raise AssertionError(f"seed {seed}: {plan}") from error
-    assert 0 < refused < 0.55 * len(seeds)
+    assert 0 < refused < 0.5 * len(seeds)

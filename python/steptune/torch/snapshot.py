@@ -69,6 +69,11 @@ _DEVICES = Kind(
 )
 
 
+def _is_shard(value: Any) -> bool:
+    """FSDP exchanges it for the whole weight and back, and keeps its own account of that."""
+    return type(value).__name__ == "DTensor"
+
+
 def _as_generator(value: Any) -> tuple[Any, Kind] | None:
     if isinstance(value, torch.Generator):
         return value, _BY_METHODS
@@ -185,7 +190,8 @@ class Snapshot:
                 self._containers.append((value, _ARRAY))
         elif type(value).__module__.startswith("steptune."):  # Such as a wrapped `forward`.
             self._visit(getattr(value, "__wrapped__", None), depth, tensors)
-        elif is_plain_object(value):
+        elif is_plain_object(value) and not type(value).__module__.startswith("torch."):
+            # PyTorch's own, such as the state of sharding, are not the forward pass's to rewind.
             self._containers.append((vars(value), _DICT))
             members = vars(value).values()
         for member in members if depth > 0 else ():
@@ -194,9 +200,9 @@ class Snapshot:
     def _visit_module(self, module: nn.Module, depth: int) -> None:
         attributes = vars(module)
         self._containers.append((attributes, _DICT))
-        self._containers += [
-            (t, _DICT) for n in _TABLES if isinstance(t := attributes.get(n), dict)
-        ]
+        for table in map(attributes.get, _TABLES):
+            if isinstance(table, dict) and not any(map(_is_shard, table.values())):
+                self._containers.append((table, _DICT))
         for member in (*module.parameters(False), *module.buffers(False), *module.children()):
             self._visit(member, depth, self.own_tensors)
         self._visit(getattr(type(module), "forward", None), depth, self.other_tensors)

@@ -90,10 +90,9 @@ class _Fingerprint:
         saved = self.workload.model.state_dict(keep_vars=True)
         return {name: each for name, each in self.workload.model.named_buffers() if name in saved}
 
-    def begin_step(self, step: int) -> None:
+    def begin_step(self) -> None:
         self.before = {name: host_copy(weight) for name, weight in self.weights.items()}
-        self.gradients = self.sections[f"gradient in step {step}"]
-        self.gradients.update(dict.fromkeys(self.weights, NOTHING))
+        self.gradients = dict.fromkeys(self.weights, NOTHING)
 
     def see_gradient(self, name: str, gradient: Tensor) -> None:
         """With microbatches, it may see the sum grow."""
@@ -109,11 +108,13 @@ class _Fingerprint:
         )
 
     def end_step(self, step: int) -> None:
+        """The steps share their sections, and so what all of them show of the noise."""
         for name, weight in self.weights.items():
             if name in self.latest_sizes:
                 self.sizes[name] = self.latest_sizes.pop(name).add_(self.sizes.get(name, 0))
             update = self.sketch_by_size(name, _change(self.before.pop(name), weight))
-            self.sections[f"update in step {step}"][name] = update
+            self.sections["gradient"][f"{name}, step {step}"] = self.gradients[name]
+            self.sections["update"][f"{name}, step {step}"] = update
 
     def finish(self) -> Json:
         for name, buffer in self.saved_buffers().items():
@@ -140,7 +141,7 @@ def checked_steps(stepper: Stepper, group: Group, exact: bool, perturbation: int
     with nullcontext() if exact else stepper.bench.survey.without_dropout():
         for step in range(1, STEPS + 1):
             place_weights(workload, step, 0 if exact else perturbation)
-            fingerprint.begin_step(step)
+            fingerprint.begin_step()
             # A second batch adds up as any further one would.
             stepper.step(list(itertools.islice(batches, min(2, workload.loop.accumulate))), group)
             fingerprint.end_step(step)
