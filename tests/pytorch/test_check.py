@@ -135,6 +135,16 @@ OVER_TARGET = {"counted": ["target"], "ignore_index": -100}
         ("loss = lambda x, y: x.square().sum() / len(x)", {}),
         ("loss = lambda x, y: entropy(x, y, reduction='sum') / 8", {"reduction": "sum"}),
         ("loss = entropy", OVER_TARGET),
+        (
+            "target = target[:, 0]\n"
+            "loss = lambda x, y: nn.functional.cross_entropy(x[:, 0], y) + x.mean()",
+            OVER_TARGET,
+        ),
+        (
+            "target = target, target > 0\n"
+            "loss = lambda x, t: nn.functional.cross_entropy(x[t[1]], t[0][t[1]])",
+            {"counted": ["target", 1], "ignore_index": 0},
+        ),
         ("loss = lambda x, y: entropy(x, y, ignore_index=0)", OVER_TARGET | {"ignore_index": 0}),
         ("loss = lambda x, y: entropy(x[:, :-1], y[:, 1:])", OVER_TARGET | {"shift": 1}),
         (
@@ -178,12 +188,36 @@ def test_the_plan_records_how_the_loss_is_normalised_though_the_batch_has_no_pad
         "nn.functional.cross_entropy(x[:, 0] @ x[:, 1].t(), torch.arange(len(x)))",
         "entropy(x, y) + x.square().mean()",
         "entropy(x, y).sqrt()",
+        "(x[..., 0] * (y > 0)).sum() / int((y > 0).sum()); target = target.float()",
     ],
-    ids=["contrastive", "two means", "root"],
+    ids=["contrastive", "two means", "root", "holes"],
 )
 def test_a_loss_that_no_weights_would_keep_gets_no_microbatches(tmp_path, loss):
     runner = Runner(tmp_path, f"{SEQUENCES}loss = lambda x, y: {loss}")
     assert "would change the loss" in runner.plan(microbatches=2)["declined"]
+
+
+ROUTER = """
+def forward(x, block=model.blocks[1]):
+    h = nn.functional.dropout(block.up(x), 0.1, block.training)
+    model.extra = BALANCE if block.training else 0
+    return x + block.down(h + torch.randn_like(h) if block.training else h)
+model.blocks[1].forward = forward
+loss = lambda x, y: nn.functional.cross_entropy(x, y) + model.extra
+"""
+
+
+def test_what_a_noisy_module_does_only_in_training_is_not_hidden_from_the_check(tmp_path):
+    assert "file" in Runner(tmp_path, ROUTER.replace("BALANCE", "0")).plan(microbatches=2)
+    balanced = Runner(tmp_path, ROUTER.replace("BALANCE", "0.01 * h.mean(0).square().sum()"))
+    assert "does more in training mode" in balanced.plan(microbatches=2)["declined"]
+
+
+def test_statistics_in_a_frozen_weight_are_in_the_fingerprint(tmp_path):
+    change = "model.seen = nn.Parameter(torch.zeros(()), False)\n"
+    change += "model.register_forward_pre_hook(lambda m, _: m.seen.data.add_(1) is None or None)"
+    reference = Runner(tmp_path, change).ask("reference", perturbation=0, exact=True)
+    assert reference["fingerprint"]["change"]["seen"][0] == 3
 
 
 def test_trials_clip_and_accumulate_as_the_users_loop_does(tmp_path):
@@ -220,6 +254,10 @@ LOADER = "def from_pretrained(module):\n    return module.eval()\n"
         ("model.blocks[2].eval()", ["blocks.2", "blocks.2.up", "blocks.2.drop", "blocks.2.down"]),
         ("model.blocks[2].eval(); model.train(); model.eval()", []),
         ("model.blocks[0] = Block(8).eval()", []),
+        (
+            "import copy; model = copy.deepcopy(model); model.blocks[2].eval()",
+            ["blocks.2", "blocks.2.up", "blocks.2.drop", "blocks.2.down"],
+        ),
         ("model.blocks[0].drop = nn.Dropout().eval()", ["blocks.0.drop"]),
         (f"{LOADER}from_pretrained(model.blocks); model.blocks[3].drop.eval()", ["blocks.3.drop"]),
     ],
@@ -231,14 +269,23 @@ def test_a_model_trains_but_for_what_the_user_alone_put_into_inference_mode(
     assert [name for name, module in model.named_modules() if not module.training] == resting
 
 
-def test_the_fingerprint_follows_the_users_other_files(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "loading",
+    [
+        "model.register_forward_pre_hook(lambda *_: __import__('helper') and None)",
+        "from importlib import util\n"
+        "spec = util.spec_from_file_location('x', __file__.replace('job.py', 'helper.py'))\n"
+        "spec.loader.exec_module(util.module_from_spec(spec))",
+    ],
+    ids=["in the forward pass", "by its path"],
+)
+def test_the_fingerprint_follows_the_users_other_files(tmp_path, monkeypatch, loading):
     import sys
 
     found = []
     for factor in ("1", "2.0", "1"):
         (tmp_path / "helper.py").write_text(f"FACTOR = {factor}\n")
         monkeypatch.delitem(sys.modules, "helper", raising=False)
-        lazily = "model.register_forward_pre_hook(lambda *_: __import__('helper') and None)"
-        found.append(Runner(tmp_path, lazily).opened["fingerprint"])
-    del sys.modules["helper"]
+        found.append(Runner(tmp_path, loading).opened["fingerprint"])
+    sys.modules.pop("helper", None)
     assert found[0] == found[2] != found[1]

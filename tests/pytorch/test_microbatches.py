@@ -49,6 +49,12 @@ LOSSES = {
     "plain sum": (0, lambda x, _: x[:, 0, 0].tanh().sum()),
     "mask": (0, masked_mean),
     "regression": (-100, lambda x, y: 0.01 * F.mse_loss(x[..., 0], y.float())),
+    "divergence": (
+        0,
+        lambda x, y: F.kl_div(
+            x[:, 0].log_softmax(1), F.one_hot(y[:, 0], WIDTH) * 1.0, reduction="batchmean"
+        ),
+    ),
     "soft targets": (0, lambda x, y: F.cross_entropy(x[:, 0], F.one_hot(y[:, 0], WIDTH) * 1.0)),
 }
 
@@ -87,6 +93,13 @@ def test_a_padded_causal_model_of_transformers_needs_no_count():
     [
         (lambda x, y: entropy(x, y).sqrt(), {}, "does not show what it divides by"),
         (lambda x, y: entropy(x, y, reduction="sum") / 4, {}, "does not show"),
+        (lambda x, y: entropy(x, y) * len(x), {}, "does not show"),
+        (lambda x, y: (x[..., 0] * (y > 0)).mean() / (y > 0).float().mean(), {}, "divides by"),
+        (
+            lambda x, y: entropy(x, y, reduction="sum") / int((y > 0).sum()),
+            {"loss": {}},
+            "divides by",
+        ),
         (lambda x, y: x.square().mean(0).sum(), {}, "does not show"),
         (lambda x, y: entropy(x, y) + x.square().mean(), {}, "one term of the loss is"),
         (entropy, {"loss": {"reduction": "sum"}}, "taken for a sum"),
@@ -179,7 +192,7 @@ def test_a_buffer_that_advances_with_each_pass_is_refused():
     def build():
         return nn.utils.parametrizations.spectral_norm(nn.Linear(WIDTH, CLASSES))
 
-    with pytest.raises(PlanError, match=r'would change the buffer ".*_u"'):
+    with pytest.raises(PlanError, match=r'would change ".*_u"'):
         Training(build, steps=1).run(PLAN)
 
 
@@ -193,6 +206,11 @@ def test_a_loop_that_ignores_the_microbatches_is_told_but_may_validate():
         model(torch.cat([part.inputs] * 4))
         with told:
             model(x)
+    for _ in applied.microbatches(x):
+        with told:
+            model(x / 255)
+    with pytest.raises(PlanError, match="graphs of several microbatches"):
+        sum(model(part.inputs).mean() * part.weight for part in applied.microbatches(x))
     with told:
         model(x)
     with torch.no_grad():
@@ -206,4 +224,57 @@ def test_ranks_take_as_many_backward_passes_whatever_their_padding(monkeypatch):
     monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
     parts = apply(stack(), PLAN).microbatches(*sequences(-100)(1))
     assert [part.weight > 0 for part in parts] == [True, True, True, False]
+    for rows in (1, 2):
+        parts = apply(stack(), PLAN).microbatches(torch.ones(rows, WIDTH))
+        assert [part.weight for part in parts] == [1 / rows] * rows + [0] * (4 - rows)
     Training(batch=sequences(-100), loss=entropy).assert_alike(PLAN)
+
+
+def averaging(self, x):
+    self.mean.data.lerp_(x.detach().mean(0), 0.5)
+    return self.a(x)
+
+
+def counting(self, x):
+    self.calls += 1
+    return self.a(x) / self.calls
+
+
+def with_cache_like_buffer():
+    block = Block(averaging)
+    block.register_buffer("mean", torch.zeros(WIDTH), persistent=False)
+    return block
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: Block(averaging, mean=nn.Parameter(torch.zeros(WIDTH), requires_grad=False)),
+        with_cache_like_buffer,
+        lambda: Block(counting, calls=0),
+    ],
+    ids=["frozen weight", "unsaved buffer", "counter"],
+)
+def test_other_state_that_advances_with_each_pass_is_refused(build):
+    with pytest.raises(PlanError, match="advances with every forward pass"):
+        Training(build, steps=1).run(PLAN)
+
+
+def test_a_mask_is_not_mistaken_for_labels_that_count_the_same_by_chance():
+    def batch(_step):
+        mask = torch.arange(4) < torch.randint(1, 5, (8, 1))
+        return torch.randn(8, 4, WIDTH), (torch.randint(3, (8, 4)), mask)
+
+    def loss(logits, target):
+        each = entropy(logits, target[0], reduction="none") * target[1].flatten()
+        return each.sum() / target[1].sum()
+
+    Training(
+        batch=batch, loss=loss, steps=40, optimizer=lambda w: torch.optim.SGD(w, 0.01)
+    ).assert_alike(PLAN)
+
+
+def test_a_model_that_fails_on_a_part_is_told_what_was_cut():
+    training = Training(lambda: Block(lambda s, x: s.a(x + torch.ones(16, WIDTH))))
+    with pytest.raises(PlanError, match=r"fails on its first microbatch.*first axis"):
+        training.run(PLAN)

@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from loops import BLOCKS, WIDTH, Block, Training, residual, stack
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from steptune.torch import PlanError, apply
 
@@ -56,6 +57,9 @@ STATES = {
     "bound method": scaled_by(lambda s: s.draw(), draw=lambda: random.Random(1).random),
     "counter": scaled_by(counted, calls=int),
     "object": scaled_by(cycled, state=lambda: SimpleNamespace(queue=deque([1, -1, 2, 3]))),
+    "frozen weight": scaled_by(
+        lambda s: s.w.data.add_(0.3).clone(), w=lambda: nn.Parameter(torch.ones(WIDTH), False)
+    ),
     "array": scaled_by(advanced, array=lambda: np.zeros(2)),
     "tensor": scaled_by(lambda s: s.t.add_(0.3).clone(), t=lambda: torch.ones(WIDTH)),
 }
@@ -137,6 +141,15 @@ def test_weights_and_hooks_that_are_there_for_one_call_are_seen_again(means):
     Training(call=call).assert_alike({means: BLOCKS})
 
 
+def test_attention_is_run_again_by_the_same_backend(means):
+    def call(model, x):
+        with sdpa_kernel(SDPBackend.MATH):
+            return model(x[None, None])[0, 0]
+
+    attending = lambda: Block(lambda s, x: F.scaled_dot_product_attention(s.a(x), x, s.b(x)))  # noqa: E731
+    Training(lambda: stack(attending), call=call).assert_alike({means: BLOCKS})
+
+
 def test_a_shared_block_in_bf16_keeps_the_plain_loops_rounding(means):
     training = Training(lambda: nn.Sequential(*[Block()] * 3), bf16=True)
     training.assert_alike({means: ["0"]})
@@ -199,6 +212,10 @@ def behind_a_frozen_product():
 @pytest.mark.parametrize(
     ("training", "cause"),
     [
+        (
+            Training(scaled_by(lambda s: s.a.weight.data.mul_(0.999999) is None or 1)),
+            "writes to a weight",
+        ),
         (Training(zero_ended), "computes something else"),
         (Training(behind_a_frozen_product), "computes something else"),
         (
@@ -228,7 +245,16 @@ def behind_a_frozen_product():
             "second run fails",
         ),
     ],
-    ids=["iterator", "hidden iterator", "global", "weight", "weight's data", "buffer", "exception"],
+    ids=[
+        "decay",
+        "iterator",
+        "hidden iterator",
+        "global",
+        "weight",
+        "weight's data",
+        "buffer",
+        "exception",
+    ],
 )
 def test_what_cannot_be_put_back_is_refused_in_the_first_step(means, training, cause):
     training.steps = 1

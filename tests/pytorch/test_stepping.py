@@ -130,6 +130,10 @@ REFUSED = {
         Training(before_step=lambda _, o: o.param_groups[0].update(lr=0.5)),
         "changes the learning rate",
     ),
+    "weights written": (
+        Training(before_step=lambda m, _: m[0].a.weight.data.mul_(0.99)),
+        "writes to",
+    ),
     "dropped": (Training(before_step=lambda m, _: m[0].zero_grad()), "drops or replaces"),
     "subclass": (Training(optimizer=lambda w: Subclass(w, 0.1)), "Subclass is not known"),
     "lbfgs": (Training(optimizer=torch.optim.LBFGS), "LBFGS is not known"),

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from . import private
+from .advancing import Advancing, refuse_batch_statistics
 from .cutting import Batch, Cutter, even_rows
 from .nested import tensors_in
 from .normalisation import BY_SAMPLES, Normalisation, tensors_of
@@ -23,8 +24,16 @@ from .wrapping import Forward
 
 class Microbatch:
     def __init__(self, part: Batch, weigh: Callable[[], float]) -> None:
-        self.inputs, self.target = part
-        self._weigh = weigh
+        self._part, self._weigh, self.was_read = part, weigh, False
+
+    @property
+    def inputs(self) -> Any:
+        self.was_read = True
+        return self._part.inputs
+
+    @property
+    def target(self) -> Any:
+        return self._part.target
 
     @property
     def weight(self) -> float:
@@ -40,54 +49,17 @@ def _guess(batch: Batch, ignore_index: int) -> Normalisation:
     return Normalisation("mean", path, ignore_index)
 
 
-def refuse_batch_statistics(model: nn.Module) -> None:
-    for name, module in model.named_modules():
-        is_norm = isinstance(module, private.BatchNorm)
-        if is_norm and (module.training or not module.track_running_stats):
-            raise PlanError(
-                f'microbatches would change the gradients: batch norm "{name}" normalises by the '
-                "statistics of the batch"
-            )
-
-
-def buffer_marks(model: nn.Module) -> dict[str, Any]:
-    """Something that changes with each buffer in the state dict. The others are mostly caches."""
-    buffers = {
-        name: buffer
-        for path, module in model.named_modules()
-        if not isinstance(module, private.BatchNorm)
-        for name, buffer in module.named_buffers(path, recurse=False)
-    }
-    saved = model.state_dict(keep_vars=True) if buffers else {}
-    # Only the sum shows a write through `.data`. Many integers are quantised weights.
-    return {
-        name: (
-            private.version_of(each),
-            repr(each.sum().item()) if each.is_floating_point() or each.numel() < 1 << 16 else None,
-        )
-        for name, each in buffers.items()
-        if name in saved and type(each) is Tensor and each.dtype.itemsize > 1
-    }
-
-
-def refuse_changed_buffers(model: nn.Module, before: dict[str, Any]) -> None:
-    now = buffer_marks(model) if before else {}
-    for name, mark in before.items():
-        if now.get(name) != mark:
-            raise PlanError(
-                f'microbatches would change the buffer "{name}", which advances with every forward '
-                "pass"
-            )
-
-
 class Microbatcher:
     def __init__(self, model: nn.Module, plan: Plan, stepper: StepInBackward | None) -> None:
         self.model, self.count, self.stepper = model, plan.microbatches, stepper
         self.recorded = None if plan.loss is None else Normalisation.from_dict(plan.loss)
         self.cutter = Cutter()
         self.most_rows = 0  # Of any part so far.
-        # While the loop is at a part: the tensors of the batch that were cut for it.
-        self.uncut: list[weakref.ref[Tensor]] | None = None
+        self.batches = 0
+        self.proven: Normalisation | None = None
+        # The part that the loop is at, and the tensors of the batch that were cut for it.
+        self.part: Microbatch | None = None
+        self.uncut: list[weakref.ref[Tensor]] = []
         if self.count > 1:
             refuse_batch_statistics(model)
 
@@ -102,49 +74,65 @@ class Microbatcher:
         parts = [self.cutter.take(each) for each in slices] if slices[1:] else [batch]
         rows = [each.stop - each.start for each in slices]
         self.most_rows = max(self.most_rows, rows[0])
+        self.batches += 1
         if count or not parts[1:]:
             weights = BY_SAMPLES.weights([float(count(p.target)) for p in parts] if count else [1])
-            return self.hand_out(batch, parts, weights.__getitem__, [])
+            return self.hand_out(batch, parts, weights.__getitem__, None)
         normalisation = self.recorded or _guess(batch, ignore_index)
-        weighing = Weighing(batch, parts, rows, normalisation, is_known=bool(self.recorded))
-        return self.hand_out(batch, parts, lambda i: Weight(weighing, i), weighing.left_out)
+        weighing = Weighing(batch, parts, rows, normalisation, bool(self.recorded), self.proven)
+        weighing.refuses_piling = self.model.training
+        return self.hand_out(batch, parts, functools.partial(Weight, weighing), weighing)
 
     def hand_out(
         self,
         batch: Batch,
         parts: Sequence[Batch],
         weigh: Callable[[int], float],
-        left_out: list[int],
+        weighing: Weighing | None,
     ) -> Iterator[Microbatch]:
-        """The mean loss of a part without targets is NaN, and no weight would mend that. So it is
-        left out, or where ranks must take as many backward passes, another stands in at weight 0.
-        """
+        """The mean loss of a part without targets is NaN, and no weight would mend that, so it is
+        left out. But ranks must take equally many backward passes, whatever their batches. There
+        the last part is repeated at a weight of 0."""
         whole = {id(each) for each in tensors_in(parts[0])}
-        uncut = [weakref.ref(each) for each in tensors_in(batch.inputs) if id(each) not in whole]
-        buffers = buffer_marks(self.model) if parts[1:] else {}
-        waiting = list(range(len(parts)))
+        self.uncut = [weakref.ref(t) for t in tensors_in(batch.inputs) if id(t) not in whole]
+        # A tuned plan's check has shown that no counter matters.
+        minds_counters = self.batches == 1 and not self.recorded
+        advancing = Advancing(self.model, minds_counters)
+        waiting, last = list(range(len(parts))), 0
         is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-        last = 0
         try:
-            while counted := [index for index in waiting if weigh(index) > 0]:
-                waiting.remove(last := counted[0])
-                self.uncut, is_last = uncut, not counted[1:] and not (is_distributed and waiting)
+            for turn in range(1, self.count + 1):
+                if counted := [index for index in waiting if weigh(index) > 0]:
+                    waiting.remove(last := counted[0])
+                    self.part = Microbatch(parts[last], functools.partial(weigh, last))
+                elif is_distributed:
+                    self.part = Microbatch(parts[last], lambda: 0.0)
+                else:
+                    break
+                is_last = turn == self.count or not (counted[1:] or is_distributed)
                 with self.stepper.last_microbatch() if self.stepper and is_last else nullcontext():
-                    yield Microbatch(parts[last], functools.partial(weigh, last))
-                refuse_changed_buffers(self.model, buffers)
-                buffers = {}
-            left_out += waiting
-            for _ in waiting if is_distributed else ():
-                yield Microbatch(parts[last], lambda: 0.0)
+                    yield self.part
+                if parts[1:] or is_distributed:
+                    advancing.check()
         finally:
-            self.uncut = None
+            self.part = None
+        if weighing:
+            weighing.left_out, self.proven = waiting, weighing.proof()
 
     def guarded(self, forward: Forward) -> Forward:
         """For the model's `forward`."""
 
         def call(*args: Any, **kwargs: Any) -> Any:
             fault = self.fault_of((args, kwargs))
-            results = forward(*args, **kwargs)
+            try:
+                results = forward(*args, **kwargs)
+            except (RuntimeError, AssertionError) as error:
+                if self.batches != 1 or not self.part or "memory" in str(error):
+                    raise
+                raise PlanError(
+                    f"the model fails on its first microbatch ({error}); microbatches cut the "
+                    "first axis of each input that is as long there as the batch, and no other"
+                ) from error
             self.watch(results, fault)
             return results
 
@@ -156,8 +144,9 @@ class Microbatcher:
         if not torch.is_grad_enabled() or private.is_in_backward():
             return None
         tensors = [each for each in tensors_in(arguments) if each.ndim > 0]
-        if self.uncut is not None:
-            is_part = not {id(each()) for each in self.uncut} & set(map(id, tensors))
+        if self.part:
+            is_whole = {id(each()) for each in self.uncut} & set(map(id, tensors))
+            is_part = self.part.was_read and not is_whole
         else:  # The parts may have been put into a list.
             rows = next((len(each) for each in tensors if len(each) != 1), 1)
             is_part = rows <= self.most_rows and not self.stepper

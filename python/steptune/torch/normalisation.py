@@ -115,6 +115,10 @@ def _over_tensors(
     return [each for _, each in sorted(found, key=lambda pair: pair[0])]
 
 
+def is_mask(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and bool(((tensor == 0) | (tensor == 1)).all())
+
+
 def candidates(
     batch: Batch, terms: Sequence[Term], indices: Iterable[int] = ()
 ) -> list[Normalisation]:
@@ -132,18 +136,21 @@ def candidates(
         Normalisation("mean", path, None, shift)
         for path, tensor in tensors_of(batch).items()
         for shift in range(min(tensor.ndim, 2))
-        if tensor.is_floating_point() and tensor.layout == torch.strided
+        if tensor.layout == torch.strided and not tensor.is_complex()
+        if tensor.is_floating_point() or tensor.ndim == 1  # Such integers may be lengths.
     ]
+    masks = {path for path, each in tensors_of(batch).items() if is_mask(each)}
+    by_masks.sort(key=lambda each: each.counted not in masks or each.ignore_index not in (0, None))
     if any(term.computed for term in terms):
         return list(dict.fromkeys([*by_labels, *by_masks, BY_SAMPLES]))
     return list(dict.fromkeys([BY_SAMPLES, *by_labels, *by_masks]))
 
 
-def explains(normalisation: Normalisation, term: Term, count: float) -> bool:
-    """Whether the term's divisor is that count, or as many times it as a sample has features."""
+def explains(normalisation: Normalisation, term: Term, count: float) -> int | None:
+    """How many times that count the term's divisor is: once, or once for each feature."""
     if count == 0 or not math.isfinite(count) or not math.isfinite(term.divisor):
-        return count == term.divisor
-    if term.operation.startswith("NllLoss") and normalisation.counted is not None:
-        return math.isclose(count, term.divisor, rel_tol=term.rounding)
+        return 1 if count == term.divisor else None
     times = round(term.divisor / count)
-    return times > 0 and math.isclose(times * count, term.divisor, rel_tol=term.rounding)
+    if term.operation.startswith("NllLoss") and normalisation.counted is not None:
+        times = 1
+    return times if math.isclose(times * count, term.divisor, rel_tol=term.rounding) else None

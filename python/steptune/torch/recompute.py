@@ -25,7 +25,7 @@ from . import private
 from .plan import PlanError
 from .products import Keeping, Product, Replaying, is_product
 from .rewinding import Start
-from .samples import Samples
+from .samples import Marks, Samples
 from .wrapping import Forward
 
 
@@ -171,15 +171,21 @@ class _Call:
         with torch.enable_grad():
             args, kwargs = self.arguments()
         replaying = Replaying(self.products, samples) if self.products else nullcontext()
+        weights = dict(enumerate(self.start.other_weights))
+        marks, is_same = Marks(weights), True
         with self.start.revisited(), suppress(_Enough):
             with saved_tensors_hooks(torch.compiler.disable(fill), _same), replaying:
                 self.call_forward(args, kwargs)
             samples.settle()
-            if not self.samples.agree(samples):
-                self.refuse(
-                    "its second run computes something else than its first. It depends on state "
-                    "that cannot be put back, such as an iterator, a global variable or the time"
-                )
+            is_same = self.samples.agree(samples)
+        if marks.first_changed(weights) is not None:
+            self.refuse("it writes to a weight that is trained or large, and has now done so twice")
+        if not is_same:
+            self.refuse(
+                "its second run computes something else than its first. It depends on what cannot "
+                "be put back, such as an iterator, a global variable, a context around its call, "
+                "or a weight that has changed"
+            )
 
     def call_forward(self, args: list[Any], kwargs: dict[str, Any]) -> None:
         try:

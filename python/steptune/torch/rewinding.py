@@ -14,6 +14,15 @@ from . import private, snapshot
 # change. Of a larger tensor, such as a mask or a code book, a copy is kept only if it does.
 SMALL_BUFFER_BYTES, SMALL_TENSOR_BYTES = 1 << 18, 1 << 10
 
+# What `sdpa_kernel` sets, for the CPU too: how to ask whether each is on, and how to switch it.
+_ATTENTION_BACKENDS = [
+    (
+        getattr(torch.backends.cuda, f"{name}_sdp_enabled"),
+        getattr(torch.backends.cuda, f"enable_{name}_sdp"),
+    )
+    for name in ("flash", "mem_efficient", "math", "cudnn")
+]
+
 
 class _Earlier:
     """A tensor, and its earlier values unless it still has them."""
@@ -44,7 +53,7 @@ def put(tensor: Tensor, values: Tensor) -> None:
 
 
 def _can_change(tensor: Tensor) -> bool:
-    is_plain = type(tensor) is Tensor and tensor.layout == torch.strided
+    is_plain = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
     return is_plain and not (tensor.is_nested or tensor.is_meta or tensor.is_inference())
 
 
@@ -66,7 +75,18 @@ class Start:
         self.unsure: list[_Earlier] = []  # Those of `kept` that may turn out not to need a copy.
         self.watched: list[_Earlier] = []  # These have no copy.
         self.weights: list[_Earlier] = []
+        # Running statistics and code books are often kept as frozen weights.
+        statistics = [
+            each
+            for each in state.parameters
+            if not each.requires_grad
+            and _can_change(each)
+            and 0 < each.untyped_storage().nbytes() <= SMALL_BUFFER_BYTES
+        ]
+        self.other_weights = set(state.parameters).difference(statistics)
+        self.backends = [is_on() for is_on, _ in _ATTENTION_BACKENDS]
         for tensors, small_bytes, copies in (
+            (statistics, SMALL_BUFFER_BYTES, True),
             (state.own_tensors, SMALL_BUFFER_BYTES, True),
             (state.other_tensors, SMALL_TENSOR_BYTES, False),
             (state.argument_tensors, SMALL_TENSOR_BYTES, wary),
@@ -98,7 +118,7 @@ class Start:
         self.lost_values = not all(each.is_unwritten() for each in self.watched)
         self.unsure, self.watched = [], []
         # As second holders of the weights' memory, these also keep `stepping` from updating them.
-        self.weights = [_Earlier(weight.detach()) for weight in self.snapshot.parameters]
+        self.weights = [_Earlier(weight.detach()) for weight in self.other_weights]
 
     def obstacle(self) -> str | None:
         """Why there is no way back, if that is known."""
@@ -123,6 +143,9 @@ class Start:
             self.snapshot.restore()
             for kind, (dtype, is_on) in self.autocasts.items():
                 undo.enter_context(torch.autocast(kind, dtype, is_on, cache_enabled=False))
+            for (is_on, switch), was_on in zip(_ATTENTION_BACKENDS, self.backends, strict=True):
+                undo.callback(switch, is_on())
+                switch(was_on)
             with torch.enable_grad():
                 yield
         self.weights = []

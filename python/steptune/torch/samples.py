@@ -1,11 +1,13 @@
-"""A few elements of each tensor that a run saves for the backward pass, to tell whether another run
-has saved the same.
+"""A few elements of a tensor stand for it, to tell cheaply whether it is the same as before.
 
-The result would not do: a branch that ends in zeros, as LoRA's does at first, leaves no trace in
-it, and yet has gradients.
+Two runs of a module are compared by all that they save for the backward pass. Their results would
+not do: a branch that ends in zeros, as LoRA's does at first, leaves no trace there, and yet has
+gradients.
 """
 
 import functools
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +18,9 @@ ELEMENTS = 64
 # Kernels that add in no fixed order may differ by their rounding.
 LEAST_TOLERANCE, ROUNDING_UNITS = 1e-4, 2
 
+_FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+_TYPES = (*_FLOATS, torch.bool, torch.int64, torch.int32)
+
 
 @functools.lru_cache(maxsize=256)
 def _places(count: int, device: torch.device) -> Tensor:
@@ -24,15 +29,49 @@ def _places(count: int, device: torch.device) -> Tensor:
     return torch.tensor([int(i * golden % 1 * count) for i in range(ELEMENTS)], device=device)
 
 
-def _is_worth_a_sample(tensor: Tensor) -> bool:
+def _sample(tensor: Tensor) -> Tensor:
+    return tensor.detach().take(_places(tensor.numel(), tensor.device))
+
+
+def _can_be_sampled(tensor: Tensor) -> bool:
     return (
-        type(tensor) is Tensor
-        and (tensor.is_floating_point() or tensor.dtype == torch.bool)
-        and (tensor.dtype.itemsize > 1 or tensor.dtype == torch.bool)
+        type(tensor) in (Tensor, nn.Parameter)
+        and tensor.dtype in _TYPES
         and tensor.layout == torch.strided
         and not (tensor.is_nested or tensor.is_meta)
         and tensor.numel() > 0
+        and tensor.untyped_storage().nbytes() > 0  # FSDP frees that of a weight between its uses.
+    )
+
+
+class Marks:
+    """Tells whether tensors have been written to since, also through `.data`."""
+
+    def __init__(self, tensors: Mapping[Any, Tensor]) -> None:
+        self.samples = {
+            key: _sample(each) for key, each in tensors.items() if _can_be_sampled(each)
+        }
+
+    def first_changed(self, tensors: Mapping[Any, Tensor]) -> Any:
+        """The key of one, or None."""
+        now = Marks({key: tensors[key] for key in self.samples if key in tensors}).samples
+        for device in {each.device for each in now.values()}:
+            keys = [key for key, each in now.items() if each.device == device]
+            old, new = (
+                torch.stack([each[key].to(device, torch.float64) for key in keys]).nan_to_num()
+                for each in (self.samples, now)
+            )
+            for place in (old != new).any(1).nonzero().flatten().tolist():
+                return keys[place]
+        return None
+
+
+def _is_worth_a_sample(tensor: Tensor) -> bool:
+    """Of the integers that kernels save, some are never filled."""
+    return (
+        (tensor.dtype in _FLOATS or tensor.dtype == torch.bool)
         and not isinstance(private.base_of(tensor), nn.Parameter)
+        and _can_be_sampled(tensor)
     )
 
 
@@ -55,7 +94,7 @@ class Samples:
         self.has_saved_result |= private.is_result_of_current_operation(tensor)
         if _is_worth_a_sample(tensor):
             if tensor.requires_grad:
-                self._take(index, tensor.detach())
+                self._take(index, tensor)
             else:
                 self.waiting[index] = tensor
 
@@ -63,10 +102,10 @@ class Samples:
         """Of a product that is kept. It would hide whatever differs before it."""
         for tensor in filter(_is_worth_a_sample, tensors):
             self.factors += 1
-            self._take(-self.factors, tensor.detach())
+            self._take(-self.factors, tensor)
 
     def _take(self, index: int, tensor: Tensor) -> None:
-        self.taken[index] = tensor.take(_places(tensor.numel(), tensor.device))
+        self.taken[index] = _sample(tensor)
 
     def take_waiting(self) -> None:
         # What a kernel saves beside its result is scratch space, and may hold anything.

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from . import private
 from .nested import tensors_in
 from .plan import PlanError
+from .samples import Marks
 from .wrapping import Forward
 
 # In these, a parameter's update depends on nothing but its own gradient and state.
@@ -104,8 +105,9 @@ class StepInBackward:
             for weight in group["params"]
             if weight.requires_grad
         }
-        # These four are of the step that is under way.
+        # These five are of the step that is under way.
         self.spent: dict[Tensor, SpentGradient] = {}
+        self.marks = Marks({})  # Of the weights as they were updated.
         self.holders: dict[Tensor, int] = {}
         self.groups: dict[Tensor, dict[str, Any]] = {}
         self.settings: list[dict[str, Any]] = []
@@ -189,6 +191,7 @@ class StepInBackward:
             private.step_without_hooks(self.optimizer)
         finally:
             self.optimizer.param_groups = groups
+        self.marks.samples |= Marks({weight: weight}).samples
         weight.grad = self.spent[weight] = SpentGradient(weight, self.names[weight])
 
     def before_step(self, _: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
@@ -211,6 +214,11 @@ class StepInBackward:
                 "the loop changes the learning rate, or another setting of the optimizer, after "
                 "the backward pass, which has already updated the weights"
             )
+        if (written := self.marks.first_changed({each: each for each in self.spent})) is not None:
+            raise _refusal(
+                f'the loop writes to "{self.names[written]}" before optimizer.step(), but the '
+                "backward pass has already updated it"
+            )
         for weight, name in self.names.items():
             if weight not in self.spent:
                 if self.clear_earlier_step(weight):  # Optimizers step with zeros, but not `None`.
@@ -226,7 +234,7 @@ class StepInBackward:
     def after_step(self, *_: Any) -> None:
         for weight, spent in self.spent.items():
             weight.grad, spent.awaits_step = spent, False
-        self.spent, self.holders = {}, {}
+        self.spent, self.holders, self.marks = {}, {}, Marks({})
 
     def clear(self) -> None:
         for weight in self.names:

@@ -28,17 +28,18 @@ _OF_PENALTIES = _LINEAR | {
 
 @dataclass(frozen=True)
 class Term:
-    """`mean` divides by `divisor`, which is a number of elements unless it was `computed` from the
-    batch. `scaled` is a sum with a factor that may or may not depend on the batch. `penalty` comes
-    from the weights alone, and `unknown` is anything else."""
+    """A `mean` divides by `divisor`, which is a number of elements unless it was `computed` from
+    the batch. A `penalty` comes from the weights alone. The term is then multiplied by `factors`,
+    which may or may not depend on the batch."""
 
-    kind: Literal["mean", "sum", "scaled", "penalty", "unknown"]
+    kind: Literal["mean", "sum", "penalty", "unknown"]
     operation: str
     divisor: float = math.nan
     computed: bool = False
     rounding: float = 1e-5  # Of the divisor, as a share.
     ignore_index: int | None = None
     class_weights: Tensor | None = None
+    factors: tuple[float, ...] = ()
 
 
 def mark_results(results: Any) -> None:
@@ -101,18 +102,27 @@ def _divided(node: Any) -> list[Term]:
         isinstance(divisor, Tensor)
         and torch.result_type(divisor, torch.empty((), dtype=torch.int8)) == divisor.dtype
     )
-    if len(terms) != 1 or terms[0].kind not in ("sum", "scaled"):
-        return _scaled(terms)
-    if is_computed:
+    if len(terms) == 1 and (terms[0].kind == "sum" or terms[0].operation == "Sum"):
         known = {"ignore_index": terms[0].ignore_index, "class_weights": terms[0].class_weights}
-        return [_by_count("Div", divisor, **known)]
-    # Cross-entropy with probabilities for targets is spelt so, and divides by its rows.
-    is_cross_entropy = type(node).__name__ == "DivBackward1" and _name(_below(node)[0]) == "Neg"
-    return [Term("mean", "Div", float(divisor))] if is_cross_entropy else _scaled(terms)
+        if is_computed:
+            return [_by_count("Div", divisor, factors=terms[0].factors, **known)]
+        if _is_own_mean(node):
+            return [Term("mean", "Div", float(divisor))]
+    return _scaled(terms, 1 / float(divisor) if divisor else math.inf)
 
 
-def _scaled(terms: list[Term]) -> list[Term]:
-    return [replace(each, kind="scaled") if each.kind == "sum" else each for each in terms]
+def _is_own_mean(node: Any) -> bool:
+    """Whether it is PyTorch's own way to spell cross-entropy with probabilities for targets, or the
+    "batchmean" of a KL divergence. Both divide by their rows."""
+    names = []
+    while _below(node) and len(names) < 4:
+        node = _below(node)[0]
+        names.append(_name(node))
+    return names in (["Neg", "Sum", "Mul", "LogSoftmax"], ["Sum", "Sub", "Mul", "LogSoftmax"])
+
+
+def _scaled(terms: list[Term], factor: float) -> list[Term]:
+    return [replace(each, factors=(*each.factors, factor)) for each in terms]
 
 
 def _reduced(node: Any) -> Term:
@@ -128,7 +138,7 @@ def _reduced(node: Any) -> Term:
     if name == "Mean":
         return Term("mean", name, saved_by(node, "self_sym_numel"))
     if name == "Sum":
-        return Term("sum" if _is_plain_sum(node) else "scaled", name)
+        return Term("sum" if _is_plain_sum(node) else "unknown", name)
     if reduction == _MEAN and (values := saved_by(node, "self")) is not None:
         return Term("mean", name, values.numel())
     return Term("sum" if reduction == _SUM else "unknown", name)
@@ -143,7 +153,7 @@ def _read(node: Any) -> list[Term]:
     if name in _LINEAR or (name in ("Sum", "Mean") and saved_by(node, "self_sym_sizes") == ()):
         return [term for each in below for term in _read(each)]
     if name == "Mul" and len(below) == 1:
-        return _scaled(_read(below[0]))
+        return _scaled(_read(below[0]), float(_factor(node)))
     if name == "Div" and node.next_functions[0][0] is not None and len(below) == 1:
         return _divided(node)
     return [_reduced(node)]

@@ -5,6 +5,7 @@ pass. Under a plan that records no normalisation, the first part's loss tells wh
 """
 
 import math
+import weakref
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -23,7 +24,7 @@ _WAYS_OUT = (
 
 
 class Weighing:
-    """`normalisation` is a guess unless `is_known`."""
+    """`normalisation` is a guess unless `is_known`. `proven` is what earlier batches have shown."""
 
     def __init__(
         self,
@@ -32,14 +33,20 @@ class Weighing:
         rows: Sequence[int],
         normalisation: Normalisation,
         is_known: bool,
+        proven: Normalisation | None = None,
     ) -> None:
         self.batch, self.parts, self.rows = batch, parts, rows
         self.is_known, self.is_settled = is_known, is_known
+        self.proven = proven
         self.adopt(normalisation)
+        self.pending: dict[
+            int, weakref.ref[Any]
+        ] = {}  # By part: lives as long as its loss's graph.
+        self.refuses_piling = False
         self.left_out: list[int] = []
         self.losses_seen: Counter[int] = Counter()  # By part.
         # For each mean, by the number of its loss and its own: its divisor over the part's count.
-        self.factors: dict[tuple[int, int], float] = {}
+        self.ratios: dict[tuple[int, int], float] = {}
 
     def counts_by(self, normalisation: Normalisation) -> list[float]:
         return list(map(normalisation.count, self.parts, self.rows))
@@ -66,11 +73,28 @@ class Weighing:
         if not self.is_known and set(self.losses_seen) == {index}:
             self.identify(index, terms)
         self.check(index, terms, number)
+        self.await_backward(index, loss)
+
+    def await_backward(self, index: int, loss: Tensor) -> None:
+        if self.refuses_piling and any(i != index and alive() for i, alive in self.pending.items()):
+            raise PlanError(
+                "the loop keeps the graphs of several microbatches, and so would miss the budget; "
+                "call backward() on each part's loss before the next"
+            )
+        pending = self.pending
+
+        def arrive(_gradient: Tensor) -> None:
+            pending.pop(index, None)
+
+        loss.register_hook(arrive)
+        pending[index] = weakref.ref(arrive)
 
     def identify(self, index: int, terms: list[Term]) -> None:
         found: list[Normalisation] = [self.normalisation] if self.is_settled else []
         for term in terms:
-            if term.kind in ("unknown", "scaled"):
+            # A factor of a sum may be what makes it a mean, and the other way round.
+            is_scaled = term.factors if term.kind == "sum" else self.is_times_rows(index, term)
+            if term.kind == "unknown" or is_scaled:
                 _refuse(f"the loss's graph does not show what it divides by (at {term.operation})")
             if term.kind != "penalty":
                 found.append(SUM if term.kind == "sum" else self.explain(index, term, found))
@@ -86,37 +110,55 @@ class Weighing:
         if any(self.weights[each] > 0 for each in self.left_out):
             _refuse(f"the loss is {self.normalisation}, but the parts were listed without that")
 
+    def is_times_rows(self, index: int, term: Term) -> bool:
+        rows = self.rows[index]
+        return (
+            term.kind == "mean"
+            and rows > 1
+            and (rows in term.factors or term.divisor in term.factors)
+        )
+
     def explain(self, index: int, term: Term, found: list[Normalisation]) -> Normalisation:
-        def fits(each: Normalisation) -> bool:
-            count = each.count(self.parts[index], self.rows[index])
-            return each != SUM and explains(each, term, count)
+        def times(each: Normalisation) -> int | None:
+            return explains(each, term, each.count(self.parts[index], self.rows[index]))
 
         # As in label smoothing, a second term mostly divides by the same as the first.
-        likely = found if term.operation == "Div" and term.computed else []
-        fitting = next(filter(fits, likely + candidates(self.batch, [term])), None)
+        likely = [each for each in (*found, self.proven) if each and each != SUM and term.computed]
+        ways = likely + candidates(self.batch, [term])
+        fitting = next((each for each in ways if term.computed and times(each) == 1), None)
+        fitting = fitting or next(filter(times, ways), None)
         if fitting is None:
             _refuse(f"the loss divides by {term.divisor:g}, which counts nothing in the batch")
         return fitting
+
+    def proof(self) -> Normalisation | None:
+        """The normalisation, if this batch has told it from a mean over the samples."""
+        is_uneven = (
+            len({count / rows for count, rows in zip(self.counts, self.rows, strict=True)}) > 1
+        )
+        return self.normalisation if is_uneven and len(self.losses_seen) > 1 else self.proven
 
     def check(self, index: int, terms: list[Term], number: int = 0) -> None:
         for place, term in enumerate(terms):
             self.check_term(index, term, (number, place))
 
     def check_term(self, index: int, term: Term, key: tuple[int, int]) -> None:
-        count = self.counts[index]
-        if term.kind == "mean" and count > 0:
-            factor = term.divisor / count
-            is_same = math.isclose(
-                self.factors.setdefault(key, factor), factor, rel_tol=2 * term.rounding
-            )
-            if is_same and (self.normalisation.reduction == "mean" or term.operation == "Div"):
-                return
-        elif term.kind != "sum" or self.normalisation.reduction == "sum":
+        """What it divides by in all must be to the part's count as it was in the other parts."""
+        count, scale = self.counts[index], math.prod(term.factors)
+        if term.kind not in ("mean", "sum") or count == 0 or scale == 0:
             return
-        real = "is a sum" if term.kind == "sum" else f"divides by {term.divisor:g}"
-        _refuse(
-            f"the loss is taken for {self.normalisation}, but that of microbatch {index + 1} {real}"
-        )
+        divisor = (term.divisor if term.kind == "mean" else 1) / scale
+        ratio = self.ratios.setdefault(key, divisor / count)
+        # Between parts of one size, only the kind tells a sum from a mean.
+        is_plain = not term.factors and term.operation != "Div"
+        if not math.isclose(ratio, divisor / count, rel_tol=2 * term.rounding) or (
+            is_plain and term.kind != self.normalisation.reduction
+        ):
+            real = "is a sum" if term.kind == "sum" and is_plain else f"divides by {divisor:g}"
+            _refuse(
+                f"the loss is taken for {self.normalisation}, but that of microbatch {index + 1} "
+                f"{real}"
+            )
 
 
 def _refuse(cause: str) -> NoReturn:

@@ -117,10 +117,14 @@ class _Fingerprint:
             self.sections["update"][f"{name}, step {step}"] = update
 
     def finish(self) -> Json:
-        for name, buffer in self.saved_buffers().items():
-            before = self.buffers.get(name, torch.empty(0))
-            is_same = buffer.layout != torch.strided or torch.equal(before.to(buffer), buffer)
-            self.sections["change"][name] = NOTHING if is_same else sketch(_change(before, buffer))
+        # A forward pass may keep statistics in frozen weights too.
+        named = self.workload.model.named_parameters()
+        frozen = {name: each for name, each in named if not each.requires_grad}
+        initial = self.buffers | {n: self.workload.initial_weights[w] for n, w in frozen.items()}
+        for name, tensor in (self.saved_buffers() | frozen).items():
+            before = initial.get(name, torch.empty(0))
+            is_same = tensor.layout != torch.strided or torch.equal(before.to(tensor), tensor)
+            self.sections["change"][name] = NOTHING if is_same else sketch(_change(before, tensor))
         for name, weight in self.weights.items():
             for key, value in self.workload.optimizer.state.get(weight, {}).items():
                 if isinstance(value, Tensor) and value.ndim > 0:

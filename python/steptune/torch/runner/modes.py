@@ -22,6 +22,7 @@ class _Call:
     training: bool
     by_user: bool
     had_parent: bool
+    got_parent: bool = False
 
 
 def _is_called_by_user() -> bool:
@@ -42,7 +43,11 @@ def _is_deliberate(call: _Call, model: nn.Module) -> bool:
         w.requires_grad for w in weights
     )
     is_whole = weights >= set(model.parameters())
-    return call.by_user and not is_whole and (call.had_parent or not is_backbone)
+    return (
+        call.by_user
+        and not is_whole
+        and not (is_backbone and call.got_parent and not call.had_parent)
+    )
 
 
 class Modes:
@@ -63,11 +68,14 @@ class Modes:
             finally:
                 depth -= 1
 
+        def attach(_parent: nn.Module, _name: str, child: nn.Module) -> None:
+            children.add(id(child))
+            for call in self.calls:
+                call.got_parent |= call.module is child
+
         with (
             mock.patch.object(nn.Module, "train", train),
-            nn.modules.module.register_module_module_registration_hook(
-                lambda _parent, _name, child: children.add(id(child))
-            ),
+            nn.modules.module.register_module_module_registration_hook(attach),
         ):
             yield
 

@@ -15,16 +15,17 @@ import torch
 from torch import Tensor
 
 from .. import private
+from ..advancing import Advancing
 from ..cutting import Batch, Cutter
-from ..microbatch import buffer_marks, refuse_changed_buffers
 from ..nested import Path, map_tensors, tensors_in
-from ..normalisation import SUM, USUAL_IGNORE_INDEX, Normalisation, candidates, tensors_of
+from ..normalisation import SUM, USUAL_IGNORE_INDEX, Normalisation, candidates, is_mask, tensors_of
 from ..plan import PlanError
 from ..terms import Term, mark_results, terms_of
 from ..weighing import Weighing
 from .channel import DeclinedError
 from .check import LEAST_TOLERANCE, STEPS, place_weights
 from .faults import blaming, is_out_of_memory
+from .noise import refuse_hidden_training
 from .step import FIRST_STEP_SECONDS, Bench
 
 ROWS, CUTS = 6, (0, 1, 3, 6)  # Of a batch that is tried, and where its parts begin and end.
@@ -41,13 +42,22 @@ class _Watch(torch.overrides.TorchFunctionMode):
         super().__init__()
         self.compared: dict[int, None] = {}
         self.embedded: set[Tensor] = set()
+        self.tested: dict[Tensor, list[float]] = {}  # Values on both sides of a float's tests.
         self.rounding = 0.0
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "").strip("_")
         if name == "embedding":
             self.embedded.update(map(private.base_of, tensors_in(args[:2])))
-        elif name in _COMPARISONS and args[1:] and type(args[1]) is int:
+        elif name in ("isnan", "isfinite"):
+            self.tested.setdefault(private.base_of(args[0]), []).append(math.nan)
+        elif name not in _COMPARISONS or not args[1:] or type(args[1]) not in (int, float):
+            pass
+        elif args[0].is_floating_point():
+            self.tested.setdefault(private.base_of(args[0]), []).extend(
+                args[1] + d for d in (-1, 0, 1)
+            )
+        elif type(args[1]) is int:
             self.compared[args[1] if name in ("eq", "ne") else USUAL_IGNORE_INDEX] = None
         result = func(*args, **(kwargs or {}))
         if isinstance(result, Tensor) and result.requires_grad and result.is_floating_point():
@@ -73,7 +83,7 @@ def _evaluate(bench: Bench, batch: Batch) -> tuple[float, list[Term]]:
     return loss.item(), [] if loss.grad_fn is None else terms_of(loss)
 
 
-def _padded(path: Path, value: int, where: Path, tensor: Tensor) -> Tensor:
+def _padded(path: Path, value: float, where: Path, tensor: Tensor) -> Tensor:
     """With rows of very different lengths; or of one label a sample, with some samples left out."""
     if (("inputs", "target")[where[0]], *where[1:]) != path:
         return tensor
@@ -88,20 +98,24 @@ def _padded(path: Path, value: int, where: Path, tensor: Tensor) -> Tensor:
     return tensor.masked_fill(torch.arange(length, device=tensor.device) >= ends, value)
 
 
-def _with_padding(sample: Batch, indices: list[int], watch: _Watch) -> Iterator[Batch]:
+def _with_padding(
+    sample: Batch, indices: list[int], watch: _Watch
+) -> Iterator[tuple[float, Batch]]:
+    values: list[Any]
     for path, tensor in tensors_of(sample).items():
         if tensor.ndim == 0 or tensor.layout != torch.strided or tensor.is_complex():
             continue
         if tensor.dtype == torch.bool:
             values = [0, 1]
         elif tensor.is_floating_point():
-            values = [0] if ((tensor == 0) | (tensor == 1)).all() else []
+            values = [0] if path[0] == "target" or is_mask(tensor) else []
+            values = list(dict.fromkeys([*values, *watch.tested.get(tensor, ())]))
         else:  # On a GPU, an index out of range would end the process.
             least, most = torch.iinfo(tensor.dtype).min, torch.iinfo(tensor.dtype).max
             least = 0 if tensor in watch.embedded else least
             values = [each for each in dict.fromkeys([0, *indices]) if least <= each <= most]
         for value in values:
-            yield map_tensors(functools.partial(_padded, path, value), sample)
+            yield value, map_tensors(functools.partial(_padded, path, value), sample)
 
 
 class _Contest:
@@ -149,31 +163,51 @@ def _samples(bench: Bench, cutter: Cutter) -> Iterator[Batch]:
         yield from [map_tensors(lambda _, t: t.clone(), cutter.take(slice(*r))) for r in ranges]
 
 
+def _best(errors: dict[Normalisation, float], tolerance: float) -> Normalisation | None:
+    """The first of those that are as good as any."""
+    good_enough = min(tolerance, max(2 * min(errors.values(), default=0), tolerance / 50))
+    return next((way for way, error in errors.items() if error <= good_enough), None)
+
+
 def find_normalisation(bench: Bench) -> Normalisation:
     """Raises `DeclinedError` if no weights make the parts' losses add up to the whole's."""
     workload, cutter, watch = bench.workload, Cutter(), _Watch()
-    with blaming(None), workload.leaving_no_trace(), bench.survey.without_dropout():
+    with blaming(None), workload.leaving_no_trace():
         place_weights(workload, STEPS)  # Under a head of zeros, all samples have the same loss.
         samples = list(_samples(bench, cutter))
-        buffers = buffer_marks(workload.model)
-        with watch:
-            _, terms = _evaluate(bench, samples[0])
-        refuse_changed_buffers(workload.model, buffers)
-        declared = [term.ignore_index for term in terms if term.ignore_index is not None]
-        indices = [*declared, *list(watch.compared)[-MOST_INDICES:]]  # The loss comes last.
-        present = [
-            int(t.min()) for t in tensors_in(samples) if t.dtype == torch.int64 and t.numel()
-        ]
-        indices = [*(each for each in present if each < 0), *indices]
-        contest = _Contest(bench, cutter, [*candidates(samples[0], terms, indices), SUM])
-        for batch in (*samples, *_with_padding(samples[0], indices, watch)):
-            contest.try_on(batch)
+        advancing = Advancing(workload.model)
+        for _ in range(2):
+            _evaluate(bench, samples[0])
+            advancing.check()
+        refuse_hidden_training(bench, samples[0])
+        with bench.survey.without_dropout():
+            with watch:
+                _, terms = _evaluate(bench, samples[0])
+            labels = [each for each in tensors_in(samples) if each.dtype == torch.int64]
+            present = [int(each.min()) for each in labels if (each < 0).any()]
+            compared = list(watch.compared)[-MOST_INDICES:]  # The loss comes last.
+            declared = [term.ignore_index for term in terms if term.ignore_index is not None]
+            indices = [*present, *declared, *compared]
+            contest = _Contest(bench, cutter, [*candidates(samples[0], terms, indices), SUM])
+            padded = list(_with_padding(samples[0], indices, watch))
+            # PyTorch's losses ignore this index unasked, also for users who never pad with it.
+            unasked = {USUAL_IGNORE_INDEX} - {*present, *compared}
+            for batch in (*samples, *(each for value, each in padded if value not in unasked)):
+                contest.try_on(batch)
+            unpadded = dict(contest.errors)
+            for batch in (each for value, each in padded if value in unasked):
+                contest.try_on(batch)
     tolerance = max(LEAST_TOLERANCE, 2 * watch.rounding)
-    least = min(contest.errors.values(), default=math.inf)
-    if least > tolerance:
-        raise DeclinedError(
-            "microbatches would change the loss: it is no sum, nor a mean over samples or targets, "
-            "of what each sample gives alone"
-        )
-    good_enough = min(tolerance, max(2 * least, tolerance / 50))
-    return next(way for way, error in contest.errors.items() if error <= good_enough)
+    if found := _best(contest.errors, tolerance):
+        return found
+    # A classifier has no padding, and a loss with a mask has that for it. Should the index turn up
+    # after all, the loss's graph shows it, and the step is refused.
+    found = _best(unpadded, tolerance)
+    has_label_each = any(each.ndim == 1 for each in labels)
+    has_mask = found and found.counted and found.ignore_index not in unasked
+    if found and (has_mask or has_label_each):
+        return found
+    raise DeclinedError(
+        "microbatches would change the loss: as a sum, or as a mean over the samples or over any "
+        "one tensor of the batch, their losses do not add up to it"
+    )

@@ -6,9 +6,11 @@ import importlib.util
 import inspect
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import nn
@@ -72,10 +74,24 @@ def is_users(file: str) -> bool:
     )
 
 
-def code_digest(model: nn.Module, loss_function: Any) -> bytes:
+@contextmanager
+def noting_loads(files: set[str]) -> Iterator[None]:
+    """A file that is loaded by its path is in no list of modules."""
+    plain = importlib.machinery.SourceFileLoader.get_code
+
+    def get_code(loader: Any, name: str) -> Any:
+        if is_users(loader.path) and name.partition(".")[0] != "torch":
+            files.add(loader.path)
+        return plain(loader, name)
+
+    with mock.patch.object(importlib.machinery.SourceFileLoader, "get_code", get_code):
+        yield
+
+
+def code_digest(model: nn.Module, loss_function: Any, loaded: set[str]) -> bytes:
     """Of the user's files that have been imported, and wherever they lie, of those that define the
     model and the loss. It is the same from any folder."""
-    files = {
+    files = loaded | {
         file
         for name, module in list(sys.modules.items())
         if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)

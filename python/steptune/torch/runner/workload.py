@@ -21,7 +21,7 @@ from ..snapshot import Snapshot
 from .channel import Json, UserError
 from .devices import Device
 from .modes import Modes
-from .script import check_returned, code_digest, import_function
+from .script import check_returned, code_digest, import_function, noting_loads
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,8 @@ class Workload:
         self.source, self.device, self.seed, self.loop = source, device, seed, loop
         seed_everything(seed)
         modes = Modes()
-        with modes.watching():
+        self.loaded_files: set[str] = set()
+        with modes.watching(), noting_loads(self.loaded_files):
             self.path, setup = import_function(source)
             returned = setup()
         check_returned(source, returned)
@@ -167,7 +168,7 @@ class Workload:
     def fingerprint(self) -> str:
         """Take it after a forward pass, which may import more."""
         digest = hashlib.sha256(
-            self.path.read_bytes() + code_digest(self.roots, self.loss_function)
+            self.path.read_bytes() + code_digest(self.roots, self.loss_function, self.loaded_files)
         )
         for tensor in (*self.weights(), *tensors_in(self.batch)):
             values = [] if tensor.is_sparse else tensor.detach().flatten()
