@@ -141,16 +141,17 @@ test_simulation test_simulate(int ranks, int trials, st_recorder *recorder) {
     for (int rank = 0; rank < ranks; rank++)
         sharers[rank] = 1;
     st_tuned_workload workload = make_workload(&pool, trials);
-    st_tuner_options options = {ranks,
-                                1,
-                                sharers,
-                                &workload,
-                                1,
-                                ST_SEARCH_EXHAUSTIVE,
-                                .steps = 1,
-                                .max_loss_increase = NAN,
-                                .combine = combine,
-                                .listener = {&self, NULL, hear_survey, hear_trial, hear_flow}};
+    st_tuner_options options = {
+        ranks,
+        1,
+        sharers,
+        &workload,
+        1,
+        ST_SEARCH_EXHAUSTIVE,
+        .steps = 1,
+        .max_loss_increase = NAN,
+        .combine = combine,
+        .listener = {&self, NULL, hear_survey, hear_trial, hear_flow, NULL}};
     json_t *open = json_object();
     st_coordinator coordinator = {&self.base, .opens = &open};
     require(st_tuner_create(&options, &coordinator.tuner, &error), &error);

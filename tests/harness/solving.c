@@ -89,7 +89,7 @@ static st_status tune(world *w, int search, const int64_t *bytes, const st_resul
                                 .max_loss_increase = NAN,
                                 .earlier = earlier,
                                 .combine = combine,
-                                .listener = {w, NULL, ignore_survey, collect, ignore_flow}};
+                                .listener = {w, NULL, ignore_survey, collect, ignore_flow, NULL}};
     st_tuner *tuner;
     ASSERT_OK(st_tuner_create(&options, &tuner, &error));
     st_status status = ST_OK;

@@ -155,7 +155,7 @@ static st_status tune(world *w) {
                                 .workloads = workloads,
                                 .steps = STEPS,
                                 .combine = combine,
-                                .listener = {w, NULL, ignore_survey, collect, ignore_flow}};
+                                .listener = {w, NULL, ignore_survey, collect, ignore_flow, NULL}};
     st_tuner *tuner;
     ASSERT_OK(st_tuner_create(&options, &tuner, &error));
     st_status status = ST_OK;

@@ -1,5 +1,6 @@
 """The tests that need PyTorch. Run them with `scripts/test.sh pytorch`."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -57,3 +58,5 @@ def own_process_state(monkeypatch):
     monkeypatch.setenv("STEPTUNE_COMPILE_BACKEND", "aot_eager")
     monkeypatch.setattr(sys, "argv", list(sys.argv))
     monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    gc.unfreeze()

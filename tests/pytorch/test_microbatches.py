@@ -278,3 +278,17 @@ def test_a_model_that_fails_on_a_part_is_told_what_was_cut():
     training = Training(lambda: Block(lambda s, x: s.a(x + torch.ones(16, WIDTH))))
     with pytest.raises(PlanError, match=r"fails on its first microbatch.*first axis"):
         training.run(PLAN)
+
+
+def test_sequences_are_not_cut_along_time():
+    def training(call):
+        return Training(
+            lambda: nn.LSTM(WIDTH, CLASSES),
+            lambda _: (torch.randn(8, 3, WIDTH), torch.randint(CLASSES, (8, 3))),
+            call,
+            entropy,
+        )
+
+    training(lambda model, x: model(x.transpose(0, 1))[0].transpose(0, 1)).assert_alike(PLAN)
+    with pytest.raises(PlanError, match="first axis is time"):
+        training(lambda model, x: model(x)[0]).run(PLAN)

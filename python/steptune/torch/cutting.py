@@ -1,9 +1,12 @@
 """Takes some samples out of a batch, whatever holds them: tensors, arrays, lists or objects."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence, Sized
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from .nested import DEEPEST, Path, is_plain_object, members_of, spell, with_members
@@ -139,6 +142,28 @@ class Cutter:
             slots = [getattr(value, name, None) for name in type(value).__slots__]
             if any(n == self.size for _, n in _lengths(slots)):
                 raise _refusal(path, f"a {kind} keeps its samples in __slots__")
+
+
+@contextmanager
+def refusing_cut_sequences(model: nn.Module, rows: int) -> Iterator[None]:
+    """PyTorch's recurrent and attention layers take time for the first axis, unless told not to."""
+
+    @torch.compiler.disable
+    def check(name: str, _: nn.Module, args: tuple[Any, ...]) -> None:
+        shape = list(args[0].shape) if args and isinstance(args[0], Tensor) else []
+        if len(shape) == 3 and shape[0] == rows and shape[1] % rows:
+            raise PlanError(
+                f'microbatches would cut the sequences of "{name}", whose first axis is time; put '
+                "the samples first in the batch"
+            )
+
+    with ExitStack() as hooks:
+        for name, module in model.named_modules():
+            if isinstance(module, nn.RNNBase | nn.MultiheadAttention) and not module.batch_first:
+                hooks.enter_context(
+                    module.register_forward_pre_hook(functools.partial(check, name))
+                )
+        yield
 
 
 def _refusal(path: Path, cause: str) -> PlanError:

@@ -4,7 +4,7 @@ loop that does not take them."""
 import functools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from . import private
 from .advancing import Advancing, refuse_batch_statistics
-from .cutting import Batch, Cutter, even_rows
+from .cutting import Batch, Cutter, even_rows, refusing_cut_sequences
 from .nested import tensors_in
 from .normalisation import BY_SAMPLES, Normalisation, tensors_of
 from .plan import Plan, PlanError
@@ -95,9 +95,9 @@ class Microbatcher:
         the last part is repeated at a weight of 0."""
         whole = {id(each) for each in tensors_in(parts[0])}
         self.uncut = [weakref.ref(t) for t in tensors_in(batch.inputs) if id(t) not in whole]
-        # A tuned plan's check has shown that no counter matters.
-        minds_counters = self.batches == 1 and not self.recorded
-        advancing = Advancing(self.model, minds_counters)
+        # What the first batch is searched for, a tuned plan's check has ruled out.
+        is_unproven = self.batches == 1 and not self.recorded and len(parts) > 1
+        advancing = Advancing(self.model, minds_counters=is_unproven)
         waiting, last = list(range(len(parts))), 0
         is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
         try:
@@ -110,7 +110,11 @@ class Microbatcher:
                 else:
                     break
                 is_last = turn == self.count or not (counted[1:] or is_distributed)
-                with self.stepper.last_microbatch() if self.stepper and is_last else nullcontext():
+                with ExitStack() as watching:
+                    if self.stepper and is_last:
+                        watching.enter_context(self.stepper.last_microbatch())
+                    if is_unproven and turn == 1 and last == 0:
+                        watching.enter_context(refusing_cut_sequences(self.model, self.most_rows))
                     yield self.part
                 if parts[1:] or is_distributed:
                     advancing.check()

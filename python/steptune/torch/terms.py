@@ -114,7 +114,7 @@ def _divided(node: Any) -> list[Term]:
 def _is_own_mean(node: Any) -> bool:
     """Whether it is PyTorch's own way to spell cross-entropy with probabilities for targets, or the
     "batchmean" of a KL divergence. Both divide by their rows."""
-    names = []
+    names: list[str] = []
     while _below(node) and len(names) < 4:
         node = _below(node)[0]
         names.append(_name(node))
