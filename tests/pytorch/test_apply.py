@@ -193,6 +193,8 @@ def test_tf32_is_switched_on_and_back_whichever_switch_was_used(before, request)
         assert matmul.fp32_precision == convolution.fp32_precision == "tf32"
         assert before == "tf32" or matmul.allow_tf32
     assert matmul.fp32_precision == convolution.fp32_precision == before
+    convolution.fp32_precision = "tf32"
+    assert torch.backends.cudnn.allow_tf32  # As it was, and can be read.
 
 
 @pytest.mark.parametrize("form", ["tensor", "tuple", "dict"])

@@ -99,6 +99,7 @@ def test_the_snippet_is_the_users_loop_and_holds_on_padded_batches(tune, program
     loop = ("--clip-norm", "0.05", "--accumulate", "2")
     done = tune(CAUSAL, "--budget", "40%", "--set", "compile=false", "--steps", "1", *loop)
     assert done.returncode == 0 and "profiler" not in done.stderr, done.stderr
+    torch.manual_seed(0)
     names, loader = {}, []
     exec(CAUSAL, names)
     for rows in (8, 8, 8, 5):

@@ -4,7 +4,7 @@ import functools
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -55,11 +55,17 @@ def _allow_tf32(undo: ExitStack) -> None:
     """
     matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
     for older, newer in ((matmul, [matmul]), (cudnn, [cudnn.conv, cudnn.rnn])):
-        if any(each.fp32_precision != "tf32" for each in newer):
-            for each in newer:
-                undo.callback(setattr, each, "fp32_precision", each.fp32_precision)
-            undo.callback(setattr, older, "allow_tf32", False)
-            older.allow_tf32 = True
+        before = [each.fp32_precision for each in newer]
+        if set(before) == {"tf32"}:
+            continue
+        for each, precision in zip(newer, before, strict=True):
+            undo.callback(setattr, each, "fp32_precision", precision)
+            each.fp32_precision = "tf32"
+        with suppress(RuntimeError):
+            if older.allow_tf32:
+                continue
+        undo.callback(setattr, older, "allow_tf32", False)
+        older.allow_tf32 = True
 
 
 class Applied:
