@@ -6,11 +6,12 @@ Tensors are only listed: `rewinding` looks after their values.
 """
 
 import functools
+import operator
 import random
 import sys
 import types
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -38,11 +39,13 @@ class Kind(NamedTuple):
     write: Callable[[Any, Any], Any]
 
 
-def _is_same(now: Iterable[Any], then: Iterable[Any]) -> bool:
-    return list(map(id, now)) == list(map(id, then))
+def _is_same(now: Collection[Any], then: Collection[Any]) -> bool:
+    return len(now) == len(then) and all(map(operator.is_, now, then))
 
 
 def _write_dict(table: Any, items: dict[Any, Any]) -> None:
+    if not table and not items:  # As most of a module's tables are.
+        return
     base: Any = OrderedDict if isinstance(table, OrderedDict) else dict  # A subclass may refuse.
     if not _is_same(table, items):
         base.clear(table)
