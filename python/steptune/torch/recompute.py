@@ -101,7 +101,7 @@ class _Call:
             self.overwritten[i] = private.version_of(self.inputs[i]) != versions[i]
             if self.overwritten[i] and copy is None:
                 self.start.lost_values = True
-            elif copy is not None and (self.overwritten[i] or self.inputs[i].is_inference()):
+            elif self.overwritten[i] and copy is not None:
                 self.inputs[i] = copy
         owner.wary = any(self.overwritten) or self.start.wrote_large_tensors
         savable = (each.clone() if each.is_inference() else each for each in self.inputs)

@@ -39,13 +39,12 @@ class Weighing:
         self.is_known, self.is_settled = is_known, is_known
         self.proven = proven
         self.adopt(normalisation)
-        self.pending: dict[
-            int, weakref.ref[Any]
-        ] = {}  # By part: lives as long as its loss's graph.
+        # By part, until its backward pass: a reference that lives as long as its loss's graph.
+        self.pending: dict[int, weakref.ref[Any]] = {}
         self.refuses_piling = False
         self.left_out: list[int] = []
         self.losses_seen: Counter[int] = Counter()  # By part.
-        # For each mean, by the number of its loss and its own: its divisor over the part's count.
+        # For each term, by the number of its loss and its own: its divisor over the part's count.
         self.ratios: dict[tuple[int, int], float] = {}
 
     def counts_by(self, normalisation: Normalisation) -> list[float]:

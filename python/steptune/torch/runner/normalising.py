@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from .. import private
-from ..advancing import Advancing
+from ..advancing import Advancing, refuse_batch_statistics
 from ..cutting import Batch, Cutter
 from ..nested import Path, map_tensors, tensors_in
 from ..normalisation import SUM, USUAL_IGNORE_INDEX, Normalisation, candidates, is_mask, tensors_of
@@ -173,6 +173,7 @@ def find_normalisation(bench: Bench) -> Normalisation:
     """Raises `DeclinedError` if no weights make the parts' losses add up to the whole's."""
     workload, cutter, watch = bench.workload, Cutter(), _Watch()
     with blaming(None), workload.leaving_no_trace():
+        refuse_batch_statistics(workload.model)
         place_weights(workload, STEPS)  # Under a head of zeros, all samples have the same loss.
         samples = list(_samples(bench, cutter))
         advancing = Advancing(workload.model)

@@ -101,8 +101,6 @@ class Planner:
         parts, compiles = candidate.get("microbatches", 1), candidate.get("compile", False)
         if parts > workload.size:
             raise DeclinedError(f"{parts} microbatches are too many for a batch of {workload.size}")
-        if parts > 1 and survey.has_batch_norm:
-            raise DeclinedError("microbatches would change the statistics of its batch norms")
         if (parts > 1 or compiles) and survey.is_always_random:
             raise DeclinedError(
                 "the model draws random numbers even without dropout, and would draw others under "

@@ -67,9 +67,6 @@ class Survey:
         names = {module: name for name, module in workload.model.named_modules()}
         self.blocks = {names[m]: m for m in find_blocks(workload.model, list(self.flops))}
         self.forward_flops = self.flops.get(workload.model, 0)
-        self.has_batch_norm = any(
-            isinstance(module, private.BatchNorm) and module.training for module in self.flops
-        )
         self.is_always_random = bool(self.random_modules) and self.draws_without_dropout()
         workload.can_resample = workload.can_resample and self.takes_resampled_batches()
 
