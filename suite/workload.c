@@ -47,6 +47,8 @@ static st_status load_file(const st_workload_spec *spec, st_workload *workload, 
     workload->untrained = report.untrained;
     for (int32_t i = 0; i < report.warnings.count; i++)
         ST_TRY(st_workload_warn(workload, report.warnings.items[i], error));
+    for (int32_t i = 0; i < report.changes.count; i++)
+        ST_TRY(st_workload_warn(workload, report.changes.items[i], error));
     return ST_OK;
 }
 

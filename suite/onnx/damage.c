@@ -240,7 +240,7 @@ st_status st_onnx_warn_of_damage(st_onnx_importer *importer, st_onnx_report *rep
         const char *warning = st_pool_format(
             pool, "%s (\"%.200s\"%s), so %s; export with %s", kinds[which].what,
             self.found[which].example, others ? others : "", kinds[which].effect, recipe(&self));
-        if (!warning || !ST_PUSH(pool, &report->warnings, warning))
+        if (!warning || !ST_PUSH(pool, &report->changes, warning))
             return ST_OUT_OF_MEMORY(error);
     }
     return ST_OK;

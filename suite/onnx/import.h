@@ -19,6 +19,8 @@ typedef struct {
 /* It lives in the graph's pool. */
 typedef struct {
     ST_LIST(const char *) warnings;
+    /* How the exporter made another model of the user's, each with the recipe that avoids it. */
+    ST_LIST(const char *) changes;
     st_untrained_list untrained; /* only those whose reason does not show in the graph */
 } st_onnx_report;
 
