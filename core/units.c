@@ -23,8 +23,6 @@ static const unit byte_units[] = {
     {"Ki", 0x1p10},  {"Mi", 0x1p20}, {"Gi", 0x1p30},  {"Ti", 0x1p40},  {"kB", 1e3},
     {"MB", 1e6},     {"GB", 1e9},    {"TB", 1e12},
 };
-static const unit time_units[] = {{"", 1},   {"ms", 1e-3}, {"s", 1},    {"sec", 1},
-                                  {"m", 60}, {"min", 60},  {"h", 3600}, {"d", 86400}};
 static const unit no_units[] = {{"", 1}};
 
 static const char *skip_blanks(const char *text) {
@@ -81,15 +79,6 @@ st_status st_parse_bytes(const char *text, int64_t *bytes, st_error *error) {
     if (number < 1 || number > 0x1p60)
         return ST_FAIL(error, ST_BAD_INPUT, "%.200s is out of range; give 1 byte to 1 EiB", text);
     *bytes = llround(number);
-    return ST_OK;
-}
-
-st_status st_parse_seconds(const char *text, double *seconds, st_error *error) {
-    double number;
-    if (!parse_quantity(text, time_units, ST_COUNT(time_units), &number) || number <= 0)
-        return ST_FAIL(error, ST_BAD_INPUT, "\"%.200s\" is not a duration such as 60s, 10m or 1.5h",
-                       text);
-    *seconds = number;
     return ST_OK;
 }
 

@@ -15,7 +15,8 @@ st_status st_parse_number(const char *text, double *value, st_error *error);
 /* "1500000", "512MiB", "1.5 GB". K, M, G and T alone are binary, as in Slurm. */
 st_status st_parse_bytes(const char *text, int64_t *bytes, st_error *error);
 
-/* "90", "500ms", "60s", "10m", "1.5h". Above zero. */
+/* "90" (seconds), "500ms", "1.5h", "1h30m", "2 hours", or in Slurm's forms: "10:00" (minutes and
+ * seconds), "00:10:00", "1-12" (days and hours), "1-12:30", "1-00:00:00". Above zero. */
 st_status st_parse_seconds(const char *text, double *seconds, st_error *error);
 
 /* Returned by value, so that `st_format_bytes(n).text` can be an argument of printf. */

@@ -6,6 +6,7 @@
 
 #include <hdf5.h>
 #include <hdf5_hl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -30,12 +31,30 @@ static bool write_text_attribute(hid_t owner, const char *path, const char *name
     return written;
 }
 
-static bool write_flow(hid_t parent, hid_t text_type, const st_flow_row *row) {
-    char *link = strdup(*row->workload && strcmp(row->workload, ".") != 0 ? row->workload : "_");
-    for (char *slash = link; slash && (slash = strchr(slash, '/'));)
+static bool can_name_a_link(const char *name) {
+    return *name && strcmp(name, ".") != 0 && !strchr(name, '/');
+}
+
+/* Where two names come to the same link, as "a/b" and "a_b" do, the later gets a number. */
+static hid_t create_group(hid_t parent, const char *workload) {
+    enum { NUMBER_BYTES = 16 };
+    const char *name = *workload && strcmp(workload, ".") != 0 ? workload : "_";
+    size_t length = strlen(name);
+    char *link = malloc(length + NUMBER_BYTES);
+    if (!link)
+        return H5I_INVALID_HID;
+    memcpy(link, name, length + 1);
+    for (char *slash = link; (slash = strchr(slash, '/'));)
         *slash = '_';
-    hid_t group = link ? H5Gcreate2(parent, link, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT) : -1;
+    for (int number = 2; H5Lexists(parent, link, H5P_DEFAULT) > 0; number++)
+        snprintf(link + length, NUMBER_BYTES, "_%d", number);
+    hid_t group = H5Gcreate2(parent, link, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
     free(link);
+    return group;
+}
+
+static bool write_flow(hid_t parent, hid_t text_type, const st_flow_row *row) {
+    hid_t group = create_group(parent, row->workload);
     bool written =
         write_text_attribute(group, ".", "workload", text_type, row->workload) &&
         write_array(group, "layer", text_type, &ST_SHAPE(row->flow.layer_count), row->flow.layers);
@@ -52,8 +71,11 @@ static bool write_flow(hid_t parent, hid_t text_type, const st_flow_row *row) {
 bool st_store_write_flows(int64_t file, int64_t text_type, const st_results *results) {
     hid_t group = H5Gcreate2(file, GROUP, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
     bool written = group >= 0;
-    for (int32_t i = 0; written && i < results->flows.count; i++)
-        written = write_flow(group, text_type, &results->flows.items[i]);
+    /* Names that can stand as they are come first, so that each has its own link. */
+    for (int pass = 0; pass < 2; pass++)
+        for (int32_t i = 0; written && i < results->flows.count; i++)
+            if (can_name_a_link(results->flows.items[i].workload) == (pass == 0))
+                written = write_flow(group, text_type, &results->flows.items[i]);
     H5Gclose(group);
     return written;
 }

@@ -7,12 +7,13 @@
 #include <strings.h>
 #include <yaml.h>
 
-enum { MAX_FILE_BYTES = 1 << 20, MAX_DEPTH = 16, MAX_VALUES = 100000 };
+enum { MAX_FILE_BYTES = 1 << 20, MAX_DEPTH = 16, MAX_MERGES = 256, MAX_KEYS = 1000, MAX_VALUES = 100000 };
 
 typedef struct {
     st_pool *pool;
     const unsigned char *text;
     size_t length;
+    st_suite_key_name *key_name;
     yaml_document_t document;
     int values; /* aliases can repeat a list many times, so these are counted */
 } reader;
@@ -33,6 +34,12 @@ static yaml_node_t *node_at(reader *self, int index) {
     return yaml_document_get_node(&self->document, index);
 }
 
+static st_status count_value(reader *self, const yaml_node_t *node, st_error *error) {
+    if (++self->values > MAX_VALUES)
+        return REFUSE(node, "there are more than %d keys and values", MAX_VALUES);
+    return ST_OK;
+}
+
 static st_status read_text(reader *self, const yaml_node_t *node, const char *what,
                            const char **text, st_error *error) {
     if (node->type != YAML_SCALAR_NODE)
@@ -47,9 +54,18 @@ static st_status read_text(reader *self, const yaml_node_t *node, const char *wh
         length--;
     if (length == 0)
         return REFUSE(node, "%s is empty", what);
-    if (++self->values > MAX_VALUES)
-        return REFUSE(node, "there are more than %d keys and values", MAX_VALUES);
+    ST_TRY(count_value(self, node, error));
     return (*text = st_pool_text(self->pool, start, length)) ? ST_OK : ST_OUT_OF_MEMORY(error);
+}
+
+/* With quotes, each of these is a text. */
+static bool is_plain(const yaml_node_t *node, const char *word) {
+    return node->type == YAML_SCALAR_NODE && node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
+           strcasecmp((const char *)node->data.scalar.value, word) == 0;
+}
+
+static bool is_null(const yaml_node_t *node) {
+    return is_plain(node, "null") || is_plain(node, "~") || is_plain(node, "");
 }
 
 static st_status add_setting(reader *self, st_suite_section *section, st_suite_setting setting,
@@ -57,12 +73,12 @@ static st_status add_setting(reader *self, st_suite_section *section, st_suite_s
     const char *name = setting.member ? setting.member : setting.key;
     bool is_list = value->type == YAML_SEQUENCE_NODE;
     int64_t count = is_list ? value->data.sequence.items.top - value->data.sequence.items.start : 1;
-    if (count == 0)
-        return REFUSE(value, "the list of %s is empty", name);
     for (int64_t i = 0; i < count; i++) {
         const yaml_node_t *item =
             is_list ? node_at(self, value->data.sequence.items.start[i]) : value;
         st_suite_value read = {.line = line_of(item)};
+        if (is_null(item))
+            return REFUSE(item, "an entry of %s is empty or null", is_list ? name : "workloads");
         ST_TRY(read_text(self, item, name, &read.text, error));
         if (!ST_PUSH(self->pool, &setting.values, read))
             return ST_OUT_OF_MEMORY(error);
@@ -70,22 +86,107 @@ static st_status add_setting(reader *self, st_suite_section *section, st_suite_s
     return ST_PUSH(self->pool, &section->settings, setting) ? ST_OK : ST_OUT_OF_MEMORY(error);
 }
 
-static st_status read_key(reader *self, const yaml_node_t *mapping, const yaml_node_pair_t *pair,
-                          const char **key, st_error *error) {
+typedef struct {
+    const char *key;
+    const char *meaning; /* the same for two spellings of one key */
+    int line;
+    const yaml_node_t *value;
+} entry;
+
+typedef ST_LIST(entry) entry_list;
+
+/* Entries from `first_own` on are of the same mapping; earlier ones override this one. */
+static st_status add_entry(reader *self, const yaml_node_pair_t *pair, bool of_section,
+                           int32_t first_own, entry_list *entries, st_error *error) {
     const yaml_node_t *node = node_at(self, pair->key);
-    ST_TRY(read_text(self, node, "a key", key, error));
-    if (pair - mapping->data.mapping.pairs.start > 1000)
-        return REFUSE(node, "a mapping has more than %d keys", 1000);
-    for (const yaml_node_pair_t *other = mapping->data.mapping.pairs.start; other < pair; other++)
-        if (st_names_equal((const char *)node_at(self, other->key)->data.scalar.value, *key))
-            return REFUSE(node, "\"%s\" is given twice; the first is on line %d", *key,
-                          line_of(node_at(self, other->key)));
-    return ST_OK;
+    entry added = {.line = line_of(node), .value = node_at(self, pair->value)};
+    ST_TRY(read_text(self, node, "a key", &added.key, error));
+    added.meaning = of_section && self->key_name(added.key) ? self->key_name(added.key) : added.key;
+    for (int32_t i = 0; i < entries->count; i++) {
+        const entry *other = &entries->items[i];
+        if (i < first_own && st_names_equal(other->meaning, added.meaning))
+            return ST_OK;
+        if (st_names_equal(other->key, added.key))
+            return REFUSE(node, "\"%s\" is given twice; the first is on line %d", added.key,
+                          other->line);
+    }
+    if (entries->count == MAX_KEYS)
+        return REFUSE(node, "a mapping has more than %d keys", MAX_KEYS);
+    return ST_PUSH(self->pool, entries, added) ? ST_OK : ST_OUT_OF_MEMORY(error);
 }
 
 #define EACH_PAIR(pair, node)                                                                      \
     for (const yaml_node_pair_t *(pair) = (node)->data.mapping.pairs.start;                        \
          (pair) < (node)->data.mapping.pairs.top; (pair)++)
+
+/* A mapping's own entries, and then those that "<<" merges into it, of which the first counts. */
+static st_status list_entries(reader *self, const yaml_node_t *mapping, bool of_section, int depth,
+                              entry_list *entries, st_error *error) {
+    if (mapping->type != YAML_MAPPING_NODE)
+        return REFUSE(mapping, "%s merges mappings, as in <<: *defaults", "<<");
+    if (depth > MAX_MERGES)
+        return REFUSE(mapping, "a mapping is merged into itself, or through over %d others",
+                      MAX_MERGES);
+    int32_t first_own = entries->count;
+    EACH_PAIR(pair, mapping) {
+        if (!is_plain(node_at(self, pair->key), "<<"))
+            ST_TRY(add_entry(self, pair, of_section, first_own, entries, error));
+    }
+    EACH_PAIR(pair, mapping) {
+        const yaml_node_t *value = node_at(self, pair->value);
+        bool is_list = value->type == YAML_SEQUENCE_NODE;
+        const yaml_node_item_t *first = is_list ? value->data.sequence.items.start : &pair->value;
+        const yaml_node_item_t *end = is_list ? value->data.sequence.items.top : first + 1;
+        for (; is_plain(node_at(self, pair->key), "<<") && first < end; first++) {
+            ST_TRY(count_value(self, value, error));
+            ST_TRY(list_entries(self, node_at(self, *first), of_section, depth + 1, entries, error));
+        }
+    }
+    return ST_OK;
+}
+
+static bool lies_within(const yaml_node_t *node, const yaml_node_t *outer) {
+    return node->start_mark.index >= outer->start_mark.index &&
+           node->end_mark.index <= outer->end_mark.index;
+}
+
+/* Whether an alias elsewhere stands for this node, or for a part of it. */
+static bool is_aliased(reader *self, const yaml_node_t *held) {
+    int uses = 0; /* from outside it; the first is by its own key */
+    for (const yaml_node_t *node = self->document.nodes.start; node < self->document.nodes.top;
+         node++) {
+        if (node->type == YAML_SCALAR_NODE || lies_within(node, held))
+            continue;
+        if (node->type == YAML_MAPPING_NODE) {
+            EACH_PAIR(pair, node) {
+                uses += lies_within(node_at(self, pair->value), held);
+            }
+            continue;
+        }
+        for (const yaml_node_item_t *item = node->data.sequence.items.start;
+             item < node->data.sequence.items.top; item++)
+            uses += lies_within(node_at(self, *item), held);
+    }
+    return uses > 1;
+}
+
+/* As in "defaults: &defaults". Other tools mark such keys with "x-" or ".". */
+static bool only_holds_anchors(reader *self, const entry *top) {
+    return *top->key == '.' || strncasecmp(top->key, "x-", 2) == 0 || is_aliased(self, top->value);
+}
+
+static st_status add_members(reader *self, st_suite_section *section, st_suite_setting setting,
+                             const yaml_node_t *mapping, st_error *error) {
+    entry_list members = {0};
+    ST_TRY(list_entries(self, mapping, false, 0, &members, error));
+    for (int32_t i = 0; i < members.count; i++) {
+        setting.member = members.items[i].key;
+        setting.member_line = members.items[i].line;
+        if (!is_null(members.items[i].value))
+            ST_TRY(add_setting(self, section, setting, members.items[i].value, error));
+    }
+    return ST_OK;
+}
 
 /* The list of workloads is left to the caller, if it asks for it. */
 static st_status read_section(reader *self, const yaml_node_t *node, st_suite_section *section,
@@ -94,24 +195,23 @@ static st_status read_section(reader *self, const yaml_node_t *node, st_suite_se
     if (node->type != YAML_MAPPING_NODE)
         return REFUSE(node, "expected keys with values, as in \"%s\"",
                       workloads ? "workloads: [gpt, resnet18]" : "model: gpt");
-    EACH_PAIR(pair, node) {
-        st_suite_setting setting = {.line = line_of(node_at(self, pair->key))};
-        const yaml_node_t *value = node_at(self, pair->value);
-        ST_TRY(read_key(self, node, pair, &setting.key, error));
-        if (workloads && st_names_equal(setting.key, "workloads")) {
-            *workloads = value;
-        } else if (value->type == YAML_MAPPING_NODE) {
-            EACH_PAIR(entry, value) {
-                setting.member_line = line_of(node_at(self, entry->key));
-                ST_TRY(read_key(self, value, entry, &setting.member, error));
-                ST_TRY(add_setting(self, section, setting, node_at(self, entry->value), error));
-            }
-        } else if (add_setting(self, section, setting, value, error) != ST_OK) {
-            /* If the key is misspelt, that is the thing to say, so it is passed on without values.
-             */
-            if (!workloads || value->type != YAML_SEQUENCE_NODE || error->status != ST_BAD_INPUT ||
+    entry_list entries = {0};
+    ST_TRY(list_entries(self, node, true, 0, &entries, error));
+    for (int32_t i = 0; i < entries.count; i++) {
+        const entry *each = &entries.items[i];
+        st_suite_setting setting = {each->key, .line = each->line};
+        if (!self->key_name(each->key)) {
+            if (!(workloads && only_holds_anchors(self, each)) &&
                 !ST_PUSH(self->pool, &section->settings, setting))
-                return error->status;
+                return ST_OUT_OF_MEMORY(error);
+        } else if (is_null(each->value)) {
+            continue;
+        } else if (workloads && st_names_equal(each->key, "workloads")) {
+            *workloads = each->value;
+        } else if (each->value->type == YAML_MAPPING_NODE) {
+            ST_TRY(add_members(self, section, setting, each->value, error));
+        } else {
+            ST_TRY(add_setting(self, section, setting, each->value, error));
         }
     }
     return ST_OK;
@@ -211,7 +311,8 @@ static st_status parse(reader *self, st_suite *suite, st_error *error) {
     return status;
 }
 
-st_status st_suite_read(st_pool *pool, const char *path, st_suite *suite, st_error *error) {
+st_status st_suite_read(st_pool *pool, const char *path, st_suite_key_name *key_name,
+                        st_suite *suite, st_error *error) {
     *suite = (st_suite){0};
     unsigned char *text = ST_NEW(pool, unsigned char, MAX_FILE_BYTES + 1);
     FILE *file = text ? fopen(path, "re") : NULL;
@@ -222,7 +323,7 @@ st_status st_suite_read(st_pool *pool, const char *path, st_suite *suite, st_err
     else if (length > MAX_FILE_BYTES)
         status = ST_FAIL(error, ST_BAD_INPUT, "a suite file may have 1 MiB at most");
     else
-        status = parse(&(reader){.pool = pool, .text = text, .length = length}, suite, error);
+        status = parse(&(reader){pool, text, length, .key_name = key_name}, suite, error);
     if (file)
         fclose(file);
     if (status != ST_OK)

@@ -29,5 +29,10 @@ typedef struct {
 /* By its ending. */
 bool st_is_suite_file(const char *path);
 
-/* Messages name the file and the line. */
-st_status st_suite_read(st_pool *pool, const char *path, st_suite *suite, st_error *error);
+/* The usual spelling of a key; NULL if there is no such key. */
+typedef const char *st_suite_key_name(const char *typed);
+
+/* Carries out YAML's merge keys, and leaves out what is null. An unknown key is passed on, unless
+ * it is at the top and only holds what aliases refer to. Messages name the file and the line. */
+st_status st_suite_read(st_pool *pool, const char *path, st_suite_key_name *key_name,
+                        st_suite *suite, st_error *error);

@@ -20,7 +20,9 @@ typedef struct {
     st_globs recompute, swap;
     double temperature, alpha; /* a temperature of 0 stands for both defaults */
     st_globs freeze;
-    double clip_norm; /* 0 for no clipping */
+    double clip_norm;       /* 0 for no clipping */
+    const char *class_axis; /* a whole number */
+    bool as_exported;
 } st_workload_spec;
 
 /* In a file of weights, the group that holds a dataset for each. */

@@ -109,7 +109,7 @@ static st_status refuse_options(const st_options *options, st_error *error) {
     static const char *const own[] = {
         "--data",        "--dim",   "--weights",   "--model-output", "--loss",
         "--optimizer",   "--lr",    "--freeze",    "--recompute",    "--swap",
-        "--temperature", "--alpha", "--log-level", "--log-file",     "--clip-norm"};
+        "--temperature", "--alpha", "--class-axis", "--as-exported", "--log-level", "--log-file",     "--clip-norm"};
     st_names refused = options->torch ? ST_NAMES(own, ST_COUNT(own) - FOR_TORCH)
                                       : ST_NAMES(own + FOR_RUNNER, ST_COUNT(own) - FOR_RUNNER);
     for (int32_t i = 0; i < options->given.count; i++) {

@@ -10,53 +10,78 @@
 
 enum { MAX_SETUPS = 10000 };
 
+enum { OF_WORKLOAD = 1, AT_TOP = 2, ANYWHERE = OF_WORKLOAD | AT_TOP };
+
 typedef struct {
     const char *name, *option;
-    enum { ONE, PATH, MANY, MAPPING } takes;
+    int where;
+    /* PATTERNS is a list that may be empty. */
+    enum { ONE, SWITCH, PATH, MANY, PATTERNS, MAPPING } takes;
+    const char *other_name;
 } key;
 
-/* A workload may have the first WORKLOAD_KEYS, and the top of the file all but the first two. */
-enum { OWN_KEYS = 2, WORKLOAD_KEYS = 17 };
+#define KEY(name_, option_, where_, takes_)                                                        \
+    .name = (name_), .option = (option_), .where = (where_), .takes = (takes_)
+
 static const key keys[] = {
-    {"model", NULL, PATH},
-    {"name", NULL, ONE},
-    {"budgets", "--budget", MANY},
-    {"knobs", "--set", MAPPING},
-    {"dims", "--dim", MAPPING},
-    {"data", "--data", PATH},
-    {"weights", "--weights", PATH},
-    {"model_output", "--model-output", ONE},
-    {"loss", "--loss", ONE},
-    {"optimizer", "--optimizer", ONE},
-    {"lr", "--lr", ONE},
-    {"clip_norm", "--clip-norm", ONE},
-    {"freeze", "--freeze", MANY},
-    {"seed", "--seed", ONE},
-    {"recompute", "--recompute", MANY},
-    {"swap", "--swap", MANY},
-    {"temperature", "--temperature", ONE},
-    {"alpha", "--alpha", ONE},
-    {"search", "--search", ONE},
-    {"objective", "--objective", ONE},
-    {"steps", "--steps", ONE},
-    {"warmup", "--warmup", ONE},
-    {"time_limit", "--time-limit", ONE},
-    {"trial_timeout", "--trial-timeout", ONE},
-    {"quality_steps", "--quality-steps", ONE},
-    {"max_loss_increase", "--max-loss-increase", ONE},
-    {"workloads", NULL, MAPPING}, /* read apart; it is here to be suggested */
+    {KEY("model", NULL, OF_WORKLOAD, PATH)},
+    {KEY("name", NULL, OF_WORKLOAD, ONE)},
+    {KEY("budgets", "--budget", ANYWHERE, MANY), "budget"},
+    {KEY("knobs", "--set", ANYWHERE, MAPPING), "set"},
+    {KEY("dims", "--dim", ANYWHERE, MAPPING), "dim"},
+    {KEY("data", "--data", ANYWHERE, PATH)},
+    {KEY("weights", "--weights", ANYWHERE, PATH)},
+    {KEY("model_output", "--model-output", ANYWHERE, ONE)},
+    {KEY("as_exported", "--as-exported", ANYWHERE, SWITCH)},
+    {KEY("loss", "--loss", ANYWHERE, ONE)},
+    {KEY("class_axis", "--class-axis", ANYWHERE, ONE)},
+    {KEY("optimizer", "--optimizer", ANYWHERE, ONE)},
+    {KEY("lr", "--lr", ANYWHERE, ONE)},
+    {KEY("clip_norm", "--clip-norm", ANYWHERE, ONE)},
+    {KEY("freeze", "--freeze", ANYWHERE, PATTERNS)},
+    {KEY("seed", "--seed", ANYWHERE, ONE)},
+    {KEY("recompute", "--recompute", ANYWHERE, PATTERNS)},
+    {KEY("swap", "--swap", ANYWHERE, PATTERNS)},
+    {KEY("temperature", "--temperature", ANYWHERE, ONE)},
+    {KEY("alpha", "--alpha", ANYWHERE, ONE)},
+    {KEY("search", "--search", AT_TOP, ONE)},
+    {KEY("objective", "--objective", AT_TOP, ONE)},
+    {KEY("steps", "--steps", AT_TOP, ONE)},
+    {KEY("warmup", "--warmup", AT_TOP, ONE)},
+    {KEY("time_limit", "--time-limit", AT_TOP, ONE)},
+    {KEY("trial_timeout", "--trial-timeout", AT_TOP, ONE)},
+    {KEY("quality_steps", "--quality-steps", AT_TOP, ONE)},
+    {KEY("max_loss_increase", "--max-loss-increase", AT_TOP, ONE)},
+    {KEY("workloads", NULL, AT_TOP, MAPPING)}, /* read apart */
 };
 
-static st_status find_key(const char *typed, bool shared, const key **found, st_error *error) {
-    static const char *const aliases[][2] = {
-        {"budget", "budgets"}, {"set", "knobs"}, {"dim", "dims"}};
-    for (int i = 0; i < ST_COUNT(aliases); i++)
-        typed = st_names_equal(typed, aliases[i][0]) ? aliases[i][1] : typed;
-    const key *first = shared ? keys + OWN_KEYS : keys;
-    int index, count = shared ? ST_COUNT(keys) - OWN_KEYS : WORKLOAD_KEYS;
-    ST_TRY(st_names_parse(ST_NAMES_OF_ROWS(first, count), "key", typed, &index, error));
-    *found = first + index;
-    return ST_OK;
+static const key *key_called(const char *typed) {
+    for (const key *each = keys; each < keys + ST_COUNT(keys); each++)
+        if (st_names_equal(typed, each->name) ||
+            (each->other_name && st_names_equal(typed, each->other_name)))
+            return each;
+    return NULL;
+}
+
+static const char *key_name(const char *typed) {
+    return key_called(typed) ? key_called(typed)->name : NULL;
+}
+
+static st_status find_key(const char *typed, int where, const key **found, st_error *error) {
+    *found = key_called(typed);
+    if (*found && ((*found)->where & where))
+        return ST_OK;
+    if (*found)
+        return ST_FAIL(error, ST_BAD_INPUT, "\"%s\" belongs %s", typed,
+                       where == AT_TOP ? "to a workload, in the list of workloads"
+                                       : "at the top of the file, since it holds for the whole run");
+    const char *names[ST_COUNT(keys)];
+    int count = 0;
+    for (int i = 0; i < ST_COUNT(keys); i++)
+        if (keys[i].where & where)
+            names[count++] = keys[i].name;
+    st_names_parse(ST_NAMES(names, count), "key", typed, &(int){0}, error); /* for its message */
+    return ST_BAD_INPUT;
 }
 
 /* A path counts from the file's folder. A built-in model is no path. */
@@ -76,6 +101,13 @@ static st_status apply_value(st_options *options, const char *file, const key *k
         text = st_pool_format(&options->pool, "%s=%s", member, text);
     if (!text)
         return ST_OUT_OF_MEMORY(error);
+    if (known->takes == SWITCH) {
+        static const char *const words[] = {"false", "true", "no", "yes", "off", "on"};
+        int index = 0;
+        ST_TRY(st_names_parse(ST_NAMES(words, ST_COUNT(words)), "value", text, &index, error));
+        st_options_switch(options, known->option, index % 2);
+        return ST_OK;
+    }
     if (known->option)
         return st_options_apply(options, known->option, text, error);
     *(known == keys ? &options->setup.workload.model : &options->setup.workload.name) = text;
@@ -88,12 +120,15 @@ static st_status apply_setting(st_options *options, const char *file,
                                st_error *error) {
     const key *known;
     *line = setting->line;
-    ST_TRY(find_key(setting->key, shared, &known, error));
-    if ((known->takes == MAPPING) != (setting->member != NULL) || setting->values.count == 0 ||
+    ST_TRY(find_key(setting->key, shared ? AT_TOP : OF_WORKLOAD, &known, error));
+    if (setting->values.count == 0 && known->takes != PATTERNS)
+        return ST_FAIL(error, ST_BAD_INPUT, "the list of %s is empty",
+                       setting->member ? setting->member : known->name);
+    if ((known->takes == MAPPING) != (setting->member != NULL) ||
         (known->takes < MANY && setting->values.count > 1))
         return ST_FAIL(error, ST_BAD_INPUT, "%s takes %s", known->name,
                        known->takes == MAPPING ? "names with values, as in {name: [a, b]}"
-                       : known->takes == MANY  ? "a value or a list of values"
+                       : known->takes >= MANY  ? "a value or a list of values"
                                                : "one value");
     *line = setting->member ? setting->member_line : *line;
     if (strcmp(known->name, "knobs") == 0)
@@ -166,7 +201,7 @@ st_status st_job_read(const st_options *given, st_job_list *job, st_error *error
         return add_workload(job, given, error);
     st_suite suite;
     st_options *options;
-    ST_TRY(st_suite_read(&job->pool, given->operand, &suite, error));
+    ST_TRY(st_suite_read(&job->pool, given->operand, key_name, &suite, error));
     ST_TRY(layer(job, given, &suite, NULL, &options, error));
     job->options = options;
     if (suite.workloads.count == 0)

@@ -207,6 +207,11 @@ static st_status parse_loss(st_options *options, const char *value, st_error *er
     return ST_OK;
 }
 
+static st_status parse_class_axis(st_options *options, const char *value, st_error *error) {
+    options->setup.workload.class_axis = value;
+    return st_parse_integer(value, -ST_MAX_RANK, ST_MAX_RANK - 1, &(int64_t){0}, error);
+}
+
 static st_status parse_optimizer(st_options *options, const char *value, st_error *error) {
     int index = 0;
     ST_TRY(st_names_parse(ST_NAMES(st_optimizer_names, ST_OPTIMIZER_COUNT), "optimizer", value,
@@ -354,7 +359,7 @@ const st_option st_option_table[] = {
     {"--objective", "NAME", ST_FOR_TUNE,
      "time (default), memory, or throughput, which also searches the sizes that --dim lists",
      .parse = parse_objective},
-    {"--time-limit", "TIME", ST_FOR_TUNE, "return the best so far after 90s, 10m or so",
+    {"--time-limit", "TIME", ST_FOR_TUNE, "return the best so far after 90s, 1h30m, 00:10:00 or so",
      .parse = parse_time_limit},
     {"--ranks-per-trial", "N", ST_FOR_TUNE, "time data-parallel steps on groups of N ranks",
      .parse = parse_team_size},
@@ -388,9 +393,17 @@ const st_option st_option_table[] = {
      FIELD(setup.workload.weights)},
     {"--model-output", "NAME", FOR_MODELS, "the output that the loss takes (default: the first)",
      FIELD(setup.workload.output)},
+    {"--as-exported", NULL, FOR_MODELS,
+     "take an ONNX file even though its exporter folded, merged or untied parameters",
+     FIELD(setup.workload.as_exported)},
     {"--loss", "NAME", FOR_MODELS,
-     "cross_entropy or mse (default: by the target's type, else cross_entropy)",
+     "cross_entropy or mse (default: mse for float targets or one output value, else "
+     "cross_entropy)",
      .parse = parse_loss},
+    {"--class-axis", "N", FOR_MODELS,
+     "the output's axis of classes, from 0, or from -1 for the last (default: by the target's "
+     "shape and the graph)",
+     .parse = parse_class_axis},
     {"--optimizer", "NAME", FOR_MODELS, "adamw or sgd (default: adamw)", .parse = parse_optimizer},
     {"--lr", "X", FOR_MODELS, "the learning rate (default: 0.001)", .parse = parse_learning_rate},
     {"--clip-norm", "X", FOR_MODELS, "scale the gradients down to this total norm",

@@ -98,6 +98,7 @@ st_status st_options_parse(int count, char *const *arguments, st_options *option
 void st_options_begin(const st_options *given, st_options *options);
 st_status st_options_apply(st_options *options, const char *name, const char *value,
                            st_error *error);
+void st_options_switch(st_options *options, const char *name, bool on);
 st_status st_options_finish(st_options *options, st_error *error);
 
 void st_options_release(st_options *options);

@@ -214,6 +214,10 @@ st_status st_options_apply(st_options *options, const char *name, const char *va
                          : apply_option(options, option, value, error);
 }
 
+void st_options_switch(st_options *options, const char *name, bool on) {
+    *(bool *)((char *)options + find_option(name, options->command->bit)->field) = on;
+}
+
 st_status st_options_parse(int count, char *const *arguments, st_options *options,
                            st_error *error) {
     st_options_begin(&(st_options){.argument_count = count, .arguments = arguments}, options);

@@ -36,6 +36,7 @@ static json_t *describe_options(st_pool *pool, const st_setup *setup) {
     added &= add_argument(pool, arguments, "--weights", spec->weights);
     added &= add_argument(pool, arguments, "--model-output", spec->output);
     added &= add_argument(pool, arguments, "--loss", spec->loss);
+    added &= add_argument(pool, arguments, "--class-axis", spec->class_axis);
     added &= add_argument(pool, arguments, "--optimizer", spec->optimizer);
     added &= add_number(pool, arguments, "--lr", spec->learning_rate, ST_DEFAULT_LEARNING_RATE);
     added &=
@@ -63,6 +64,7 @@ static json_t *describe_arguments(st_pool *pool, const st_setup *setup, int thre
     json_t *arguments = json_array(), *options = describe_options(pool, setup);
     bool added = add_argument(pool, arguments, NULL, setup->workload.model) &&
                  json_array_extend(arguments, options) == 0 &&
+                 add_argument(pool, arguments, NULL, setup->workload.as_exported ? "--as-exported" : NULL) &&
                  add_argument(pool, arguments, "--swap-dir", setup->swap_folder) &&
                  add_argument(pool, arguments, "--device",
                               st_names_equal(setup->device, "auto") ? NULL : setup->device) &&

@@ -24,10 +24,10 @@ static bool read_texts(st_pool *pool, const json_t *list, const char *const **te
     return read != NULL;
 }
 
-/* The members of a struct that are texts, numbers or lists of texts, by their keys. */
+/* The members of a struct that are texts, numbers, flags or lists of texts, by their keys. */
 typedef struct {
     const char *key;
-    enum { TEXT, NUMBER, TEXTS } kind;
+    enum { TEXT, NUMBER, FLAG, TEXTS } kind;
     size_t offset, count_offset;
 } member;
 
@@ -45,6 +45,8 @@ static const member setup_members[] = {
     SETUP("weights", TEXT, workload.weights),
     SETUP("model_output", TEXT, workload.output),
     SETUP("loss", TEXT, workload.loss),
+    SETUP("class_axis", TEXT, workload.class_axis),
+    SETUP("as_exported", FLAG, workload.as_exported),
     SETUP("optimizer", TEXT, workload.optimizer),
     SETUP("learning_rate", NUMBER, workload.learning_rate),
     SETUP("temperature", NUMBER, workload.temperature),
@@ -69,6 +71,7 @@ static json_t *put_members(json_t *object, const member *members, int count, con
         const int *length = (const int *)((const char *)from + each->count_offset);
         object = st_json_put(object, each->key,
                              each->kind == TEXT ? st_wire_path(*(const char *const *)field)
+                             : each->kind == FLAG ? json_boolean(*(const bool *)field)
                              : each->kind == NUMBER
                                  ? st_wire_number(*(const double *)field)
                                  : texts_to_json(*(const char *const *const *)field, *length));
@@ -82,6 +85,10 @@ static bool read_members(st_pool *pool, const json_t *object, const member *memb
     for (const member *each = members; read && each < members + count; each++) {
         const json_t *value = json_object_get(object, each->key);
         void *field = (char *)to + each->offset;
+        if (each->kind == FLAG) {
+            *(bool *)field = json_is_true(value);
+            continue;
+        }
         read = each->kind == TEXT ? st_wire_read_path(pool, value, field)
                : each->kind == NUMBER
                    ? !value || st_wire_read_number(value, field)
