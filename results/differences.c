@@ -57,8 +57,9 @@ static bool agree_on(const json_t *a, const json_t *b, const char *key) {
 }
 
 static json_t *note_settings(json_t *notes, const json_t *before, const json_t *after) {
-    static const char *const keys[] = {"runner", "runner_command", "search",         "objective",
-                                       "warmup", "steps",          "ranks_per_trial"};
+    static const char *const keys[] = {"runner", "runner_command", "runner_digest",
+                                       "search", "objective",      "warmup",
+                                       "steps",  "ranks_per_trial"};
     for (int i = 0; i < ST_COUNT(keys); i++)
         notes = note(notes, NULL, keys[i], json_object_get(before, keys[i]),
                      json_object_get(after, keys[i]));

@@ -25,17 +25,33 @@ static bool fail_with(int cause) {
     return false;
 }
 
-static bool find_target(const char *path, char target[PATH_MAX]) {
+/* A path to a file that is not there yet, with the links in its folder followed. */
+static bool find_in_folder(const char *path, char target[PATH_MAX]) {
+    char folder[PATH_MAX], real[PATH_MAX];
+    snprintf(folder, sizeof folder, "%.*s.", folder_length(path), path);
+    if (!realpath(folder, real))
+        return false;
+    return snprintf(target, PATH_MAX, "%s/%s", real, path + folder_length(path)) < PATH_MAX ||
+           fail_with(ENAMETOOLONG);
+}
+
+bool st_file_target(const char *path, char target[PATH_MAX]) {
     if (realpath(path, target))
         return true;
-    if (errno != ENOENT || !*path)
+    if (errno != ENOENT || !*path) /* links in a circle end here, with ELOOP */
         return false;
-    return snprintf(target, PATH_MAX, "%s", path) < PATH_MAX || fail_with(ENAMETOOLONG);
+    char link[PATH_MAX] = "", next[PATH_MAX];
+    if (readlink(path, link, sizeof link - 1) < 0)
+        return find_in_folder(path, target);
+    int length = *link == '/' ? 0 : folder_length(path);
+    return snprintf(next, sizeof next, "%.*s%s", length, path, link) < PATH_MAX
+               ? st_file_target(next, target)
+               : fail_with(ENAMETOOLONG);
 }
 
 /* Opens the temporary file, or returns false with `errno` set. */
 static bool begin_replacement(const char *path, st_replacement *file) {
-    if (!find_target(path, file->target))
+    if (!st_file_target(path, file->target))
         return false;
     struct stat old;
     bool exists = stat(file->target, &old) == 0;
@@ -130,8 +146,11 @@ st_status st_file_replace(const char *path, const void *bytes, size_t length, st
 
 bool st_file_same(const char *path, const char *other) {
     struct stat a, b;
-    return path && other && stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
+    if (stat(path, &a) == 0 && stat(other, &b) == 0)
+        return S_ISREG(a.st_mode) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+    char first[PATH_MAX], second[PATH_MAX];
+    return st_file_target(path, first) && st_file_target(other, second) &&
+           strcmp(first, second) == 0;
 }
 
 bool st_file_write_all(int descriptor, const void *bytes, size_t length) {

@@ -28,7 +28,11 @@ st_status st_replacement_begin(const char *path, st_replacement *file, st_error 
 st_status st_replacement_commit(st_replacement *file, st_error *error);
 void st_replacement_abandon(st_replacement *file);
 
-/* True if both exist and are one file, by whatever names. NULL names no file. */
+/* Where writing to `path` would go, also through a link to a file that is not there yet. False with
+ * `errno` set if there is no such place. */
+bool st_file_target(const char *path, char target[PATH_MAX]);
+
+/* True if both lead to one regular file, or to where one would be made. */
 bool st_file_same(const char *path, const char *other);
 
 /* Writes all the bytes, or returns false with `errno` set. */

@@ -28,6 +28,17 @@ static line_prefix checksum(const char *json, size_t length) {
     return prefix;
 }
 
+st_path st_journal_path(const char *results_path) {
+    st_path path;
+    char target[PATH_MAX];
+    struct stat about;
+    snprintf(path.text, sizeof path.text, "%s" ST_JOURNAL_ENDING, results_path);
+    if (lstat(results_path, &about) == 0 && S_ISLNK(about.st_mode) &&
+        access(path.text, F_OK) != 0 && st_file_target(results_path, target))
+        snprintf(path.text, sizeof path.text, "%s" ST_JOURNAL_ENDING, target);
+    return path;
+}
+
 st_status st_journal_open(const char *path, st_journal *journal, st_error *error) {
     int descriptor = open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     if (descriptor < 0)
@@ -142,15 +153,36 @@ st_status st_journal_append_flow(st_journal *journal, const st_flow_row *row, st
     return append_line(journal, entry, false, error);
 }
 
-bool st_journal_recognize(const char *path) {
-    static const char opening[] = "{\"format\":\"" FORMAT "\"";
-    char start[PREFIX_LENGTH + sizeof opening - 1];
-    int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+#define OPENING "{\"format\":\"" FORMAT "\""
+
+enum { START_LENGTH = PREFIX_LENGTH + sizeof OPENING - 1 };
+
+/* Returns how many bytes there are; the rest are zeros. */
+static ssize_t read_start(const char *path, char start[START_LENGTH + 1]) {
+    memset(start, 0, START_LENGTH + 1);
+    struct stat about;
+    bool is_regular = stat(path, &about) == 0 && S_ISREG(about.st_mode);
+    int descriptor = is_regular ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     if (descriptor < 0)
-        return false;
-    bool whole = pread(descriptor, start, sizeof start, 0) == (ssize_t)sizeof start;
+        return -1;
+    ssize_t length = pread(descriptor, start, START_LENGTH, 0);
     close(descriptor);
-    return whole && memcmp(start + PREFIX_LENGTH, opening, sizeof opening - 1) == 0;
+    return length;
+}
+
+bool st_journal_recognize(const char *path) {
+    char start[START_LENGTH + 1];
+    read_start(path, start);
+    return strcmp(start + PREFIX_LENGTH, OPENING) == 0;
+}
+
+bool st_journal_is_begun(const char *path) {
+    static const char zeros[START_LENGTH];
+    char start[START_LENGTH + 1];
+    ssize_t length = read_start(path, start);
+    size_t digits = strspn(start, "0123456789abcdef");
+    return st_journal_recognize(path) || memcmp(start, zeros, sizeof zeros) == 0 ||
+           (length < START_LENGTH && (digits == (size_t)length || digits == PREFIX_LENGTH - 1));
 }
 
 static st_status read_header(const json_t *header, st_results *results, st_error *error) {

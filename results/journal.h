@@ -5,7 +5,17 @@
 
 #include "results/results.h"
 
+#include <limits.h>
+
 #define ST_JOURNAL_ENDING ".journal"
+
+typedef struct {
+    char text[PATH_MAX + sizeof ST_JOURNAL_ENDING];
+} st_path;
+
+/* The journal of a results file. It lies beside the file itself, so that all links to that share
+ * one journal and one lock; but one that lies beside a link is used. */
+st_path st_journal_path(const char *results_path);
 
 typedef struct {
     const char *path;
@@ -30,6 +40,9 @@ void st_journal_close(st_journal *journal, bool remove);
 
 /* True if the file starts as a journal does. */
 bool st_journal_recognize(const char *path);
+
+/* Also true for what a kill or a power cut can leave of a journal's first bytes. */
+bool st_journal_is_begun(const char *path);
 
 /* Fills empty results with every trial before the first torn or damaged line. Without a whole
  * header they stay empty. */

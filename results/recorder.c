@@ -6,9 +6,7 @@
 #include "results/journal.h"
 #include "results/store.h"
 
-#include <limits.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -79,7 +77,7 @@ static st_status check_path(const char *path, st_existing existing, st_error *er
 
 static st_status claim(st_recorder *recorder, const char *path, st_existing existing,
                        st_error *error) {
-    const char *journal_path = st_pool_format(&recorder->pool, "%s" ST_JOURNAL_ENDING, path);
+    const char *journal_path = st_pool_format(&recorder->pool, "%s", st_journal_path(path).text);
     recorder->path = st_pool_text(&recorder->pool, path, strlen(path));
     if (!journal_path || !recorder->path)
         return ST_OUT_OF_MEMORY(error);
@@ -195,8 +193,8 @@ st_status st_recorder_finish(st_recorder *recorder, st_error *error) {
 }
 
 st_status st_results_load(const char *path, st_results *results, st_error *error) {
-    char journal_path[PATH_MAX + sizeof ST_JOURNAL_ENDING];
-    snprintf(journal_path, sizeof journal_path, "%s" ST_JOURNAL_ENDING, path);
+    st_path beside = st_journal_path(path);
+    const char *journal_path = beside.text;
     if (st_journal_recognize(path))
         return st_journal_read(path, results, error);
     if (access(path, F_OK) != 0 && st_journal_recognize(journal_path))

@@ -46,13 +46,17 @@ static bool read_dataset(hid_t group, const char *name, hid_t type, int64_t coun
     return read;
 }
 
-static st_status check_format(const reader *in, st_error *error) {
+static bool is_ours(const reader *in) {
     char *format = NULL;
-    int64_t version = 0;
     bool ours = read_attribute(in, "format", in->text_type, &format) && format &&
                 strcmp(format, "steptune") == 0;
     H5free_memory(format);
-    if (!ours)
+    return ours;
+}
+
+static st_status check_format(const reader *in, st_error *error) {
+    int64_t version = 0;
+    if (!is_ours(in))
         return ST_FAIL(error, ST_BAD_INPUT,
                        "not a steptune results file: it is HDF5, but its \"format\" attribute is "
                        "not \"steptune\"");
@@ -228,17 +232,35 @@ static st_status open_file(const char *path, hid_t *file, st_error *error) {
     return ST_FAIL(error, ST_BAD_INPUT, "not a steptune results file: it is not HDF5");
 }
 
-st_status st_results_read(const char *path, st_results *results, st_error *error) {
+static st_status open_reader(const char *path, reader *in, st_error *error) {
     H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
+    ST_TRY(open_file(path, &in->file, error));
+    in->text_type = H5Tcopy(H5T_C_S1);
+    H5Tset_size(in->text_type, H5T_VARIABLE);
+    H5Tset_cset(in->text_type, H5T_CSET_UTF8);
+    return ST_OK;
+}
+
+static void close_reader(const reader *in) {
+    H5Tclose(in->text_type);
+    H5Fclose(in->file);
+}
+
+bool st_results_recognize(const char *path) {
+    reader in = {0};
+    if (open_reader(path, &in, &(st_error){0}) != ST_OK)
+        return false;
+    bool ours = is_ours(&in);
+    close_reader(&in);
+    return ours;
+}
+
+st_status st_results_read(const char *path, st_results *results, st_error *error) {
     reader in = {.results = results};
-    st_status status = open_file(path, &in.file, error);
+    st_status status = open_reader(path, &in, error);
     if (status == ST_OK) {
-        in.text_type = H5Tcopy(H5T_C_S1);
-        H5Tset_size(in.text_type, H5T_VARIABLE);
-        H5Tset_cset(in.text_type, H5T_CSET_UTF8);
         status = read_contents(&in, error);
-        H5Tclose(in.text_type);
-        H5Fclose(in.file);
+        close_reader(&in);
     }
     if (status != ST_OK) {
         st_results_release(results);

@@ -94,3 +94,10 @@ json_t *st_json_merge(json_t *object, json_t *more) {
     json_decref(object);
     return NULL;
 }
+
+const char *st_json_text(st_pool *pool, const json_t *value) {
+    char *text = value ? json_dumps(value, JSON_ENCODE_ANY) : NULL;
+    const char *copy = text ? st_pool_text(pool, text, strlen(text)) : NULL;
+    free(text);
+    return copy;
+}

@@ -5,6 +5,7 @@
 #include "strategies/by_module.h"
 #include "strategies/kernel_choice.h"
 #include "strategies/lower/pack.h"
+#include "strategies/memory/mem_opt.h"
 #include "strategies/memory_profile.h"
 #include "strategies/stages.h"
 
@@ -28,8 +29,9 @@ static uint64_t hash_shape(uint64_t hash, const st_shape *shape) {
 
 /* Of the inputs, the parameters and the output, in any order. Unlike the graph between them, these
  * do not depend on how a version imports the model. */
-static st_label model_fingerprint(const st_graph *forward) {
-    uint64_t sum = hash_shape(0, &forward->output->shape);
+static st_label model_fingerprint(const st_workload *workload) {
+    const st_graph *forward = workload->forward;
+    uint64_t sum = hash_shape(0, &workload->output_shape);
     for (int32_t t = 0; t < forward->tensors.count; t++) {
         const st_tensor *tensor = forward->tensors.items[t];
         if (tensor->role == ST_ROLE_INPUT || st_is_weight(tensor))
@@ -92,14 +94,16 @@ json_t *st_plan_to_json(const st_problem *problem, const st_plan *plan) {
     }
     json_t *name = json_string(problem->workload->name); /* NULL unless it is UTF-8 */
     /* clang-format off */
-    json_t *file = json_pack("{ss si ss so s{so? ss} s{ss si sI} sI so so ss so ss so so}",
+    json_t *file = json_pack("{ss si ss so s{so? ss} s{ss si sI} so sI so so ss so ss so so}",
         "format", format_name,
         "format_version", FORMAT_VERSION,
         "version", STEPTUNE_VERSION,
         "candidate", st_candidate_to_json(&plan->candidate),
-        "model", "name", name, "fingerprint", model_fingerprint(problem->workload->forward).text,
+        "model", "name", name, "fingerprint", model_fingerprint(problem->workload).text,
         "target", "device", target->device, "threads", target->threads,
                   "alignment", (json_int_t)target->alignment,
+        "budget_bytes", problem->budget_bytes == ST_NO_BUDGET ? json_null()
+                                                              : json_integer(problem->budget_bytes),
         "planned_peak_bytes", (json_int_t)plan->program.arena_bytes,
         "by_module", st_plan_by_module(plan),
         "memory_profile", st_memory_profile(&plan->program),
@@ -135,6 +139,36 @@ static st_status check_format(const json_t *file, st_error *error) {
     return ST_OK;
 }
 
+/* Whether it recomputes or swaps only as much as a budget made it. */
+static bool was_fitted(const json_t *file) {
+    st_candidate candidate;
+    if (st_candidate_from_json(json_object_get(file, "candidate"), &candidate, &(st_error){0}) !=
+        ST_OK)
+        return false;
+    const json_t *schedule = json_object_get(file, "schedule");
+    json_int_t last_node = -1;
+    for (size_t i = 0; i < json_array_size(schedule); i++)
+        if (json_integer_value(json_array_get(schedule, i)) > last_node)
+            last_node = json_integer_value(json_array_get(schedule, i));
+    bool recomputes = (json_int_t)json_array_size(schedule) - 1 > last_node;
+    st_heuristics heuristics = st_heuristics_of(&candidate);
+    return candidate.values[ST_KNOB_CHECKPOINT] == ST_CHECKPOINT_SOLVER ||
+           (heuristics.recomputation && recomputes) ||
+           (heuristics.swapping && json_array_size(json_object_get(file, "swaps")) > 0);
+}
+
+st_status st_plan_file_budget(const json_t *file, int64_t *budget_bytes, st_error *error) {
+    ST_TRY(check_format(file, error));
+    const json_t *budget = json_object_get(file, "budget_bytes");
+    if (!budget && was_fitted(file)) /* the budget is not known, but it was at least this */
+        budget = json_object_get(file, "planned_peak_bytes");
+    *budget_bytes = json_is_integer(budget) ? json_integer_value(budget) : ST_NO_BUDGET;
+    if (*budget_bytes <= 0 || (budget && !json_is_integer(budget) && !json_is_null(budget)))
+        return ST_FAIL(error, ST_BAD_INPUT,
+                       "the plan is damaged: its budget is not a whole number of bytes, nor null");
+    return ST_OK;
+}
+
 static st_status parse(const st_workload *workload, const json_t *file, saved_plan *saved,
                        st_error *error) {
     ST_TRY(check_format(file, error));
@@ -147,7 +181,7 @@ static st_status parse(const st_workload *workload, const json_t *file, saved_pl
                        &saved->swaps, "buffers_fingerprint", &saved->buffers_fingerprint, "offsets",
                        &saved->offsets, "kernels", &saved->kernels) != 0)
         return ST_FAIL(error, ST_BAD_INPUT, "the plan is damaged: %s", fault.text);
-    if (strcmp(model, model_fingerprint(workload->forward).text) != 0) {
+    if (strcmp(model, model_fingerprint(workload).text) != 0) {
         const char *name =
             json_string_value(json_object_get(json_object_get(file, "model"), "name"));
         return ST_FAIL(

@@ -7,7 +7,13 @@
 #include <strings.h>
 #include <yaml.h>
 
-enum { MAX_FILE_BYTES = 1 << 20, MAX_DEPTH = 16, MAX_MERGES = 256, MAX_KEYS = 1000, MAX_VALUES = 100000 };
+enum {
+    MAX_FILE_BYTES = 1 << 20,
+    MAX_DEPTH = 16,
+    MAX_MERGES = 256,
+    MAX_KEYS = 1000,
+    MAX_VALUES = 100000
+};
 
 typedef struct {
     st_pool *pool;
@@ -139,7 +145,8 @@ static st_status list_entries(reader *self, const yaml_node_t *mapping, bool of_
         const yaml_node_item_t *end = is_list ? value->data.sequence.items.top : first + 1;
         for (; is_plain(node_at(self, pair->key), "<<") && first < end; first++) {
             ST_TRY(count_value(self, value, error));
-            ST_TRY(list_entries(self, node_at(self, *first), of_section, depth + 1, entries, error));
+            ST_TRY(
+                list_entries(self, node_at(self, *first), of_section, depth + 1, entries, error));
         }
     }
     return ST_OK;

@@ -35,6 +35,29 @@ static st_status parse_training(const st_workload_spec *spec, st_training *train
     return ST_OK;
 }
 
+static st_status object(st_workload *workload, const char *objection, st_error *error) {
+    const char *copy = st_pool_format(&workload->pool, "%s", objection);
+    return copy && ST_PUSH(&workload->pool, &workload->objections, copy) ? ST_OK
+                                                                         : ST_OUT_OF_MEMORY(error);
+}
+
+static st_status add_file(st_workload *workload, const char *path, const char *part,
+                          const char *whole, st_error *error) {
+    st_workload_file file = {path, st_pool_format(&workload->pool, "%s of %s", part, whole)};
+    return file.what && ST_PUSH(&workload->pool, &workload->files, file) ? ST_OK
+                                                                         : ST_OUT_OF_MEMORY(error);
+}
+
+static st_status add_shards(st_workload *workload, const st_data_file *file, const char *path,
+                            st_error *error) {
+    for (int32_t i = 0; file && i < st_data_file_shards(file)->count; i++) {
+        const char *shard = st_data_file_shards(file)->items[i];
+        if (strcmp(shard, path) != 0)
+            ST_TRY(add_file(workload, shard, "a shard", path, error));
+    }
+    return ST_OK;
+}
+
 static st_status load_file(const st_workload_spec *spec, st_workload *workload, st_error *error) {
     const char *slash = strrchr(spec->model, '/');
     const char *base = slash ? slash + 1 : spec->model, *dot = strrchr(base, '.');
@@ -48,7 +71,12 @@ static st_status load_file(const st_workload_spec *spec, st_workload *workload, 
     for (int32_t i = 0; i < report.warnings.count; i++)
         ST_TRY(st_workload_warn(workload, report.warnings.items[i], error));
     for (int32_t i = 0; i < report.changes.count; i++)
-        ST_TRY(st_workload_warn(workload, report.changes.items[i], error));
+        ST_TRY(spec->as_exported ? st_workload_warn(workload, report.changes.items[i], error)
+                                 : object(workload, report.changes.items[i], error));
+    if (report.changes.count > 0 && !spec->as_exported)
+        ST_TRY(object(workload, "to train the file as it is, give --as-exported", error));
+    for (int32_t i = 0; i < report.external_file_count; i++)
+        ST_TRY(add_file(workload, report.external_files[i], "external data", spec->model, error));
     return ST_OK;
 }
 
@@ -65,6 +93,7 @@ static st_status load_built_in(const st_workload_spec *spec, const st_model *mod
     if (!text)
         return ST_OUT_OF_MEMORY(error);
     workload->name = st_pool_text(&workload->pool, spec->model, strlen(spec->model));
+    workload->is_built_in = true;
     return st_model_build(model, text, spec->seed, &workload->forward, error);
 }
 
@@ -146,23 +175,27 @@ static st_status fill(const st_workload_spec *spec, st_workload *workload, st_er
     ST_TRY(st_freeze(workload->forward, &spec->freeze, error));
     ST_TRY(settle_parameters(workload, spec, error));
     ST_TRY(st_list_untrained(workload->forward, &workload->untrained, error));
-    workload->fingerprint = st_graph_fingerprint(workload->forward);
-    ST_TRY(st_data_create(workload, spec->data, spec->loss != NULL, error));
+    workload->output_shape = workload->forward->output->shape;
+    ST_TRY(st_data_create(workload, spec, error));
     if (spec->weights)
         ST_TRY(st_workload_take_weights(workload, spec->weights, error));
+    workload->fingerprint = st_graph_fingerprint(workload->forward);
+    ST_TRY(add_shards(workload, workload->data->file, spec->data, error));
+    ST_TRY(add_shards(workload, workload->data->weights, spec->weights, error));
     st_error absence;
-    if (st_onnx_check_present(workload->forward, &absence) == ST_OK)
-        return ST_OK;
-    return st_workload_warn(
-        workload, st_pool_format(&workload->pool, "%s for run and tune", absence.message), error);
+    return st_onnx_check_present(workload->forward, &absence) == ST_OK
+               ? ST_OK
+               : object(workload, absence.message, error);
 }
 
-st_status st_workload_check_weights(const st_workload *workload, const char *model,
-                                    st_error *error) {
-    st_status status = st_onnx_check_present(workload->forward, error);
-    if (status != ST_OK)
-        st_error_locate(error, "%s", model);
-    return status;
+st_status st_workload_check_runnable(const st_workload *workload, const char *model,
+                                     st_error *error) {
+    if (workload->objections.count == 0)
+        return ST_OK;
+    st_error_set(error, ST_BAD_INPUT, "%s: %s", model, workload->objections.items[0]);
+    for (int32_t i = 1; i < workload->objections.count; i++)
+        st_error_set(error, ST_BAD_INPUT, "%s; %s", error->message, workload->objections.items[i]);
+    return ST_BAD_INPUT;
 }
 
 st_status st_workload_create(const st_workload_spec *spec, st_workload **workload,

@@ -32,11 +32,24 @@ typedef enum { ST_FOR_TRAINING, ST_FOR_VALIDATION, ST_SPLIT_COUNT } st_split;
 
 typedef struct st_data st_data;
 
+/* A file that the workload is read from, and that the options do not name. */
+typedef struct {
+    const char *path;
+    const char *what; /* as in "x is ...": "a shard of data.h5" */
+} st_workload_file;
+
+typedef ST_LIST(st_workload_file) st_file_list;
+
 typedef struct {
     st_pool pool;
-    const char *name;     /* the file's name without folder and ending, or the built-in as typed */
-    st_graph *forward;    /* without dead nodes; a gradient reaches every parameter */
-    uint64_t fingerprint; /* of `forward`: the same with other weights or another path */
+    const char *name; /* the file's name without folder and ending, or the built-in as typed */
+    bool is_built_in;
+    /* Without dead nodes. A gradient reaches every parameter, and any classes are on the output's
+     * last axis. */
+    st_graph *forward;
+    st_shape output_shape; /* as the model has it */
+    int class_axis;        /* of that shape, for cross-entropy */
+    uint64_t fingerprint;  /* of `forward`: the same with other weights or another path */
     st_training training;
     uint64_t seed;
     int64_t batch;              /* samples in a step */
@@ -45,15 +58,18 @@ typedef struct {
     st_untrained_list untrained;
     st_globs recompute, swap;       /* the spec's, which must outlive the workload */
     ST_LIST(const char *) warnings; /* for the user, once */
+    /* Why a step might not be the user's. A plan can be looked at all the same. */
+    ST_LIST(const char *) objections;
+    st_file_list files;
 } st_workload;
 
 /* Reads the model, without its weights, and checks the data's names, types and shapes. */
 st_status st_workload_create(const st_workload_spec *spec, st_workload **workload, st_error *error);
 void st_workload_destroy(st_workload *workload);
 
-/* Fails if the file of the model's weights is missing, which only a step needs. */
-st_status st_workload_check_weights(const st_workload *workload, const char *model,
-                                    st_error *error);
+/* Fails with the objections, if there are any. */
+st_status st_workload_check_runnable(const st_workload *workload, const char *model,
+                                     st_error *error);
 
 /* Reads the labels and token ids in the data file, and fails on the first that is out of range. Of
  * a very large dataset it reads the start; `st_workload_read` checks the rest as it comes to it. */

@@ -1,15 +1,13 @@
 /* From the options to an outside runner's command. */
 #include "harness/cli/framework.h"
 
-#include "results/file.h"
+#include "harness/runner/program.h"
 #include "suite/suite_file.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <limits.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 typedef ST_LIST(const char *) word_list;
@@ -58,6 +56,10 @@ static st_status start_python(st_options *options, word_list *words, st_error *e
         return ST_FAIL(error, ST_BAD_INPUT, "--torch names the model, so it cannot go with \"%s\"",
                        options->operand);
     options->setup.workload.model = options->torch;
+    options->script =
+        st_pool_text(&options->pool, options->torch, (size_t)(colon - options->torch));
+    if (!options->script)
+        return ST_OUT_OF_MEMORY(error);
     /* Unbuffered, since a runner ends by being killed. */
     const char *command[] = {options->python ? options->python : "python3",
                              "-u",
@@ -107,9 +109,10 @@ static st_status refuse_options(const st_options *options, st_error *error) {
     /* A --runner is passed the first two, and --torch the last. */
     enum { FOR_RUNNER = 2, FOR_TORCH = 1 };
     static const char *const own[] = {
-        "--data",        "--dim",   "--weights",   "--model-output", "--loss",
-        "--optimizer",   "--lr",    "--freeze",    "--recompute",    "--swap",
-        "--temperature", "--alpha", "--class-axis", "--as-exported", "--log-level", "--log-file",     "--clip-norm"};
+        "--data",        "--dim",      "--weights",    "--model-output", "--loss",
+        "--optimizer",   "--lr",       "--freeze",     "--recompute",    "--swap",
+        "--temperature", "--alpha",    "--class-axis", "--as-exported",  "--log-level",
+        "--log-file",    "--clip-norm"};
     st_names refused = options->torch ? ST_NAMES(own, ST_COUNT(own) - FOR_TORCH)
                                       : ST_NAMES(own + FOR_RUNNER, ST_COUNT(own) - FOR_RUNNER);
     for (int32_t i = 0; i < options->given.count; i++) {
@@ -147,45 +150,14 @@ st_status st_framework_choose(st_options *options, st_error *error) {
     return ST_OK;
 }
 
-static bool is_program(const char *path) {
-    struct stat about;
-    return stat(path, &about) == 0 && S_ISREG(about.st_mode) && access(path, X_OK) == 0;
-}
-
-/* As execvp would. */
-static bool finds_program(const char *name) {
-    if (strchr(name, '/'))
-        return is_program(name);
-    const char *folders = getenv("PATH");
-    for (const char *at = folders ? folders : "/bin:/usr/bin";; at++) {
-        char path[PATH_MAX];
-        int length = (int)strcspn(at, ":");
-        snprintf(path, sizeof path, "%.*s%s%s", length, at, length ? "/" : "", name);
-        if (is_program(path))
-            return true;
-        at += length;
-        if (!*at)
-            return false;
-    }
-}
-
 st_status st_framework_check_files(const st_options *options, st_error *error) {
     if (!options->runner_command)
         return ST_OK;
-    if (!finds_program(options->runner_command[0]))
+    if (!st_program_exists(options->runner_command[0]))
         return ST_FAIL(error, ST_BAD_INPUT, "there is no program \"%s\" to run; name one with %s",
                        options->runner_command[0], options->torch ? "--python" : "--runner");
-    char script[PATH_MAX] = "";
-    if (options->torch)
-        snprintf(script, sizeof script, "%.*s",
-                 (int)(strrchr(options->torch, ':') - options->torch), options->torch);
-    if (options->torch && access(script, R_OK) != 0)
-        return ST_FAIL(error, ST_BAD_INPUT, "--torch: cannot read %s: %s", script, strerror(errno));
-    bool clashes = st_file_same(options->output, script);
-    for (const char *const *word = options->runner_command; *word; word++)
-        clashes |= st_file_same(options->output, *word);
-    if (clashes)
-        return ST_FAIL(error, ST_BAD_INPUT, "the runner needs %s; choose another output",
-                       options->output);
+    if (options->script && access(options->script, R_OK) != 0)
+        return ST_FAIL(error, ST_BAD_INPUT, "--torch: cannot read %s: %s", options->script,
+                       strerror(errno));
     return ST_OK;
 }

@@ -111,11 +111,12 @@ static json_t *tallies_to_json(const tally *tallies, int count) {
 static json_t *to_json(const survey *model) {
     const st_workload *workload = model->workload;
     json_t *own = json_pack(
-        "{ss ss so so sI sf so so}", "loss", st_loss_names[workload->training.loss], "optimizer",
+        "{ss ss so so so sI sf so so}", "loss", st_loss_names[workload->training.loss], "optimizer",
         st_optimizer_names[workload->training.optimizer], "inputs", tensors_to_json(&model->inputs),
-        "output", type_to_json(workload->forward->output), "forward_nodes",
-        (json_int_t)model->forward.nodes, "forward_flops", model->forward.flops, "operations",
-        tallies_to_json(model->operations, count_operations_in_use(model)), "blocks",
+        "output", st_type_to_json((st_type){ST_F32, workload->output_shape}), "class_axis",
+        workload->training.loss == ST_LOSS_MSE ? json_null() : json_integer(workload->class_axis),
+        "forward_nodes", (json_int_t)model->forward.nodes, "forward_flops", model->forward.flops,
+        "operations", tallies_to_json(model->operations, count_operations_in_use(model)), "blocks",
         tallies_to_json(model->blocks.items, model->blocks.count));
     own = st_json_merge(own, st_inventory_to_json(workload));
     return st_json_merge(st_session_to_json(&model->session), own);
@@ -141,7 +142,11 @@ static st_status print_survey(const survey *model, st_error *error) {
     st_session_print_setup(&model->session);
     for (int32_t i = 0; i < model->inputs.count; i++)
         print_tensor("Input", model->inputs.items[i], model->inputs.items[i]->name);
-    print_tensor("Output", workload->forward->output, "");
+    st_print_field("Output", " %s %s", st_dtype_name(ST_F32),
+                   st_format_shape(&workload->output_shape).text);
+    if (workload->training.loss == ST_LOSS_CROSS_ENTROPY)
+        st_print_field("Classes", "%lld, on axis %d",
+                       (long long)st_size(workload->forward->output, -1), workload->class_axis);
     st_print_field("Training", "%s with %s", st_loss_names[workload->training.loss],
                    st_optimizer_names[workload->training.optimizer]);
     st_print_field("FLOPs", "%s forward, %s a step", st_format_count(model->forward.flops).text,

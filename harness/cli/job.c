@@ -73,8 +73,9 @@ static st_status find_key(const char *typed, int where, const key **found, st_er
         return ST_OK;
     if (*found)
         return ST_FAIL(error, ST_BAD_INPUT, "\"%s\" belongs %s", typed,
-                       where == AT_TOP ? "to a workload, in the list of workloads"
-                                       : "at the top of the file, since it holds for the whole run");
+                       where == AT_TOP
+                           ? "to a workload, in the list of workloads"
+                           : "at the top of the file, since it holds for the whole run");
     const char *names[ST_COUNT(keys)];
     int count = 0;
     for (int i = 0; i < ST_COUNT(keys); i++)

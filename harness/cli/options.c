@@ -279,12 +279,14 @@ static st_status parse_trial(st_options *options, const char *value, st_error *e
 }
 
 #define FIELD(member) .field = offsetof(st_options, member)
+#define INPUT(member, what) FIELD(member), .reads = (what)
+#define OUTPUT(member) FIELD(member), .writes = true
 
 /* An option that means different things to different commands has a row for each. */
 const st_option st_option_table[] = {
-    {"--output", "FILE.json", ST_FOR_PLAN, "save the plan", .letter = 'o', FIELD(output)},
-    {"--output", "FILE.h5", ST_FOR_TUNE, "where the results go", .letter = 'o', FIELD(output)},
-    {"--output", "FILE.html", ST_FOR_REPORT, "where the page goes", .letter = 'o', FIELD(output)},
+    {"--output", "FILE.json", ST_FOR_PLAN, "save the plan", .letter = 'o', OUTPUT(output)},
+    {"--output", "FILE.h5", ST_FOR_TUNE, "where the results go", .letter = 'o', OUTPUT(output)},
+    {"--output", "FILE.html", ST_FOR_REPORT, "where the page goes", .letter = 'o', OUTPUT(output)},
     {"--force", NULL, ST_FOR_TUNE, "overwrite an existing results file", FIELD(force)},
     {"--resume", NULL, ST_FOR_TUNE, "continue the run in the output, or start it if there is none",
      FIELD(resume)},
@@ -320,7 +322,8 @@ const st_option st_option_table[] = {
      .parse = parse_set},
     {"--set", "KNOB=A,B", ST_FOR_TUNE, "search only these values of a knob; may be repeated",
      .parse = parse_set},
-    {"--plan", "FILE.json", ST_FOR_PLAN | ST_FOR_RUN, "replay a saved plan", FIELD(plan_path)},
+    {"--plan", "FILE.json", ST_FOR_PLAN | ST_FOR_RUN, "replay a saved plan",
+     INPUT(plan_path, "the plan file")},
     {"--recompute", "GLOB", FOR_PLANNING,
      "recompute what these nodes or modules make; may be repeated", .parse = parse_recompute},
     {"--swap", "GLOB", FOR_PLANNING, "swap what these nodes or modules make; may be repeated",
@@ -373,24 +376,25 @@ const st_option st_option_table[] = {
     {"--trial-timeout", "TIME", ST_FOR_DOCTOR, "give up a check after 20s, 5m or so (default: 2m)",
      .parse = parse_timeout},
     {"--save-gradients", "FILE.h5", ST_FOR_RUN, "save the first step's loss and gradients",
-     FIELD(gradients_path)},
+     OUTPUT(gradients_path)},
     {"--save-weights", "FILE.h5", ST_FOR_RUN, "save the weights after the last step",
-     FIELD(weights_path)},
+     OUTPUT(weights_path)},
     {"--trace", "FILE.json", ST_FOR_RUN, "save one step's timeline, for Perfetto",
-     FIELD(trace_path)},
+     OUTPUT(trace_path)},
     {"--phase", "NAME", ST_FOR_RUN, "trace only forward, backward or optimizer; may be a list",
      .parse = parse_phase},
     {"--log-level", "LEVEL", FOR_TIMING,
      "of the autodiff log: disabled (default), basic, medium or full", .parse = parse_log_level},
     {"--log-file", "FILE", FOR_TIMING, "where that log goes (default: standard error)",
-     FIELD(log_path)},
+     OUTPUT(log_path)},
 
     {"--dim", "NAME=N", FOR_MODELS, "the size of a dynamic axis; may be repeated",
      .parse = parse_dim},
     {"--data", "FILE.h5", FOR_MODELS,
-     "batches from /inputs/NAME and /target (default: synthetic data)", FIELD(setup.workload.data)},
+     "batches from /inputs/NAME and /target (default: synthetic data)",
+     INPUT(setup.workload.data, "the data file")},
     {"--weights", "FILE.h5", FOR_MODELS, "start from what --save-weights saved",
-     FIELD(setup.workload.weights)},
+     INPUT(setup.workload.weights, "the file of --weights")},
     {"--model-output", "NAME", FOR_MODELS, "the output that the loss takes (default: the first)",
      FIELD(setup.workload.output)},
     {"--as-exported", NULL, FOR_MODELS,

@@ -39,6 +39,7 @@ typedef struct {
     ST_LIST(const char *) given; /* the names of the command line's options */
 
     const char *torch, *python, *runner;
+    const char *script;                /* the file of --torch */
     const char *const *runner_command; /* what those come to; NULL for steptune's own runner */
 
     st_setup
@@ -84,6 +85,9 @@ typedef struct {
     char letter; /* of the short form, or 0 */
     st_status (*parse)(st_options *options, const char *value, st_error *error);
     size_t field; /* without `parse`: the offset in `st_options` of the text, or a switch's bool */
+    /* For "harness/cli/gate.h", where that text is a path: */
+    const char *reads; /* what the file is, as in "the data file" */
+    bool writes;
 } st_option;
 
 extern const st_option st_option_table[];
@@ -103,14 +107,8 @@ st_status st_options_finish(st_options *options, st_error *error);
 
 void st_options_release(st_options *options);
 
-/* Refuses an output that cannot be written, or that is the model or the data file. */
-st_status st_options_check_output(const st_options *options, const char *path, st_error *error);
-
 /* The setup with combination `number` of the sizes that --dim lists. False when memory runs out. */
 bool st_options_setup(st_pool *pool, const st_options *options, int64_t number, st_setup *setup);
 
 /* The one budget of a command that takes no list. */
 st_budget st_options_budget(const st_options *options);
-
-/* Empties --log-file, to which runners then append. */
-st_status st_options_begin_log(const st_options *options, st_error *error);

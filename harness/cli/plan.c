@@ -46,8 +46,6 @@ static st_status report(const st_session *session, st_error *error) {
 }
 
 static st_status lead(const st_options *options, st_worker *worker, st_error *error) {
-    if (options->output)
-        ST_TRY(st_options_check_output(options, options->output, error));
     st_session session;
     st_status status = st_session_open(&session, options, worker, false, error);
     if (status == ST_OK)

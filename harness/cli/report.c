@@ -1,9 +1,9 @@
 /* steptune report: a results file as one web page. */
 #include "results/report/report.h"
 #include "harness/cli/commands.h"
+#include "harness/cli/gate.h"
 #include "harness/cli/usage.h"
 #include "results/file.h"
-#include "results/journal.h"
 #include "results/recorder.h"
 #include "results/wire.h"
 #include "strategies/knobs.h"
@@ -11,20 +11,18 @@
 #include <stdio.h>
 #include <string.h>
 
-/* The operand may name either of a run's two files, and both must be spared. */
-static st_status check_output(st_pool *pool, const st_options *options, st_error *error) {
-    const char *input = options->operand, *output = options->output;
-    size_t length = strlen(input), ending = strlen(ST_JOURNAL_ENDING);
-    bool is_journal = length > ending && strcmp(input + length - ending, ST_JOURNAL_ENDING) == 0;
-    const char *files[] = {input, is_journal ? st_pool_text(pool, input, length - ending)
-                                             : st_pool_format(pool, "%s" ST_JOURNAL_ENDING, input)};
-    if (!files[1])
-        return ST_OUT_OF_MEMORY(error);
-    for (int i = 0; i < ST_COUNT(files); i++)
-        if (strcmp(output, files[i]) == 0 || st_file_same(output, files[i]))
-            return ST_FAIL(error, ST_BAD_INPUT, "%s holds the results; choose another output",
-                           output);
-    return st_file_check_writable(output, error);
+/* Results without a digest of an outside runner's command hold it as it was typed, with any secret.
+ */
+static st_status hide_typed_command(st_results *results, st_error *error) {
+    json_t *settings = json_loads(results->run.settings, 0, NULL);
+    const char *command = json_string_value(json_object_get(settings, "runner_command"));
+    if (command && strpbrk(command, " \t\n") && !json_object_get(settings, "runner_digest")) {
+        json_object_del(settings, "runner_command");
+        results->run.command = "";
+        results->run.settings = st_json_text(&results->pool, settings);
+    }
+    json_decref(settings);
+    return results->run.settings ? ST_OK : ST_OUT_OF_MEMORY(error);
 }
 
 static json_t *describe_knobs(void) {
@@ -72,7 +70,8 @@ static json_t *describe_usages(st_pool *pool, const st_results *results, const c
 
 static st_status report(const st_options *options, st_results *results, st_error *error) {
     st_pool *pool = &results->pool;
-    ST_TRY(check_output(pool, options, error));
+    ST_TRY(st_gate_check(options, error));
+    ST_TRY(hide_typed_command(results, error));
     json_t *guide = json_pack("{so so}", "knobs", describe_knobs(), "usages",
                               describe_usages(pool, results, options->operand));
     const char *page = st_report_page(pool, results, guide);

@@ -1,13 +1,13 @@
 /* steptune run: one trial of one plan, data-parallel over all ranks, and its gradient flow. */
 #include "harness/cli/commands.h"
 #include "harness/cli/flow.h"
+#include "harness/cli/gate.h"
 #include "harness/cli/output.h"
 #include "harness/cli/session.h"
 #include "results/file.h"
 #include "results/statistics.h"
 #include "results/wire.h"
-
-#include <math.h>
+#include "strategies/lossy/prune.h"
 
 enum { GRADIENTS, WEIGHTS, TRACE, FILES };
 enum { SWAP_WAIT = ST_PHASE_COUNT, COMMUNICATION, PARTS };
@@ -79,10 +79,57 @@ static st_status probe(measurement *run, int64_t steps, st_error *error) {
     return ST_OK;
 }
 
+static st_status begin_files(measurement *run, const st_options *options, st_error *error) {
+    for (int i = 0; i < FILES; i++) {
+        if (!run->paths[i])
+            continue;
+        ST_TRY(st_replacement_begin(run->paths[i], &run->files[i], error));
+        run->begun[i] = true;
+    }
+    return st_gate_begin_log(options, error);
+}
+
+/* --weights could not take these up again, and the model's own would be gone. */
+static st_status check_in_place(const st_options *options, const st_candidate *candidate,
+                                st_error *error) {
+    const char *old = options->setup.workload.weights;
+    bool shrinks = candidate->values[ST_KNOB_DISTILLATION] > 0 ||
+                   (candidate->values[ST_KNOB_PRUNING] > 0 &&
+                    candidate->values[ST_KNOB_PRUNING_PATTERN] == ST_PRUNE_CHANNEL);
+    if (shrinks && old && options->weights_path && st_file_same(old, options->weights_path))
+        return ST_FAIL(error, ST_BAD_INPUT,
+                       "--save-weights %s: that is the file of --weights, and this candidate "
+                       "trains a smaller model; choose another output",
+                       options->weights_path);
+    return ST_OK;
+}
+
+/* The gradient flow may show where it went wrong. */
+static st_status fail_as_diverged(measurement *run, const st_trial_reply *trial, st_error *error) {
+    ST_TRY(probe(run, trial->loss_count > 0 ? trial->loss_count : 1, error));
+    if (run->flow.layer_count)
+        ST_TRY(st_warn_of_flow(NULL, &run->flow, error));
+    bool saves = run->begun[GRADIENTS] || run->begun[WEIGHTS] || run->begun[TRACE];
+    return ST_FAIL(error, ST_FAILED, "%s: %s%s", run->session.setup.workload.model, trial->message,
+                   saves ? ". Nothing was saved" : "");
+}
+
+static st_status check_finite(measurement *run, st_error *error) {
+    for (int member = 0; member < run->timing.count; member++) {
+        st_trial_reply own;
+        ST_TRY(st_read_trial(&run->pool, st_errand_reply(&run->timing, member), &own, error));
+        if (own.verdict == ST_VERDICT_WRONG)
+            return fail_as_diverged(run, &own, error);
+    }
+    return ST_OK;
+}
+
 static st_status measure(measurement *run, const st_options *options, st_worker *worker,
                          st_error *error) {
     st_session *session = &run->session;
     ST_TRY(st_session_open(session, options, worker, true, error));
+    ST_TRY(check_in_place(options, &session->plan.candidate, error));
+    ST_TRY(begin_files(run, options, error));
     st_trial_request request = {
         .plan = {.file = session->plan.file, session->choice.budget_bytes, session->choice.ranks},
         .warmup = options->warmup < 0 ? ST_DEFAULT_WARMUP : options->warmup,
@@ -91,24 +138,15 @@ static st_status measure(measurement *run, const st_options *options, st_worker 
         .weights_path = run->begun[WEIGHTS] ? run->files[WEIGHTS].temporary : NULL,
         .trace_path = run->begun[TRACE] ? run->files[TRACE].temporary : NULL,
         .trace_phases = options->trace_phases,
+        .must_stay_finite = true,
         .log_level = options->log_level,
         .log_path = options->log_path,
     };
     ST_TRY(
         st_session_call(session, st_request_trial(&request), ST_REACH_TEAM, &run->timing, error));
+    ST_TRY(check_finite(run, error));
     ST_TRY(merge_ranks(run, request.steps, error));
     return probe(run, request.warmup + request.steps, error);
-}
-
-static st_status begin_files(measurement *run, const st_options *options, st_error *error) {
-    for (int i = 0; i < FILES; i++) {
-        if (!run->paths[i])
-            continue;
-        ST_TRY(st_options_check_output(options, run->paths[i], error));
-        ST_TRY(st_replacement_begin(run->paths[i], &run->files[i], error));
-        run->begun[i] = true;
-    }
-    return st_options_begin_log(options, error);
 }
 
 static st_status end_files(measurement *run, st_status status, st_error *error) {
@@ -185,13 +223,6 @@ static void print_run(const measurement *run) {
 }
 
 static st_status report(const measurement *run, st_error *error) {
-    for (int64_t step = 0; step < run->trial.loss_count; step++) {
-        if (isfinite(run->trial.losses[step]))
-            continue;
-        st_warn("the loss is not finite in step %lld; check the data%s", (long long)step + 1,
-                step == 0 ? " and the weights" : ", or lower --lr");
-        break;
-    }
     if (run->flow.layer_count)
         ST_TRY(st_warn_of_flow(NULL, &run->flow, error));
     if (run->session.options->json)
@@ -203,10 +234,7 @@ static st_status report(const measurement *run, st_error *error) {
 static st_status lead(const st_options *options, st_worker *worker, st_error *error) {
     measurement run = {
         .paths = {options->gradients_path, options->weights_path, options->trace_path}};
-    st_status status = begin_files(&run, options, error);
-    if (status == ST_OK)
-        status = measure(&run, options, worker, error);
-    status = end_files(&run, status, error);
+    st_status status = end_files(&run, measure(&run, options, worker, error), error);
     if (status == ST_OK)
         status = report(&run, error);
     st_errand_release(&run.timing);

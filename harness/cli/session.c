@@ -1,6 +1,7 @@
 /* From the options to a plan that fits, through a runner: only that may touch the device. */
 #include "harness/cli/session.h"
 
+#include "harness/cli/gate.h"
 #include "harness/cli/output.h"
 #include "harness/cli/ranking.h"
 #include "harness/tuner/miss.h"
@@ -71,6 +72,9 @@ static st_status open_model(st_session *session, bool check_data, int64_t *free_
             return ST_FAIL(error, ST_BAD_INPUT,
                            "ranks %d and %d have different models or kinds of device", rank,
                            rank + 1);
+        st_file_list files = {0};
+        ST_TRY(st_read_files(&session->pool, open, &files, error));
+        ST_TRY(st_gate_check_opened(session->options, &files, error));
         identities[rank] = open->device_identity;
         int64_t share =
             open->free_bytes / (*identities[rank] ? 1 : transport->places[rank].host_ranks);
@@ -101,6 +105,15 @@ static st_status summarise(st_session *session, st_candidate candidate, int64_t 
 static st_status resolve_budget(st_session *session, int64_t default_bytes, st_error *error) {
     st_budget budget = st_options_budget(session->options);
     st_plan_summary unconstrained = {0};
+    if (session->plan_file && budget.kind == ST_BUDGET_DEFAULT) {
+        int64_t own_bytes;
+        if (st_plan_file_budget(session->plan_file, &own_bytes, error) != ST_OK) {
+            st_error_locate(error, "%s", session->options->plan_path);
+            return error->status;
+        }
+        session->has_plans_budget = own_bytes < default_bytes;
+        default_bytes = session->has_plans_budget ? own_bytes : default_bytes;
+    }
     if (budget.kind == ST_BUDGET_PERCENT)
         ST_TRY(summarise(session, st_candidate_default(), ST_NO_BUDGET, &unconstrained, error));
     session->choice.budget_bytes =
@@ -112,7 +125,9 @@ static st_status explain_miss(const st_session *session, const st_candidate *sma
                               int64_t smallest_bytes, st_error *error) {
     const st_plan_summary *own = &session->plan.summary;
     st_label budget = st_format_bytes(session->choice.budget_bytes);
-    const char *origin = session->options->budgets.count == 0 ? " of free memory" : "";
+    const char *origin = session->has_plans_budget              ? ", the plan's own budget"
+                         : session->options->budgets.count == 0 ? " of free memory"
+                                                                : "";
     char candidate[CANDIDATE_TEXT_BYTES];
     st_candidate_format(&session->plan.candidate, candidate, sizeof candidate);
     if (smallest_bytes == own->planned_peak_bytes)
@@ -197,6 +212,7 @@ st_status st_session_open(st_session *session, const st_options *options, st_wor
                           bool will_run, st_error *error) {
     *session = (st_session){.options = options, worker, .choice.ranks = worker->transport->size};
     int64_t free_bytes = ST_NO_BUDGET;
+    ST_TRY(st_gate_check(options, error));
     ST_TRY(read_choice(session, error));
     ST_TRY(open_model(session, will_run, &free_bytes, error));
     ST_TRY(resolve_budget(session, will_run ? free_bytes : ST_NO_BUDGET, error));
@@ -237,7 +253,7 @@ void st_session_print_setup(const st_session *session) {
     if (session->plan.summary.sparsity > 0)
         st_print_field("Sparsity", "%.1f%% of the weights of matmuls and convolutions",
                        100 * session->plan.summary.sparsity);
-    if (session->options->budgets.count > 0)
+    if (session->options->budgets.count > 0 || session->has_plans_budget)
         st_print_field("Budget", "%s", st_format_bytes(session->choice.budget_bytes).text);
 }
 

@@ -10,14 +10,15 @@ typedef struct {
     st_setup setup;
     st_open_reply open;    /* rank 0's */
     st_plan_choice choice; /* what the options ask for, with the budget in bytes */
+    bool has_plans_budget; /* which is that of --plan, since --budget is not given */
     st_plan_reply plan;
     json_t *open_request, *plan_file;
     st_errand opening, planning; /* what the replies point into */
 } st_session;
 
-/* Opens the model, prints its warnings, and plans what the options ask for. A plan that misses the
- * budget is ST_NO_FIT. If it `will_run`, all of the data is checked, and the default budget is the
- * free memory. Close the session even if this fails. */
+/* Sends the outputs through the gate, opens the model, prints its warnings, and plans what the
+ * options ask for. A plan that misses the budget is ST_NO_FIT. If it `will_run`, all of the data is
+ * checked, and the default budget is the free memory. Close the session even if this fails. */
 st_status st_session_open(st_session *session, const st_options *options, st_worker *worker,
                           bool will_run, st_error *error);
 void st_session_close(st_session *session);

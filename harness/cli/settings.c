@@ -1,6 +1,7 @@
 /* Writes and reads the `settings` attribute. */
 #include "harness/cli/settings.h"
 
+#include "harness/runner/secrets.h"
 #include "results/text.h"
 #include "results/wire.h"
 
@@ -62,13 +63,14 @@ static json_t *describe_options(st_pool *pool, const st_setup *setup) {
 /* What makes another command see the same workload on the same target. */
 static json_t *describe_arguments(st_pool *pool, const st_setup *setup, int threads) {
     json_t *arguments = json_array(), *options = describe_options(pool, setup);
-    bool added = add_argument(pool, arguments, NULL, setup->workload.model) &&
-                 json_array_extend(arguments, options) == 0 &&
-                 add_argument(pool, arguments, NULL, setup->workload.as_exported ? "--as-exported" : NULL) &&
-                 add_argument(pool, arguments, "--swap-dir", setup->swap_folder) &&
-                 add_argument(pool, arguments, "--device",
-                              st_names_equal(setup->device, "auto") ? NULL : setup->device) &&
-                 add_argument(pool, arguments, "--threads", st_pool_format(pool, "%d", threads));
+    bool added =
+        add_argument(pool, arguments, NULL, setup->workload.model) &&
+        json_array_extend(arguments, options) == 0 &&
+        add_argument(pool, arguments, NULL, setup->workload.as_exported ? "--as-exported" : NULL) &&
+        add_argument(pool, arguments, "--swap-dir", setup->swap_folder) &&
+        add_argument(pool, arguments, "--device",
+                     st_names_equal(setup->device, "auto") ? NULL : setup->device) &&
+        add_argument(pool, arguments, "--threads", st_pool_format(pool, "%d", threads));
     json_decref(options);
     if (added)
         return arguments;
@@ -101,6 +103,23 @@ static json_t *describe_listed(const st_space *space) {
     return names;
 }
 
+/* Of the parts that have one. */
+static json_t *describe_digests(const st_digests *digests) {
+    json_t *parts = json_object();
+    if (digests->weights)
+        parts = st_json_put(parts, "weights", st_wire_bits(digests->weights));
+    return digests->data ? st_json_put(parts, "data", st_wire_bits(digests->data)) : parts;
+}
+
+/* An outside runner's model and data may be addresses with a password or token. */
+static bool hide_secrets(st_pool *pool, const st_options *options, const char **text) {
+    const st_workload_spec *spec = &options->setup.workload;
+    st_secrets secrets;
+    return !options->runner_command || !*text ||
+           (st_secrets_find(pool, options->runner_command, spec->model, spec->data, &secrets) &&
+            (*text = st_secrets_hide(pool, &secrets, *text)));
+}
+
 static json_t *describe_setup(st_pool *pool, const st_job_list *job,
                               const st_tuned_workload *workload, const st_survey *survey,
                               int number) {
@@ -115,23 +134,30 @@ static json_t *describe_setup(st_pool *pool, const st_job_list *job,
                                                      : json_string("default"));
         bytes = st_json_append(bytes, json_integer(first->budget_bytes[i]));
     }
-    const st_setup *setup = &job->setups.items[number];
+    st_setup *setup = st_pool_copy(pool, &job->setups.items[number], 1, sizeof *setup);
+    if (!setup || !hide_secrets(pool, job->options, &setup->workload.model) ||
+        !hide_secrets(pool, job->options, &setup->workload.data)) {
+        json_decref(asked);
+        json_decref(bytes);
+        return NULL;
+    }
     /* An outside runner's offer has filled the workload's space. */
     const st_space *listed = survey->runner ? &job->options->space : workload->space;
-    return json_pack(
-        "{so sI so so so so so sf sI so so}", "name", st_wire_text(first->name), "batch",
-        (json_int_t)own->batch, "fingerprint", st_wire_bits(own->fingerprint), "arguments",
-        describe_arguments(pool, setup, survey->devices->threads), "options",
-        describe_options(pool, setup), "knobs", describe_knobs(workload->space), "listed",
-        describe_listed(listed), "clip_norm", setup->workload.clip_norm, "unconstrained_bytes",
-        (json_int_t)first->unconstrained_bytes, "budgets", asked, "budget_bytes", bytes);
+    return json_pack("{so sI so so so so so so sf sI so so}", "name", st_wire_text(first->name),
+                     "batch", (json_int_t)own->batch, "fingerprint", st_wire_bits(own->fingerprint),
+                     "digests", describe_digests(&own->digests), "arguments",
+                     describe_arguments(pool, setup, survey->devices->threads), "options",
+                     describe_options(pool, setup), "knobs", describe_knobs(workload->space),
+                     "listed", describe_listed(listed), "clip_norm", setup->workload.clip_norm,
+                     "unconstrained_bytes", (json_int_t)first->unconstrained_bytes, "budgets",
+                     asked, "budget_bytes", bytes);
 }
 
 static json_t *if_given(int64_t value) {
     return value < 0 ? json_null() : json_integer(value);
 }
 
-static json_t *describe_job(st_pool *pool, const st_job_list *job, const st_survey *survey) {
+json_t *st_settings_describe(st_pool *pool, const st_job_list *job, const st_survey *survey) {
     const st_options *options = job->options;
     json_t *setups = json_array();
     for (const st_tuned_workload *workload = job->workloads.items;
@@ -150,105 +176,14 @@ static json_t *describe_job(st_pool *pool, const st_job_list *job, const st_surv
         "workloads", setups);
     if (!survey->runner)
         return settings;
-    return st_json_merge(
-        settings,
-        json_pack("{so so}", "runner", st_wire_text(survey->runner), "runner_command",
-                  st_wire_text(options->torch ? options->runner_command[0] : options->runner)));
-}
-
-static const char *as_text(st_pool *pool, const json_t *value) {
-    char *text = value ? json_dumps(value, JSON_ENCODE_ANY) : NULL;
-    const char *copy = text ? st_pool_text(pool, text, strlen(text)) : NULL;
-    free(text);
-    return copy;
-}
-
-/* `fixed` has pairs of a key and what the user calls it, and ends in NULL. */
-static st_status compare(st_pool *pool, const json_t *then, const json_t *now,
-                         const char *const *fixed, st_error *error) {
-    for (; *fixed; fixed += 2) {
-        const json_t *before = json_object_get(then, *fixed), *after = json_object_get(now, *fixed);
-        const char *member = NULL;
-        json_t *value;
-        json_object_foreach ((json_t *)after, member, value) {
-            if (!json_equal(value, json_object_get(before, member)))
-                break;
-        }
-        if (before == after || json_equal(before, after)) /* both may be absent */
-            continue;
-        const char *was = as_text(pool, member ? json_object_get(before, member) : before);
-        const char *is = as_text(pool, member ? json_object_get(after, member) : after);
-        return ST_FAIL(error, ST_BAD_INPUT, "%s%s%s differs: it was %.400s, and is now %.400s",
-                       fixed[1], member ? " " : "", member ? member : "", was ? was : "not stored",
-                       is ? is : "not given");
-    }
-    return ST_OK;
-}
-
-static st_status compare_jobs(st_pool *pool, const json_t *then, const json_t *now,
-                              st_error *error) {
-    static const char *const of_job[] = {"runner",
-                                         "the runner",
-                                         "runner_command",
-                                         "the runner's command",
-                                         "device",
-                                         "the device",
-                                         "device_name",
-                                         "the device",
-                                         "threads",
-                                         "--threads",
-                                         "search",
-                                         "--search",
-                                         "objective",
-                                         "--objective",
-                                         "warmup",
-                                         "--warmup",
-                                         "steps",
-                                         "--steps",
-                                         "ranks_per_trial",
-                                         "--ranks-per-trial",
-                                         "quality_steps",
-                                         "--quality-steps",
-                                         "max_loss_increase",
-                                         "--max-loss-increase",
-                                         NULL};
-    static const char *const of_setup[] = {"name",        "the model's name",
-                                           "options",     "an option of the model",
-                                           "fingerprint", "the model's code or fingerprint",
-                                           "budgets",     "--budget",
-                                           "knobs",       "--set",
-                                           NULL};
-    ST_TRY(compare(pool, then, now, of_job, error));
-    const json_t *before = json_object_get(then, "workloads"),
-                 *after = json_object_get(now, "workloads");
-    if (json_array_size(before) != json_array_size(after))
-        return ST_FAIL(error, ST_BAD_INPUT, "there were %zu models and sizes, and are now %zu",
-                       json_array_size(before), json_array_size(after));
-    for (size_t i = 0; i < json_array_size(after); i++)
-        ST_TRY(compare(pool, json_array_get(before, i), json_array_get(after, i), of_setup, error));
-    return ST_OK;
-}
-
-st_status st_settings_resume(st_pool *pool, const st_job_list *job, const st_results *results,
-                             st_survey *survey, st_error *error) {
-    json_t *then = json_loads(results->run.settings, 0, NULL),
-           *now = describe_job(pool, job, survey);
-    st_status status = now ? compare_jobs(pool, then, now, error) : ST_OUT_OF_MEMORY(error);
-    for (int32_t w = 0; status == ST_OK && w < job->workloads.count; w++) {
-        const st_tuned_workload *workload = &job->workloads.items[w];
-        const json_t *stored =
-            json_array_get(json_object_get(then, "workloads"), (size_t)workload->first_setup);
-        for (int i = 0; i < workload->budget_count; i++)
-            survey->setups[workload->first_setup].budget_bytes[i] = json_integer_value(
-                json_array_get(json_object_get(stored, "budget_bytes"), (size_t)i));
-    }
-    json_decref(then);
-    json_decref(now);
-    if (status == ST_BAD_INPUT)
-        return ST_FAIL(error, status,
-                       "cannot resume %s: %s; choose another output, or start afresh with --force",
-                       job->options->output, error->message);
-    return status;
+    settings = st_json_put(settings, "runner", st_wire_text(survey->runner));
+    const char *command = options->torch ? *options->runner_command
+                                         : st_command_in_public(pool, options->runner_command);
+    settings = st_json_put(settings, "runner_command", command ? st_wire_text(command) : NULL);
+    return options->torch ? settings
+                          : st_json_put(settings, "runner_digest",
+                                        json_sprintf("%08" PRIx32,
+                                                     st_command_digest(options->runner_command)));
 }
 
 int st_settings_threads(const st_results *results) {
@@ -258,22 +193,41 @@ int st_settings_threads(const st_results *results) {
     return threads;
 }
 
+/* The command line, but for secrets. --runner may have been given more than once. */
+static const char *describe_command(st_pool *pool, const st_options *options) {
+    const char **words =
+        st_pool_copy(pool, options->arguments, options->argument_count, sizeof *words);
+    const char *runner = options->runner ? st_command_in_public(pool, options->runner_command) : "";
+    for (int i = 0; words && runner && i < options->argument_count; i++) {
+        const char *typed = words[i];
+        size_t length = strcspn(typed, "=");
+        const char *name = st_pool_text(pool, typed, length);
+        bool is_runner = name && strncmp(name, "--", 2) == 0 && st_names_equal(name, "--runner");
+        if (is_runner && typed[length])
+            words[i] = st_pool_format(pool, "%s=%s", name, runner);
+        else if (is_runner && i + 1 < options->argument_count)
+            words[++i] = runner;
+        if (!name || !words[i] || (!is_runner && !hide_secrets(pool, options, &words[i])))
+            return NULL;
+    }
+    return words && runner ? st_text_quote(pool, words, options->argument_count) : NULL;
+}
+
 st_status st_settings_describe_run(st_pool *pool, const st_job_list *job, const st_survey *survey,
                                    st_run_row *run, st_error *error) {
     const st_options *options = job->options;
-    json_t *settings = describe_job(pool, job, survey);
+    json_t *settings = st_settings_describe(pool, job, survey);
     char created[32];
     time_t now = time(NULL);
     struct tm utc;
     size_t length = strftime(created, sizeof created, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&now, &utc));
     *run = (st_run_row){
         .version = STEPTUNE_VERSION,
-        .command =
-            st_text_quote(pool, (const char *const *)options->arguments, options->argument_count),
+        .command = describe_command(pool, options),
         .created = st_pool_text(pool, created, length),
         .slurm_job_id = getenv("SLURM_JOB_ID"),
         .objective = st_objective_names[options->objective],
-        .settings = as_text(pool, settings),
+        .settings = st_json_text(pool, settings),
     };
     json_decref(settings);
     return run->command && run->created && run->settings ? ST_OK : ST_OUT_OF_MEMORY(error);

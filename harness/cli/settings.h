@@ -8,10 +8,8 @@
 st_status st_settings_describe_run(st_pool *pool, const st_job_list *job, const st_survey *survey,
                                    st_run_row *run, st_error *error);
 
-/* Fails, naming what differs, unless the job is the one whose results these are. Gives the survey
- * the budgets that it had then. */
-st_status st_settings_resume(st_pool *pool, const st_job_list *job, const st_results *results,
-                             st_survey *survey, st_error *error);
+/* That row's settings. NULL when memory runs out. */
+json_t *st_settings_describe(st_pool *pool, const st_job_list *job, const st_survey *survey);
 
 /* Of each rank; 0 if it is not stored. */
 int st_settings_threads(const st_results *results);

@@ -3,14 +3,15 @@
 #include "harness/cli/commands.h"
 #include "harness/cli/flow.h"
 #include "harness/cli/framework.h"
+#include "harness/cli/gate.h"
 #include "harness/cli/output.h"
 #include "harness/cli/progress.h"
 #include "harness/cli/ranking.h"
 #include "harness/cli/ranks.h"
+#include "harness/cli/resume.h"
 #include "harness/cli/settings.h"
 #include "harness/mpi/coordinator.h"
 #include "harness/mpi/launcher.h"
-#include "results/journal.h"
 #include "results/recorder.h"
 #include "results/text.h"
 
@@ -55,6 +56,8 @@ static st_status hear_opened(void *context, const st_survey *survey, st_error *e
                 survey->devices->kind, rank, run->transport->places[rank].host,
                 survey->devices[rank].kind);
     }
+    for (int32_t i = 0; i < run->job.setups.count; i++)
+        ST_TRY(st_gate_check_opened(run->job.options, &survey->setups[i].files, error));
     const st_tuned_workload *workloads = run->job.workloads.items;
     for (int32_t a = 0; a < run->job.workloads.count; a++)
         for (int32_t b = 0; b < a; b++)
@@ -102,13 +105,15 @@ static st_status hear_survey(void *context, st_survey *survey, bool *enough, st_
     st_results *results = st_recorder_results(run->recorder);
     st_progress_clear(&run->progress);
     if (st_recorder_resumes(run->recorder)) {
-        ST_TRY(st_settings_resume(&run->pool, &run->job, results, survey, error));
+        ST_TRY(st_resume(&run->pool, &run->job, results, survey, error));
         *enough = run->nothing_to_do = is_finished(results);
     } else {
         st_run_row row;
         ST_TRY(st_settings_describe_run(&run->pool, &run->job, survey, &row, error));
         ST_TRY(st_results_set_run(results, &row, error));
     }
+    if (!run->job.options->resume)
+        ST_TRY(st_gate_begin_log(run->job.options, error));
     print_warnings(run, survey);
     for (int rank = 0; rank < run->transport->size && !*enough; rank++) {
         const st_surveyed_device *device = &survey->devices[rank];
@@ -156,15 +161,9 @@ static void hear_advice(void *context, const char *advice) {
 
 static st_status claim_output(tuning *run, st_error *error) {
     const st_options *options = run->job.options;
-    const char *journal = st_pool_format(&run->pool, "%s" ST_JOURNAL_ENDING, options->output);
-    if (!journal)
-        return ST_OUT_OF_MEMORY(error);
-    for (int32_t i = -1; i < run->job.layered.count; i++) {
-        ST_TRY(st_options_check_output(i < 0 ? options : run->job.layered.items[i], options->output,
-                                       error));
-        ST_TRY(
-            st_options_check_output(i < 0 ? options : run->job.layered.items[i], journal, error));
-    }
+    ST_TRY(st_gate_check(options, error));
+    for (int32_t i = 0; i < run->job.layered.count; i++)
+        ST_TRY(st_gate_check_inputs(run->job.layered.items[i], error));
     st_existing existing = options->resume  ? ST_EXISTING_RESUME
                            : options->force ? ST_EXISTING_OVERWRITE
                                             : ST_EXISTING_REFUSE;
@@ -172,9 +171,18 @@ static st_status claim_output(tuning *run, st_error *error) {
     st_results *results = st_recorder_results(run->recorder);
     if (results->ranks.count > 0)
         run->attempt = results->ranks.items[results->ranks.count - 1].attempt + 1;
-    if (!st_results_index(results))
-        return ST_OUT_OF_MEMORY(error);
-    return options->resume ? ST_OK : st_options_begin_log(options, error);
+    return st_results_index(results) ? ST_OK : ST_OUT_OF_MEMORY(error);
+}
+
+/* The batches on whose values the answer rests: those of the check and of the gradient flow, and
+ * those on which lossy models train. */
+static int64_t count_judged_batches(const tuning *run) {
+    int64_t steps = ST_PROBE_STEPS;
+    for (int32_t w = 0; w < run->job.workloads.count; w++)
+        for (st_knob knob = 0; knob < ST_KNOB_COUNT; knob++)
+            if (st_knob_is_lossy(knob) && run->job.workloads.items[w].space->counts[knob] > 0)
+                steps = ST_PROBE_STEPS + run->job.options->quality_steps;
+    return steps * run->transport->team_size;
 }
 
 /* Timings compare only on as many threads, so a later attempt keeps the first's. */
@@ -185,11 +193,13 @@ static st_status prepare_opening(tuning *run, st_error *error) {
         st_warn(
             "the run began with %d threads a rank, and keeps them, though there are cores for %d",
             threads, run->transport->threads);
+    int64_t batches = count_judged_batches(run);
     if (!(run->opens = ST_NEW(&run->pool, json_t *, run->job.setups.count)))
         return ST_OUT_OF_MEMORY(error);
     for (int32_t i = 0; i < run->job.setups.count; i++) {
         st_setup setup = run->job.setups.items[i];
         setup.threads = setup.threads ? setup.threads : threads;
+        setup.digest_batches = batches;
         if (!(run->opens[i] = st_request_open(&setup)))
             return ST_OUT_OF_MEMORY(error);
     }

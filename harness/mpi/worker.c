@@ -3,6 +3,7 @@
 
 #include "harness/runner/outside.h"
 #include "harness/runner/protocol.h"
+#include "harness/runner/secrets.h"
 #include "results/wire.h"
 
 #include <math.h>
@@ -156,7 +157,9 @@ st_status st_worker_step(st_worker *worker, bool stirred, st_error *error) {
         return ST_OK;
     worker->pause_seconds = 0;
     if (worker->outside && event.state == ST_RUNNER_REPLIED &&
-        !(event.reply = st_outside_complete(worker->asked, event.reply)))
+        (!(event.reply = st_outside_complete(worker->asked, event.reply)) ||
+         !(event.reply = st_reply_in_public(worker->command, json_object_get(worker->order, "open"),
+                                            event.reply))))
         return ST_OUT_OF_MEMORY(error);
     return handle_event(worker, &event, error);
 }

@@ -40,25 +40,38 @@ static double reading_seconds(const char *path) {
     return path && stat(path, &info) == 0 ? (double)info.st_size / slow_disk_bytes_per_second : 0;
 }
 
-static json_t *describe_setup(const st_server *self) {
+static json_t *describe_setup(st_server *self, st_digests digests) {
     const st_workload *workload = self->workload;
-    json_t *warnings = json_array();
+    json_t *warnings = json_array(), *files = json_array();
     for (int32_t i = 0; i < workload->warnings.count; i++)
         warnings = st_json_append(warnings, st_wire_text(workload->warnings.items[i]));
-    json_t *reply = st_reply_open(&(st_open_reply){
-        .device_kind = self->device->target.device,
-        .device_name = self->device->name,
-        .device_identity = self->device->identity,
-        .libraries = self->device->libraries,
-        .threads = self->device->target.threads,
-        .free_bytes = self->device->functions->free_bytes(self->device),
-        .workload = workload->name,
-        .batch = workload->batch,
-        .has_validation = workload->validation_batches > 0,
-        .fingerprint = workload->fingerprint,
-        .warnings = warnings,
-        .notice = self->device->notice,
-    });
+    for (int32_t i = 0; i < workload->objections.count; i++) {
+        const char *text =
+            st_pool_format(&self->pool, "for run and tune: %s", workload->objections.items[i]);
+        warnings = st_json_append(warnings, text ? st_wire_text(text) : NULL);
+    }
+    for (int32_t i = 0; i < workload->files.count; i++)
+        files = st_json_append(files, json_pack("{so so}", "path",
+                                                st_wire_path(workload->files.items[i].path), "what",
+                                                st_wire_text(workload->files.items[i].what)));
+    json_t *reply = !files ? NULL
+                           : st_reply_open(&(st_open_reply){
+                                 .device_kind = self->device->target.device,
+                                 .device_name = self->device->name,
+                                 .device_identity = self->device->identity,
+                                 .libraries = self->device->libraries,
+                                 .threads = self->device->target.threads,
+                                 .free_bytes = self->device->functions->free_bytes(self->device),
+                                 .workload = workload->name,
+                                 .batch = workload->batch,
+                                 .has_validation = workload->validation_batches > 0,
+                                 .fingerprint = workload->fingerprint,
+                                 .warnings = warnings,
+                                 .notice = self->device->notice,
+                                 .files = files,
+                                 .digests = digests,
+                             });
+    json_decref(files);
     json_decref(warnings);
     return reply;
 }
@@ -73,15 +86,19 @@ static st_status answer_open(st_server *self, json_t *request, json_t **reply, s
                                   (check_data ? reading_seconds(setup.workload.data) : 0));
     ST_TRY(st_workload_create(&setup.workload, &self->workload, error));
     if (check_data) {
-        ST_TRY(st_workload_check_weights(self->workload, setup.workload.model, error));
+        ST_TRY(st_workload_check_runnable(self->workload, setup.workload.model, error));
         ST_TRY(st_workload_check_data(self->workload, error));
     }
+    st_digests digests = {0};
+    st_digest_options digesting = {setup.digest_batches, st_server_heartbeat, self};
+    if (check_data && setup.digest_batches > 0)
+        ST_TRY(st_workload_digest(self->workload, &digesting, &digests, error));
     /* The device comes last: it measures peaks from the memory in use when it is created. */
     malloc_trim(0);
     ST_TRY(self->create_device(
         setup.device, &(st_device_options){setup.threads, setup.swap_folder, setup.host_rank},
         &self->device, error));
-    *reply = describe_setup(self);
+    *reply = describe_setup(self, digests);
     return ST_OK;
 }
 

@@ -8,6 +8,7 @@
 #include "harness/trial/fingerprint.h"
 #include "kernels/cpu/memory.h"
 #include "results/wire.h"
+#include "suite/digest.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -89,12 +90,24 @@ static st_status digest(json_t *object, const char *name, st_error *error) {
     return set(object, name, st_wire_bits(st_hash_text(0, text)), error);
 }
 
+/* Where the runner gives none, it is that of the file that the runner was passed, if any. */
+static st_status complete_digest(const json_t *request, const char *path_name, json_t *reply,
+                                 const char *name, st_error *error) {
+    if (*json_string_value(json_object_get(reply, name)))
+        return digest(reply, name, error);
+    const char *path = json_string_value(json_object_get(request, path_name));
+    bool is_wanted = path && json_is_true(json_object_get(request, "check_data"));
+    return set(reply, name, st_wire_bits(is_wanted ? st_file_digest(path) : 0), error);
+}
+
 static st_status complete_open(const json_t *request, json_t *reply, st_error *error) {
     static const key keys[] = {{"runner", TEXT, "\"outside\""},
                                {"knobs", OBJECT, "{}"},
                                {"workload", TEXT, "\"model\""},
                                {"batch", COUNT, "1"},
                                {"fingerprint", TEXT, "\"\""},
+                               {"weights_digest", TEXT, "\"\""},
+                               {"data_digest", TEXT, "\"\""},
                                {"device_kind", TEXT, "\"cpu\""},
                                {"device_name", TEXT, "\"\""},
                                {"device_identity", TEXT, "\"\""},
@@ -120,6 +133,9 @@ static st_status complete_open(const json_t *request, json_t *reply, st_error *e
     st_offer offer;
     if (st_offer_from_json(json_object_get(reply, "knobs"), &offer, error) != ST_OK)
         return ST_FAIL(error, ST_FAILED, "\"knobs\": %s", error->message);
+    json_object_del(reply, "files");
+    ST_TRY(complete_digest(request, "model", reply, "weights_digest", error));
+    ST_TRY(complete_digest(request, "data", reply, "data_digest", error));
     return digest(reply, "fingerprint", error);
 }
 

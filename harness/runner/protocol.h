@@ -19,6 +19,7 @@
 #include "kernels/device.h"
 #include "results/flow.h"
 #include "strategies/plan.h"
+#include "suite/digest.h"
 
 enum { ST_PROTOCOL_VERSION = 1 };
 
@@ -37,6 +38,8 @@ typedef struct {
     const char *swap_folder; /* or NULL */
     int host_rank;           /* which the supervisor adds */
     int64_t accumulate;      /* batches to an update, for an outside runner; 0 counts as 1 */
+    /* Above 0, the runner that checks the data also gives digests, of at least so many batches. */
+    int64_t digest_batches;
 } st_setup;
 
 typedef struct {
@@ -52,6 +55,8 @@ typedef struct {
     uint64_t fingerprint;   /* the workload's */
     const json_t *warnings; /* an array of strings */
     const char *notice;     /* of the choice of device, for the user; may be NULL or "" */
+    const json_t *files;    /* for `st_read_files`; may be NULL */
+    st_digests digests;     /* zeros unless they were asked for */
     /* Only of an outside runner: its name, what "harness/runner/offer.h" reads, and whether it runs
      * data-parallel steps. */
     const char *runner;
@@ -63,6 +68,10 @@ typedef struct {
  * once is enough. */
 json_t *st_request_open(const st_setup *setup);
 st_status st_read_open(const json_t *reply, st_open_reply *open, st_error *error);
+
+/* Adds the files that the runner reads although no option names them, with text in the pool. */
+st_status st_read_files(st_pool *pool, const st_open_reply *open, st_file_list *files,
+                        st_error *error);
 
 /* ---- plan: runs no step. Missing the budget is no error ---- */
 
@@ -119,6 +128,7 @@ typedef struct {
     const char *log_path;   /* to append to; NULL for standard error */
     const char *trace_path; /* or NULL */
     int trace_phases;       /* bit i is phase i; 0 for all */
+    bool must_stay_finite;  /* if the loss or a weight does not, the verdict is "wrong" */
 } st_trial_request;
 
 typedef enum {

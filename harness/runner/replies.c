@@ -41,14 +41,16 @@ st_status st_reply_status(const json_t *reply, st_error *error) {
 }
 
 json_t *st_reply_open(const st_open_reply *open) {
-    return json_pack("{si ss so so si sI so sI so sO sb ss? so}", "version", ST_PROTOCOL_VERSION,
-                     "device_kind", open->device_kind, "device_name",
+    return json_pack("{si ss so so si sI so sI so sO sb ss? so sO* so so}", "version",
+                     ST_PROTOCOL_VERSION, "device_kind", open->device_kind, "device_name",
                      st_wire_text(open->device_name), "libraries", st_wire_text(open->libraries),
                      "threads", open->threads, "free_bytes", (json_int_t)open->free_bytes,
                      "workload", st_wire_text(open->workload), "batch", (json_int_t)open->batch,
                      "fingerprint", st_wire_bits(open->fingerprint), "warnings", open->warnings,
                      "has_validation", open->has_validation, "device_identity",
-                     open->device_identity, "notice", st_wire_text(open->notice));
+                     open->device_identity, "notice", st_wire_text(open->notice), "files",
+                     open->files, "weights_digest", st_wire_bits(open->digests.weights),
+                     "data_digest", st_wire_bits(open->digests.data));
 }
 
 static bool is_list_of_texts(const json_t *list) {
@@ -72,6 +74,10 @@ st_status st_read_open(const json_t *reply, st_open_reply *open, st_error *error
     open->groups = json_is_true(json_object_get(reply, "groups"));
     open->has_validation = json_is_true(json_object_get(reply, "has_validation"));
     open->warnings = json_object_get(reply, "warnings");
+    open->files = json_object_get(reply, "files");
+    open->digests = (st_digests){0};
+    st_wire_read_bits(json_object_get(reply, "weights_digest"), &open->digests.weights);
+    st_wire_read_bits(json_object_get(reply, "data_digest"), &open->digests.data);
     if (json_unpack((json_t *)reply, "{ss ss ss si ss}", "device_kind", &open->device_kind,
                     "device_name", &open->device_name, "libraries", &open->libraries, "threads",
                     &open->threads, "workload", &open->workload) != 0 ||
@@ -80,6 +86,21 @@ st_status st_read_open(const json_t *reply, st_open_reply *open, st_error *error
         !st_wire_read_bits(json_object_get(reply, "fingerprint"), &open->fingerprint) ||
         !is_list_of_texts(open->warnings))
         return malformed("open", error);
+    return ST_OK;
+}
+
+st_status st_read_files(st_pool *pool, const st_open_reply *open, st_file_list *files,
+                        st_error *error) {
+    for (size_t i = 0; i < json_array_size(open->files); i++) {
+        const json_t *entry = json_array_get(open->files, i);
+        st_workload_file file = {.what = json_string_value(json_object_get(entry, "what"))};
+        if (!st_wire_read_path(pool, json_object_get(entry, "path"), &file.path) || !file.path ||
+            !file.what)
+            return malformed("files", error);
+        if (!(file.path = st_pool_format(pool, "%s", file.path)) ||
+            !(file.what = st_pool_format(pool, "%s", file.what)) || !ST_PUSH(pool, files, file))
+            return ST_OUT_OF_MEMORY(error);
+    }
     return ST_OK;
 }
 

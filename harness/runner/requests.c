@@ -62,7 +62,7 @@ static const member setup_members[] = {
 
 static const member trial_members[] = {
     TRIAL(cutoff_ms, NUMBER), TRIAL(gradients_path, TEXT), TRIAL(weights_path, TEXT),
-    TRIAL(log_path, TEXT),    TRIAL(trace_path, TEXT),
+    TRIAL(log_path, TEXT),    TRIAL(trace_path, TEXT),     TRIAL(must_stay_finite, FLAG),
 };
 
 static json_t *put_members(json_t *object, const member *members, int count, const void *from) {
@@ -70,7 +70,7 @@ static json_t *put_members(json_t *object, const member *members, int count, con
         const void *field = (const char *)from + each->offset;
         const int *length = (const int *)((const char *)from + each->count_offset);
         object = st_json_put(object, each->key,
-                             each->kind == TEXT ? st_wire_path(*(const char *const *)field)
+                             each->kind == TEXT   ? st_wire_path(*(const char *const *)field)
                              : each->kind == FLAG ? json_boolean(*(const bool *)field)
                              : each->kind == NUMBER
                                  ? st_wire_number(*(const double *)field)
@@ -99,9 +99,10 @@ static bool read_members(st_pool *pool, const json_t *object, const member *memb
 
 json_t *st_request_open(const st_setup *setup) {
     json_t *request =
-        json_pack("{ss si so si sI}", "request", "open", "version", ST_PROTOCOL_VERSION, "seed",
+        json_pack("{ss si so si sI sI}", "request", "open", "version", ST_PROTOCOL_VERSION, "seed",
                   st_wire_bits(setup->workload.seed), "threads", setup->threads, "accumulate",
-                  (json_int_t)(setup->accumulate ? setup->accumulate : 1));
+                  (json_int_t)(setup->accumulate ? setup->accumulate : 1), "digest_batches",
+                  (json_int_t)setup->digest_batches);
     return put_members(request, setup_members, ST_COUNT(setup_members), setup);
 }
 
@@ -119,6 +120,7 @@ st_status st_parse_open(st_pool *pool, const json_t *request, st_setup *setup, b
         json_unpack((json_t *)request, "{si}", "threads", &setup->threads) != 0)
         return malformed("open", error);
     setup->host_rank = (int)json_integer_value(json_object_get(request, "host_rank"));
+    setup->digest_batches = json_integer_value(json_object_get(request, "digest_batches"));
     setup->device = setup->device ? setup->device : "auto";
     return ST_OK;
 }

@@ -3,6 +3,7 @@
 
 #include "harness/trial/check.h"
 #include "harness/trial/fingerprint.h"
+#include "harness/trial/finite.h"
 #include "harness/trial/slow.h"
 #include "harness/trial/tensor_file.h"
 #include "harness/trial/trace.h"
@@ -127,6 +128,8 @@ static bool count_step(const trial *self, const st_step *step) {
     if (result->loss_count >= request->warmup && request->steps > 0)
         result->times[result->time_count++] = step->time;
     result->losses[result->loss_count++] = step->loss;
+    if (request->must_stay_finite && !isfinite(step->loss))
+        return false;
     return result->time_count != 1 || request->cutoff_ms <= 0 ||
            step->step_ms <= request->cutoff_ms;
 }
@@ -172,9 +175,7 @@ static st_status save_weights(const trial *self, st_error *error) {
     ST_LIST(st_binding) learnt = {0};
     for (int32_t i = 0; i < self->program->leaves.count; i++) {
         st_binding leaf = self->program->leaves.items[i];
-        if (leaf.tensor->name &&
-            (st_is_weight(leaf.tensor) || leaf.tensor->role == ST_ROLE_STATE) &&
-            !ST_PUSH(self->pool, &learnt, leaf))
+        if (st_is_learnt(leaf.tensor) && !ST_PUSH(self->pool, &learnt, leaf))
             return ST_OUT_OF_MEMORY(error);
     }
     sinks to = {0};
@@ -188,6 +189,52 @@ static st_status save_weights(const trial *self, st_error *error) {
     return status;
 }
 
+/* Looking after every step would disturb the times. So only once a weight has gone wrong are the
+ * steps taken again, to find the first after which one had. A group's members would have to agree
+ * on that, and do not try. */
+static st_status find_first_fault(const trial *self, int64_t *steps, const st_tensor **weight,
+                                  st_error *error) {
+    const st_tensor *found = NULL;
+    ST_TRY(st_executor_reset(self->executor, 0, error));
+    for (int64_t step = 0; step < *steps; step++) {
+        ST_TRY(st_find_non_finite(self->executor, self->program, &found, error));
+        if (found) {
+            *steps = step;
+            *weight = found;
+        }
+        if (found || self->execution->group)
+            break;
+        ST_TRY(st_executor_step(self->executor, NULL, &(st_step){0}, error));
+    }
+    return ST_OK;
+}
+
+static st_status judge_finite(const trial *self, st_error *error) {
+    st_trial_reply *result = self->result;
+    const st_tensor *weight = NULL;
+    int64_t steps = result->loss_count;
+    bool loss_is_finite = steps == 0 || isfinite(result->losses[steps - 1]);
+    if (loss_is_finite)
+        ST_TRY(st_find_non_finite(self->executor, self->program, &weight, error));
+    if (loss_is_finite && !weight)
+        return ST_OK;
+    if (weight)
+        ST_TRY(find_first_fault(self, &steps, &weight, error));
+    result->verdict = ST_VERDICT_WRONG;
+    if (!weight)
+        result->message = st_pool_format(
+            self->pool, "the loss is not finite in step %lld; check %s", (long long)steps,
+            steps == 1 ? "the data and the weights" : "that step's batch, or lower --lr");
+    else if (steps == 0)
+        result->message = st_pool_format(
+            self->pool, "\"%s\" is not finite before step 1; check the weights", weight->name);
+    else
+        result->message = st_pool_format(
+            self->pool, "\"%s\" is not finite after step %lld; check the data, or lower --lr",
+            weight->name, (long long)steps);
+    return result->message ? ST_OK : ST_OUT_OF_MEMORY(error);
+}
+
 static st_status run_loaded(trial *self, st_error *error) {
     const st_trial_request *request = self->request;
     bool leads = st_execution_leads(self->execution);
@@ -197,7 +244,10 @@ static st_status run_loaded(trial *self, st_error *error) {
     ST_TRY(run_steps(self, error));
     st_device *device = self->execution->device;
     self->result->measured_peak_bytes = device->functions->peak_bytes(device);
-    if (request->weights_path && leads && self->result->loss_count > 0)
+    if (request->must_stay_finite)
+        ST_TRY(judge_finite(self, error));
+    if (request->weights_path && leads && self->result->loss_count > 0 &&
+        self->result->verdict == ST_VERDICT_OK)
         ST_TRY(save_weights(self, error));
     return st_log_close(&self->log, error);
 }

@@ -2,7 +2,7 @@
 #include "harness/tuner/stage.h"
 
 /* Correlations need samples, which are dear where a step takes seconds. */
-enum { PROBE_STEPS = 8, SLOW_PROBE_STEPS = 3 };
+enum { SLOW_PROBE_STEPS = 3 };
 
 static st_status begin_probe(st_tuner *tuner, st_error *error) {
     for (int w = 0; w < tuner->options.workload_count; w++) {
@@ -26,7 +26,7 @@ static void describe_probe(const st_tuner *tuner, st_task *task) {
     task->candidate =
         st_candidate_is_lossy(&entrant->candidate) ? st_candidate_default() : entrant->candidate;
     task->budget_bytes = tuner->survey.share_bytes;
-    task->trial.steps = tuner->reference_seconds > 1 ? SLOW_PROBE_STEPS + alone : PROBE_STEPS;
+    task->trial.steps = tuner->reference_seconds > 1 ? SLOW_PROBE_STEPS + alone : ST_PROBE_STEPS;
 }
 
 static st_status tell_probe(st_tuner *tuner, int team, const st_task *task,

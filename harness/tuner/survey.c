@@ -91,6 +91,10 @@ static st_status note_open(st_tuner *tuner, int rank, int number, const st_open_
         if (open->runner)
             ST_TRY(note_offer(tuner, setup, open, error));
     }
+    if (rank == 0) { /* which has checked the data */
+        setup->digests = open->digests;
+        ST_TRY(st_read_files(&tuner->pool, open, &setup->files, error));
+    }
     if (setup->fingerprint != open->fingerprint)
         return ST_FAIL(error, ST_BAD_INPUT,
                        "%s: rank %d reads a different model than another rank; put the file where "

@@ -68,11 +68,15 @@ typedef struct {
     const char *notice;
 } st_surveyed_device;
 
+enum { ST_PROBE_STEPS = 8 }; /* over which the gradient flow is probed, at most */
+
 typedef struct {
     const char *name;
     int64_t batch;
     uint64_t fingerprint;
     bool has_validation;
+    st_digests digests;
+    st_file_list files; /* that no option names */
     ST_LIST(const char *) warnings;
     int64_t unconstrained_bytes; /* the default candidate's planned peak */
     int64_t *budget_bytes;       /* of a workload's first setup: one for each budget */

@@ -145,9 +145,12 @@ static json_t *make_document(st_exporter *self, const target_row *target) {
 
 json_t *st_export(int target, const st_results *results, const st_trial_row *trial, json_t *plan,
                   const char *log_level) {
+    const char *format = text_at(plan, "format", "");
+    /* Trials under several budgets may share a plan, and older plans name none. */
+    if (!targets[target].write && strcmp(format, "steptune-plan") == 0)
+        return st_json_put(json_incref(plan), "budget_bytes", json_integer(trial->budget_bytes));
     if (!targets[target].write)
         return json_incref(plan);
-    const char *format = text_at(plan, "format", "");
     json_t *candidate = json_loads(trial->candidate, 0, NULL);
     json_t *settings = json_loads(results->run.settings, 0, NULL);
     st_exporter self = {.trial = trial,

@@ -44,18 +44,8 @@ static st_status add_target(st_workload *workload, st_error *error) {
     st_feed feed = {.role = ST_ROLE_TARGET,
                     .name = "target",
                     .type = st_target_type(output, workload->training.loss)};
-    if (workload->training.loss == ST_LOSS_CROSS_ENTROPY) {
-        if (output->shape.rank == 0)
-            return ST_FAIL(error, ST_BAD_INPUT,
-                           "the model's output is a scalar, with no classes for cross_entropy; "
-                           "give --loss mse");
+    if (workload->training.loss == ST_LOSS_CROSS_ENTROPY)
         feed.classes = st_size(output, -1);
-    }
-    if (feed.classes == 1)
-        ST_TRY(st_workload_warn(workload,
-                                "the model's output has one class, so cross_entropy and all its "
-                                "gradients are 0; --loss mse may be meant",
-                                error));
     return ST_PUSH(&workload->pool, &workload->data->feeds, feed) ? ST_OK : ST_OUT_OF_MEMORY(error);
 }
 
@@ -97,18 +87,23 @@ static st_status warn_if_all_ignored(st_workload *workload, st_error *error) {
         error);
 }
 
-st_status st_data_create(st_workload *workload, const char *path, bool loss_given,
-                         st_error *error) {
+st_status st_data_create(st_workload *workload, const st_workload_spec *spec, st_error *error) {
+    const char *path = spec->data;
     st_data *data = workload->data = ST_NEW(&workload->pool, st_data, 1);
     if (!data || (path && !(data->path = st_pool_text(&workload->pool, path, strlen(path)))))
         return ST_OUT_OF_MEMORY(error);
-    if (path)
+    st_dataset target;
+    if (path) {
         ST_TRY(in_file(data, st_data_file_open(path, &data->file, error), error));
-    if (path && !loss_given)
-        ST_TRY(in_file(data, st_data_loss_of_target(data, &workload->training.loss, error), error));
+        ST_TRY(in_file(data, st_data_open_target(data, ST_FOR_TRAINING, &target, error), error));
+    }
     ST_TRY(add_inputs(workload, error));
-    ST_TRY(add_target(workload, error));
     workload->batch = find_batch(workload);
+    if (st_choose_loss(workload, spec, path ? &target : NULL, error) != ST_OK) {
+        st_error_locate(error, "%s", spec->model);
+        return error->status;
+    }
+    ST_TRY(add_target(workload, error));
     if (!path)
         return ST_OK;
     ST_TRY(in_file(data, st_data_match_datasets(workload, error), error));

@@ -24,15 +24,24 @@ struct st_data {
     ST_LIST(st_feed) feeds; /* the inputs, then the target */
 };
 
-/* Sets `data` and `batch` of a workload that has its graph, and the loss unless it is given. */
-st_status st_data_create(st_workload *workload, const char *path, bool loss_given, st_error *error);
+/* Sets `data` and `batch` of a workload that has its graph, and settles its loss. */
+st_status st_data_create(st_workload *workload, const st_workload_spec *spec, st_error *error);
 
 /* For the user. */
 st_status st_workload_warn(st_workload *workload, const char *warning, st_error *error);
 
 /* match.c. Messages do not name the file. */
-st_status st_data_loss_of_target(const st_data *data, st_loss *loss, st_error *error);
+st_status st_data_open_target(const st_data *data, st_split split, st_dataset *dataset,
+                              st_error *error);
 st_status st_data_match_datasets(st_workload *workload, st_error *error);
+
+/* Whether stored targets suit a batch's: apart from the number of samples, and from axes of size 1,
+ * as in labels of shape [N, 1]. */
+bool st_target_fits(const st_shape *stored, const st_shape *of_batch);
+
+/* classes.c. `target` is NULL for synthetic data. Messages do not name the model. */
+st_status st_choose_loss(st_workload *workload, const st_workload_spec *spec,
+                         const st_dataset *target, st_error *error);
 
 /* weights.c */
 st_status st_workload_take_weights(st_workload *workload, const char *path, st_error *error);

@@ -2,6 +2,7 @@
 #include "suite/data/file.h"
 
 #include "suite/data/chunks.h"
+#include "suite/data/shards.h"
 
 #include <errno.h>
 #include <hdf5.h>
@@ -14,6 +15,8 @@ enum { BOOLS_AT_ONCE = 4096 };
 
 struct st_data_file {
     hid_t handle;
+    st_pool pool;
+    st_data_names shards;
 };
 
 static st_status check_readable(const char *path, st_error *error) {
@@ -29,7 +32,7 @@ static st_status check_readable(const char *path, st_error *error) {
 
 st_status st_data_file_open(const char *path, st_data_file **file, st_error *error) {
     ST_TRY(check_readable(path, error));
-    st_data_file *opened = malloc(sizeof *opened);
+    st_data_file *opened = calloc(1, sizeof *opened);
     if (!opened)
         return ST_OUT_OF_MEMORY(error);
     H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
@@ -55,7 +58,16 @@ void st_data_file_close(st_data_file *file) {
         if (H5Dclose(dataset) < 0)
             break;
     H5Fclose(file->handle);
+    st_pool_release(&file->pool);
     free(file);
+}
+
+const st_data_names *st_data_file_shards(const st_data_file *file) {
+    return &file->shards;
+}
+
+int64_t st_data_file_handle(const st_data_file *file) {
+    return file->handle;
 }
 
 bool st_data_file_has(const st_data_file *file, const char *path) {
@@ -119,8 +131,8 @@ st_status st_dataset_open(st_data_file *file, const char *path, st_dataset *data
                           st_error *error) {
     *dataset = (st_dataset){.path = path, .handle = open_with_cache(file->handle, path)};
     if (dataset->handle < 0)
-        return ST_FAIL(error, ST_BAD_INPUT, "%s is not a dataset", path);
-    if (st_check_filters(dataset->handle, error) != ST_OK) {
+        return st_refuse_missing(file->handle, path, error);
+    if (st_check_shards(dataset->handle, &file->pool, &file->shards, error) != ST_OK) {
         st_error_locate(error, "%s", path);
         return error->status;
     }

@@ -11,8 +11,8 @@
 
 static const char *const roots[ST_SPLIT_COUNT] = {"", VALIDATION_PATH};
 
-static st_status open_target(const st_data *data, st_split split, st_dataset *dataset,
-                             st_error *error) {
+st_status st_data_open_target(const st_data *data, st_split split, st_dataset *dataset,
+                              st_error *error) {
     const char *path = split == ST_FOR_TRAINING ? TARGET_PATH : VALIDATION_PATH TARGET_PATH;
     if (!st_data_file_has(data->file, path))
         return ST_FAIL(error, ST_BAD_INPUT,
@@ -20,13 +20,6 @@ static st_status open_target(const st_data *data, st_split split, st_dataset *da
                        "/<input name> and %s",
                        path, roots[split], path);
     return st_dataset_open(data->file, path, dataset, error);
-}
-
-st_status st_data_loss_of_target(const st_data *data, st_loss *loss, st_error *error) {
-    st_dataset target;
-    ST_TRY(open_target(data, ST_FOR_TRAINING, &target, error));
-    *loss = target.is_float ? ST_LOSS_MSE : ST_LOSS_CROSS_ENTROPY;
-    return ST_OK;
 }
 
 static st_status open_input(st_workload *workload, st_feed *feed, st_split split,
@@ -62,13 +55,27 @@ static st_status check_type(const st_feed *feed, const st_dataset *dataset, st_e
                    dataset->path, st_dtype_name(feed->type.dtype));
 }
 
+static st_shape of_one_sample(const st_shape *shape) {
+    st_shape sample = {0};
+    for (int axis = 1; axis < shape->rank; axis++)
+        if (shape->sizes[axis] != 1)
+            sample.sizes[sample.rank++] = shape->sizes[axis];
+    return sample;
+}
+
+bool st_target_fits(const st_shape *stored, const st_shape *of_batch) {
+    st_shape a = of_one_sample(stored), b = of_one_sample(of_batch);
+    return st_shape_equal(&a, &b) && (stored->rank > 0 || of_batch->rank == 0);
+}
+
 static st_status check_shape(const st_workload *workload, const st_feed *feed,
                              const st_dataset *dataset, st_error *error) {
     const st_shape *found = &dataset->shape;
     st_shape expected = feed->type.shape;
     if (expected.rank > 0)
         expected.sizes[0] = rows_of(found);
-    if (!st_shape_equal(found, &expected))
+    if (feed->role == ST_ROLE_TARGET ? !st_target_fits(found, &expected)
+                                     : !st_shape_equal(found, &expected))
         return ST_FAIL(error, ST_BAD_INPUT,
                        "%s has shape %s, but %s takes %s; only the first axis, of samples, may "
                        "differ",
@@ -158,7 +165,7 @@ static st_status match_split(st_workload *workload, st_split split, st_error *er
     for (int32_t i = 0; i < data->feeds.count; i++) {
         st_feed *feed = &data->feeds.items[i];
         st_dataset *dataset = &feed->datasets[split];
-        ST_TRY(feed->role == ST_ROLE_TARGET ? open_target(data, split, dataset, error)
+        ST_TRY(feed->role == ST_ROLE_TARGET ? st_data_open_target(data, split, dataset, error)
                                             : open_input(workload, feed, split, &present, error));
         ST_TRY(check_type(feed, dataset, error));
         ST_TRY(check_shape(workload, feed, dataset, error));

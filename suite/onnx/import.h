@@ -21,6 +21,8 @@ typedef struct {
     ST_LIST(const char *) warnings;
     /* How the exporter made another model of the user's, each with the recipe that avoids it. */
     ST_LIST(const char *) changes;
+    const char *const *external_files; /* where the model's tensors lie, used or not */
+    int32_t external_file_count;
     st_untrained_list untrained; /* only those whose reason does not show in the graph */
 } st_onnx_report;
 

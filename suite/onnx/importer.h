@@ -76,6 +76,8 @@ typedef struct {
     bool marks_parameters; /* whether the exporter says which initializers are trained */
     st_map modules;        /* for `st_onnx_module`: the paths that are known to be modules */
     st_map weighted_modules;
+    st_map external_locations; /* of the files that follow */
+    st_onnx_texts external_files;
 } st_onnx_importer;
 
 /* All of `st_onnx_import` that comes after reading the model. */

@@ -68,5 +68,7 @@ static bool list_untrained(lister *self) {
 st_status st_onnx_review(st_onnx_importer *importer, st_onnx_report *report, st_error *error) {
     if (!list_untrained(&(lister){.importer = importer, .list = &report->untrained}))
         return ST_OUT_OF_MEMORY(error);
+    report->external_files = importer->external_files.items;
+    report->external_file_count = importer->external_files.count;
     return st_onnx_warn_of_damage(importer, report, error);
 }

@@ -1,4 +1,5 @@
 /* Resolves a graph's names, orders its nodes, and keeps those that are needed. */
+#include "suite/onnx/external.h"
 #include "suite/onnx/importer.h"
 
 #include <string.h>
@@ -209,6 +210,7 @@ void st_onnx_prune(st_onnx_steps *steps) {
 
 /* NOLINTNEXTLINE(misc-no-recursion) */
 static st_status link_graph(linker *self, st_onnx_graph *graph, st_error *error) {
+    ST_TRY(st_onnx_note_external_files(self->importer, graph, error));
     st_pool *pool = self->importer->pool;
     st_onnx_scope *scope = self->scope;
     int32_t count = graph->nodes.count;

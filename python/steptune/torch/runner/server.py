@@ -10,6 +10,7 @@ from ..spill import fault_of
 from . import check, flow
 from .channel import DeclinedError, Expect, Json
 from .devices import open_device
+from .digests import digests
 from .faults import blaming
 from .group import Group
 from .planner import Planner, offered_knobs
@@ -62,6 +63,8 @@ class Server:
             self.expect(FIRST_STEP_SECONDS)
             self.bench = Bench(workload, Survey(workload), self.expect, folder)
             fingerprint = workload.fingerprint()
+            batches = request.get("digest_batches") if request.get("check_data") else 0
+            contents = digests(workload, batches, self.expect) if batches else {}
         self.planner = Planner(self.bench)
         gc.freeze()  # A collection that went through all of PyTorch would spoil a step's time.
         warnings = []
@@ -74,19 +77,23 @@ class Server:
             )
         if folder and device.place.type == "cpu" and (fault := fault_of(folder)):
             warnings.append(f"nothing is offloaded to --swap-dir {folder}: {fault}")
-        return device.describe() | {
-            "version": PROTOCOL_VERSION,
-            "runner": "pytorch",
-            "knobs": offered_knobs(self.bench),
-            "workload": workload.path.stem,
-            "batch": workload.size * loop.accumulate,
-            "fingerprint": fingerprint,
-            "libraries": f"PyTorch {torch.__version__}",
-            "threads": torch.get_num_threads(),
-            "warnings": warnings,
-            "has_validation": workload.validation_batches is not None,
-            "groups": True,
-        }
+        return (
+            device.describe()
+            | contents
+            | {
+                "version": PROTOCOL_VERSION,
+                "runner": "pytorch",
+                "knobs": offered_knobs(self.bench),
+                "workload": workload.path.stem,
+                "batch": workload.size * loop.accumulate,
+                "fingerprint": fingerprint,
+                "libraries": f"PyTorch {torch.__version__}",
+                "threads": torch.get_num_threads(),
+                "warnings": warnings,
+                "has_validation": workload.validation_batches is not None,
+                "groups": True,
+            }
+        )
 
     def plan_for(self, request: Json) -> Json:
         """For steps that update the weights."""

@@ -1,0 +1,221 @@
+/* What counts as a secret, and where it is looked for. */
+#include "harness/runner/secrets.h"
+
+#include "core/hash.h"
+#include "core/names.h"
+#include "harness/runner/program.h"
+#include "results/text.h"
+#include "results/wire.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#define HIDDEN "***"
+#define DIGITS "0123456789"
+#define LOWER "abcdefghijklmnopqrstuvwxyz"
+#define UPPER "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+#define SEPARATORS " \t\r\n\"'=:;,&?@/{}"
+
+/* To hide shorter texts wherever they occur would garble ordinary words and numbers. */
+enum { SHORTEST_NAMED = 6, SHORTEST_UNNAMED = 12, LONGEST_NUMBER = 5 };
+
+/* By the end of any of its words: "HF_TOKEN", "--apikey" and "PGPASSWORD", but not "TOKENIZERS". */
+static bool names_a_secret(const char *name, size_t length) {
+    static const char *const endings[] = {
+        "token",  "secret",    "password", "passwd",     "passphrase",  "pass",
+        "key",    "auth",      "bearer",   "credential", "credentials", "authorization",
+        "cookie", "signature", "_pwd",     "_pat",       "-pin",        "_pin"};
+    for (size_t end = 1; end <= length; end++) {
+        if (end < length && isalpha((unsigned char)name[end]))
+            continue;
+        for (int i = 0; i < ST_COUNT(endings); i++) {
+            size_t size = strlen(endings[i]);
+            if (size <= end && strncasecmp(name + end - size, endings[i], size) == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+/* Where the value starts in "NAME=VALUE" or "--name=VALUE"; 0 in any other word. Base64 ends in "="
+ * without being either. */
+static size_t value_offset(const char *word) {
+    size_t length = strspn(word, LOWER UPPER DIGITS "_-.");
+    return length > 0 && word[length] == '=' && word[length + strspn(word + length, "=")]
+               ? length + 1
+               : 0;
+}
+
+static bool is_option(const char *word) {
+    return word[0] == '-' &&
+           (strlen(word) <= 2 || (word[1] == '-' && !word[strspn(word, LOWER "_-")]));
+}
+
+static bool follows_secret_name(const char *const *command, const char *const *word) {
+    size_t offset = value_offset(*word);
+    return (offset && names_a_secret(*word, offset)) ||
+           (word > command && is_option(word[-1]) && !is_option(*word) &&
+            names_a_secret(word[-1], strlen(word[-1])));
+}
+
+static bool is_public(const char *value) {
+    return access(value, F_OK) == 0 ||
+           (strlen(value) <= LONGEST_NUMBER && !value[strspn(value, DIGITS ".e-")]);
+}
+
+static const char *word_in_public(st_pool *pool, const char *const *command,
+                                  const char *const *word) {
+    size_t offset = value_offset(*word);
+    bool is_secret = follows_secret_name(command, word);
+    if (!is_secret && (is_option(*word) || st_program_exists(*word) || is_public(*word) ||
+                       is_public(*word + offset)))
+        return *word;
+    offset = is_secret && !names_a_secret(*word, offset) ? 0 : offset;
+    return st_pool_format(pool, "%.*s" HIDDEN, (int)offset, *word);
+}
+
+const char *st_command_in_public(st_pool *pool, const char *const *command) {
+    ST_LIST(const char *) words = {0};
+    for (const char *const *word = command; *word; word++) {
+        const char *shown = word_in_public(pool, command, word);
+        if (!shown || !ST_PUSH(pool, &words, shown))
+            return NULL;
+    }
+    return st_text_quote(pool, words.items, words.count);
+}
+
+uint32_t st_command_digest(const char *const *command) {
+    uint64_t hash = 0;
+    for (const char *const *word = command; *word; word++) {
+        /* A word with blanks may be a whole script, of which the secret is only a part. */
+        bool is_secret = follows_secret_name(command, word) && !strpbrk(*word, " \t\n");
+        hash = st_hash_text(hash, is_secret ? HIDDEN : *word);
+    }
+    return (uint32_t)hash;
+}
+
+typedef struct {
+    st_pool *pool;
+    st_secrets *secrets;
+    bool out_of_memory;
+} finder;
+
+static bool has_any(const char *text, size_t length, const char *characters) {
+    return strcspn(text, characters) < length;
+}
+
+static void consider(finder *self, const char *text, size_t length, bool is_named) {
+    bool counts = is_named ? length >= SHORTEST_NAMED
+                           : length >= SHORTEST_UNNAMED && has_any(text, length, DIGITS) &&
+                                 has_any(text, length, LOWER UPPER);
+    if (counts && !ST_PUSH(self->pool, self->secrets, ((st_secret){text, length, is_named})))
+        self->out_of_memory = true;
+}
+
+/* A text may be a script, a URL or a header, with secrets among its pieces. The folders of a path
+ * are not taken for secrets by their looks. */
+static void scan(finder *self, const char *text) {
+    bool after_name = false;
+    const char *address = strstr(text, "://");
+    for (const char *at = text + strspn(text, SEPARATORS); *at; at += strspn(at, SEPARATORS)) {
+        size_t length = strcspn(at, SEPARATORS);
+        bool in_path = at[length] == '/' || (at > text && at[-1] == '/');
+        bool is_login = at[length] == '@' && address && address < at;
+        bool is_name = names_a_secret(at, length);
+        if (is_login || !in_path)
+            consider(self, at, length, is_login || (after_name && *at != '-' && !is_name));
+        after_name = is_name && at[length] != '/';
+        at += length;
+    }
+}
+
+static void scan_words(finder *self, const char *const *words) {
+    for (const char *const *word = words; *word; word++) {
+        const char *value = *word + value_offset(*word);
+        bool is_secret = follows_secret_name(words, word);
+        if (access(value, F_OK) == 0)
+            continue;
+        if (is_secret)
+            consider(self, value, strlen(value), true);
+        scan(self, is_secret ? *word : value);
+    }
+}
+
+bool st_secrets_find(st_pool *pool, const char *const *command, const char *model, const char *data,
+                     st_secrets *secrets) {
+    finder self = {pool, secrets, false};
+    *secrets = (st_secrets){0};
+    scan_words(&self, command);
+    scan_words(&self, (const char *const *)environ);
+    int32_t own = secrets->count;
+    scan_words(&self, (const char *const[]){model ? model : "", data ? data : "", NULL});
+    for (int32_t i = own; i < secrets->count; i++) /* a model's name often looks like a token */
+        if (!secrets->items[i].is_named)
+            secrets->items[i].length = 0;
+    return !self.out_of_memory;
+}
+
+/* HIDDEN is shorter than any secret. */
+static const char *hide(st_pool *pool, const st_secrets *secrets, bool only_named,
+                        const char *text) {
+    char *copy = ST_NEW(pool, char, (int64_t)strlen(text) + 1), *end = copy;
+    while (copy && *text) {
+        size_t longest = 0;
+        for (int32_t i = 0; i < secrets->count; i++) {
+            const st_secret *each = &secrets->items[i];
+            if ((each->is_named || !only_named) && each->length > longest &&
+                strncmp(text, each->text, each->length) == 0)
+                longest = each->length;
+        }
+        end = longest ? stpcpy(end, HIDDEN) : mempcpy(end, text, 1);
+        text += longest ? longest : 1;
+    }
+    return copy;
+}
+
+const char *st_secrets_hide(st_pool *pool, const st_secrets *secrets, const char *text) {
+    return hide(pool, secrets, true, text);
+}
+
+static bool hide_in_value(st_pool *pool, const st_secrets *secrets, bool only_named,
+                          json_t *value) {
+    bool hidden = true;
+    for (size_t i = 0; hidden && i < json_array_size(value); i++)
+        hidden = hide_in_value(pool, secrets, only_named, json_array_get(value, i));
+    if (!json_is_string(value))
+        return hidden;
+    const char *text = hide(pool, secrets, only_named, json_string_value(value));
+    return text && (text = st_text_to_utf8(pool, text)) && json_string_set(value, text) == 0;
+}
+
+/* A name may well look like a token, so only sentences lose what merely looks like one. */
+static bool hide_in_reply(st_pool *pool, const st_secrets *secrets, json_t *reply) {
+    static const char *const sentences[] = {"message", "details", "warnings", "notice"};
+    static const char *const names[] = {"workload", "runner", "device_name", "libraries"};
+    bool hidden = true;
+    for (int i = 0; hidden && i < ST_COUNT(sentences); i++)
+        hidden = hide_in_value(pool, secrets, false, json_object_get(reply, sentences[i]));
+    for (int i = 0; hidden && i < ST_COUNT(names); i++) {
+        /* A copy, since the workload's name may be the request's own text. */
+        json_t *name = json_object_get(reply, names[i]);
+        hidden = !name || (json_object_set_new(reply, names[i], name = json_copy(name)) == 0 &&
+                           hide_in_value(pool, secrets, true, name));
+    }
+    json_t *failure = json_object_get(reply, "error");
+    return hidden && (!failure || hide_in_reply(pool, secrets, failure));
+}
+
+json_t *st_reply_in_public(const char *const *command, const json_t *open, json_t *reply) {
+    st_pool pool = {0};
+    st_secrets secrets;
+    bool hidden = st_secrets_find(&pool, command, json_string_value(json_object_get(open, "model")),
+                                  json_string_value(json_object_get(open, "data")), &secrets) &&
+                  hide_in_reply(&pool, &secrets, reply);
+    st_pool_release(&pool);
+    if (hidden)
+        return reply;
+    json_decref(reply);
+    return NULL;
+}
