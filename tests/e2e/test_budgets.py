@@ -71,3 +71,28 @@ def test_clipping_rules_out_updates_in_the_backward_pass(steptune):
     after, during = steptune(*tune).json()["trials"]
     assert (after["status"], during["status"]) == ("ok", "skipped")
     assert "--clip-norm" in during["message"]
+
+
+def test_a_replayed_plan_keeps_to_its_own_budget(steptune, tmp_path):
+    """Attention's workspace grows with the threads."""
+    model = "gpt:layers=3,width=64,heads=2,seq=64,batch=4,vocab=128"
+    fitted = ("--threads", 1, "--budget", "85%", "--set", "checkpoint=solver", "-o", "plan.json")
+    budget = steptune("plan", model, *fitted, "--json").json()["budget_bytes"]
+    replay = ("plan", model, "--plan", "plan.json", "--json")
+    plan = json.loads((tmp_path / "plan.json").read_text())
+    for written in plan, {key: plan[key] for key in plan if key != "budget_bytes"}:
+        (tmp_path / "plan.json").write_text(json.dumps(written))
+        assert steptune(*replay, "--threads", 2).json()["planned_peak_bytes"] <= budget
+        missed = steptune("run", *replay[1:], "--threads", 256)
+        assert missed.json(3)["budget_bytes"] <= budget
+        assert "the plan's own budget" in missed.stderr
+    given = steptune(*replay, "--threads", 256, "--budget", "1GiB").json()
+    assert given["planned_peak_bytes"] > budget
+
+
+def test_an_exported_plan_has_its_trials_budget(steptune):
+    search = (*only(), "--steps", 1, "--budget", "1GiB,2GiB")
+    steptune("tune", "mlp", *search, "-o", "run.h5").expect()
+    for size in 1, 2:
+        plan = steptune("export", "run.h5", "--to", "plan", "--budget", f"{size}GiB").json()
+        assert plan["budget_bytes"] == size << 30

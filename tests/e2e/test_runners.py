@@ -145,8 +145,9 @@ def test_what_cannot_work_is_refused(steptune, arguments, wrongs, message):
         (("absent.py:setup",), "cannot read absent.py"),
         (("train.py:setup", "gpt"), "--torch names the model"),
         (("train.py:setup", "--python", "python0"), 'there is no program "python0"'),
+        (("train.py:setup", "-o", "bare", "--force"), "the runner may read it"),
         (("train.py:setup", "--python", "./bare"), "has no PyTorch"),
-        (("train.py:setup", "-o", "train.py", "--force"), "the runner needs train.py"),
+        (("train.py:setup", "-o", "train.py", "--force"), "that is the script of --torch"),
     ],
 )
 def test_torch_needs_a_script_and_an_interpreter(steptune, tmp_path, arguments, message):

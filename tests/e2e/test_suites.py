@@ -1,7 +1,11 @@
 """Suite files."""
 
+import json
+
+import h5py
 import pytest
 from conftest import ROOT
+from helpers import only
 
 SUITE = """\
 budgets: [100%, 90%]
@@ -64,6 +68,39 @@ def test_it_reads_the_same_however_it_is_typed(tune):
         assert outline(tune(text)) == expected
 
 
+def test_merge_keys_and_null_give_what_is_written_out(tune):
+    merged = SUITE.replace("workloads:", "data: null\nlr: ~\nfreeze: []\nworkloads:")
+    merged = merged[: merged.index("  - model: gpt")] + "  - {<<: [*first, *second], name: tiny}\n"
+    held = """\
+x-unused: {any: thing}
+first: &first {name: lost, budget: 1GiB, weights: , dims: {batch: 2}}
+.second: &second
+  <<: {recompute: [blocks.0]}
+  model: gpt:layers=2,width=8,heads=2,seq=8,vocab=8
+  budgets: 1KiB
+  knobs: {<<: {checkpoint: block}, mem_opt: null}
+"""
+    assert outline(tune(held + merged)) == outline(tune(SUITE))
+
+
+def test_names_times_and_alpha_are_taken(tune, steptune, tmp_path):
+    text = """\
+trial_timeout: 1-00:00:00
+time_limit: 00:10:00
+workloads:
+  - {name: a/b, model: "mlp:layers=2", alpha: 0.3}
+  - {name: a_b, model: "mlp:layers=3"}
+"""
+    assert len(tune(text, *only(), "--steps", 1).json()["best"]) == 2
+    with h5py.File(tmp_path / "run.h5") as file:
+        settings = json.loads(file.attrs["settings"])
+        layers = {g.attrs["workload"]: len(g["layer"]) for g in file["gradient_flow"].values()}
+    assert settings["trial_timeout_seconds"] == 86400
+    assert "--alpha 0.3" in settings["workloads"][0]["arguments"]
+    assert layers["a_b"] == layers["a/b"] + 1
+    steptune("show", "run.h5").expect()
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -81,8 +118,12 @@ def test_it_reads_the_same_however_it_is_typed(tune):
         (SUITE, "", "is empty"),
         ("  mem_opt", "\tmem_opt", "line 6 is indented with a tab"),
         ("steps: 2", "steps:\u00a02", "line 3 has a no-break space"),
+        ("steps: 2", "time_limit: 1h30", "line 3: "),
+        ("steps: 2", "<<: 2", "line 3: << merges mappings"),
+        ("knobs:\n", "knobs: &all\n  <<: *all\n", "merged into itself"),
+        ("steps: 2", "stpes: &unused 2", 'line 3: unknown key "stpes"'),
     ],
-    ids=range(14),
+    ids=range(18),
 )
 def test_a_fault_is_named_with_its_file_and_line(tune, old, new, message):
     errors = tune(SUITE.replace(old, new, 1)).expect(2).stderr

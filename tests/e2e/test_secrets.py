@@ -1,0 +1,84 @@
+"""What a runner's command or environment holds in secret stays out of what people pass around."""
+
+import json
+import shlex
+import sys
+
+import h5py
+import numpy_runner
+import pytest
+from test_runners import BRIEF, faults
+
+SECRET = "made_up_0123456789"
+RUNNER = [sys.executable, numpy_runner.__file__]
+
+
+def tune(words, *more):
+    return ("tune", "--runner", shlex.join(words), "-o", "run.h5", *BRIEF, *more)
+
+
+def passed_around(steptune):
+    steptune("report", "run.h5", "-o", "report.html").expect()
+    files = b"".join(path.read_bytes() for path in steptune.folder.iterdir())
+    return files.decode("latin-1")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["env", f"HUB_TOKEN={SECRET}", *RUNNER],
+        ["env", f"ANY_NAME={SECRET}", *RUNNER],
+        [*RUNNER, "--api-key", SECRET],
+        [*RUNNER, f"-p{SECRET}"],
+        [*RUNNER, SECRET],
+        [*RUNNER, f"--from=https://me:{SECRET}@example.org/a"],
+        ["sh", "-c", f"export K={SECRET}; exec {shlex.join(RUNNER)}"],
+    ],
+    ids=range(7),
+)
+def test_a_command_is_stored_without_them(steptune, words):
+    steptune(*tune(words), env=faults()).expect()
+    assert SECRET not in passed_around(steptune)
+
+
+def test_the_stored_command_still_shows_what_ran(steptune, tmp_path):
+    words = ["env", f"HUB_TOKEN={SECRET}", *RUNNER, "--layers", "8", "--pin", "1234"]
+    steptune("tune", f"--runner={shlex.join(words)}", "-o", "run.h5", *BRIEF).expect()
+    with h5py.File(tmp_path / "run.h5") as file:
+        stored = json.loads(file.attrs["settings"])["runner_command"]
+        assert f"--runner={stored}" in shlex.split(file.attrs["command"])
+    assert shlex.split(stored) == ["env", "HUB_TOKEN=***", *RUNNER, "--layers", "8", "--pin", "***"]
+
+
+@pytest.mark.parametrize("source", ["command", "environment", "model"])
+def test_a_runners_messages_are_stored_without_them(steptune, source):
+    error = {"error": {"status": 1, "message": f"401 for {SECRET}, sorry"}}
+    env = faults(block=error, sqrt={"declined": f"no access with {SECRET}"})
+    env |= {"WANDB_API_KEY": SECRET} if source == "environment" else {}
+    words = [*RUNNER, f"--token={SECRET}"] if source == "command" else RUNNER
+    model = [f"https://me:{SECRET}@example.org/net"] if source == "model" else []
+    steptune(*tune(words, *model), env=env).expect()
+    stored = passed_around(steptune)
+    assert SECRET not in stored
+    assert "401 for ***, sorry" in stored
+
+
+def test_a_run_resumes_with_a_new_token_but_no_other_change(steptune):
+    def resume(token, size):
+        return steptune(*tune([*RUNNER, "--token", token, "--size", size], "--resume"))
+
+    resume(SECRET, "small").expect()
+    resume("renewed_9876543210", "small").expect()
+    assert "the runner's command differs" in resume(SECRET, "large").expect(2).stderr
+
+
+def test_the_report_leaves_out_a_command_that_was_stored_as_typed(steptune, tmp_path):
+    steptune(*tune(RUNNER)).expect()
+    with h5py.File(tmp_path / "run.h5", "r+") as file:
+        settings = json.loads(file.attrs["settings"])
+        del settings["runner_digest"]
+        settings["runner_command"] = f"env HUB_TOKEN={SECRET} python3 runner.py"
+        file.attrs["settings"] = json.dumps(settings)
+        file.attrs["command"] = f"steptune tune --runner '{settings['runner_command']}'"
+    steptune("report", "run.h5", "-o", "report.html").expect()
+    assert SECRET not in (tmp_path / "report.html").read_text()
