@@ -92,8 +92,9 @@ static int64_t count_items(const st_onnx_step *step) {
                               (node->scopes ? strlen(node->scopes) : 0));
     for (int32_t i = 0; i < node->attributes.count; i++) {
         const st_onnx_attribute *attribute = &node->attributes.items[i];
-        items += 4 * ((int64_t)attribute->integers.count + attribute->floats.count +
-                      (attribute->tensor ? attribute->tensor->integers.count : 0));
+        items += 4 * ((int64_t)attribute->integers.count + attribute->floats.count);
+        if (attribute->tensor && !attribute->tensor->is_raw)
+            items += attribute->tensor->walked_bytes;
     }
     return items + ITEMS_PER_NAME * (names + node->attributes.count);
 }

@@ -63,15 +63,16 @@ bool st_onnx_is_lfs_pointer(const char *path) {
     return strcmp(found, LFS_MAGIC) == 0;
 }
 
-static st_status check_format(st_onnx_file *file, st_error *error) {
+void st_onnx_name_other_format(st_onnx_file *file, st_error *error) {
     for (int i = 0; i < ST_COUNT(other_formats); i++) {
         char found[32];
         st_onnx_span span = {other_formats[i].offset, (int64_t)strlen(other_formats[i].magic)};
         if (st_onnx_file_read(file, span, found) &&
-            memcmp(found, other_formats[i].magic, span.bytes) == 0)
-            return ST_FAIL(error, ST_BAD_INPUT, "this is %s", other_formats[i].cause);
+            memcmp(found, other_formats[i].magic, span.bytes) == 0) {
+            st_error_set(error, ST_BAD_INPUT, "this is %s", other_formats[i].cause);
+            return;
+        }
     }
-    return ST_OK;
 }
 
 static st_status examine(st_pool *pool, const char *path, st_onnx_file *file, st_error *error) {
@@ -92,7 +93,7 @@ static st_status examine(st_pool *pool, const char *path, st_onnx_file *file, st
         return ST_FAIL(error, ST_FAILED, "cannot find the current directory: %s", strerror(errno));
     file->path = st_pool_format(pool, "%s%s%s", folder, folder[0] ? "/" : "", path);
     free(folder);
-    return file->path ? check_format(file, error) : ST_OUT_OF_MEMORY(error);
+    return file->path ? ST_OK : ST_OUT_OF_MEMORY(error);
 }
 
 st_status st_onnx_file_open(st_pool *pool, const char *path, st_onnx_file *file, st_error *error) {

@@ -10,8 +10,9 @@
 /* The rows of a table. */
 #define BYTES(number, read, target)                                                                \
     { number, ST_WIRE_BYTES, read, target, false }
-#define INTEGER(number, target)                                                                    \
-    { number, ST_WIRE_VARINT, decode_integer, target, false }
+#define VARINT(number, read, target)                                                               \
+    { number, ST_WIRE_VARINT, read, target, false }
+#define INTEGER(number, target) VARINT(number, decode_integer, target)
 #define INTEGERS(number, target)                                                                   \
     { number, ST_WIRE_VARINT, append_integer, target, true }
 #define FLOAT(number, target)                                                                      \
@@ -29,11 +30,14 @@ static bool allocated(const st_wire *in, bool success) {
 }
 
 static bool decode_span(const st_wire *in, st_wire_value value, void *target) {
-    st_onnx_span *span = target;
-    if (span->bytes > 0)
-        return st_wire_damaged(in, value.span.offset, "a field that comes in several pieces");
-    *span = value.span;
+    (void)in;
+    *(st_onnx_span *)target = value.span;
     return true;
+}
+
+static bool append_piece(const st_wire *in, st_wire_value value, void *target) {
+    st_onnx_spans *pieces = target;
+    return allocated(in, ST_PUSH(in->pool, pieces, value.span));
 }
 
 static bool decode_text(const st_wire *in, st_wire_value value, void *target) {
@@ -61,6 +65,25 @@ static bool decode_integer(const st_wire *in, st_wire_value value, void *target)
     (void)in;
     *(int64_t *)target = (int64_t)value.bits;
     return true;
+}
+
+/* Of a field that onnx.proto declares as int32, only the low bits count. */
+static bool decode_int32(const st_wire *in, st_wire_value value, void *target) {
+    (void)in;
+    *(int64_t *)target = (int32_t)value.bits;
+    return true;
+}
+
+/* An enum keeps its value if the file gives one that it does not have. */
+static bool decode_location(const st_wire *in, st_wire_value value, void *target) {
+    (void)in;
+    if ((uint32_t)value.bits <= 1)
+        *(bool *)target = (uint32_t)value.bits == 1;
+    return true;
+}
+
+static bool decode_attribute_type(const st_wire *in, st_wire_value value, void *target) {
+    return (uint32_t)value.bits > ST_ONNX_LAST_TYPE || decode_int32(in, value, target);
 }
 
 static bool append_integer(const st_wire *in, st_wire_value value, void *target) {
@@ -99,43 +122,52 @@ static bool decode_entry(const st_wire *in, st_wire_value value, void *target) {
     return true;
 }
 
+static bool decode_raw_data(const st_wire *in, st_wire_value value, void *target) {
+    st_onnx_tensor *tensor = target;
+    tensor->is_raw = true;
+    return decode_span(in, value, &tensor->raw);
+}
+
+static bool pass_packed_reals(const st_wire *in, st_wire_value value, void *target) {
+    (void)in;
+    st_onnx_tensor *tensor = target;
+    tensor->walked_bytes -= value.span.bytes;
+    return true;
+}
+
+/* Merges one piece of a TensorProto into `tensor`. */
 static bool decode_tensor(const st_wire *in, st_onnx_span span, st_onnx_tensor *tensor) {
-    *tensor = (st_onnx_tensor){.name = ""};
-    int64_t data_location = 0;
     wanted_entry external_data[] = {{"location", &tensor->location},
                                     {"offset", &tensor->offset},
                                     {"length", &tensor->length},
                                     {0}};
     const st_wire_field fields[] = {
         INTEGERS(1, &tensor->dims),
-        INTEGER(2, &tensor->type),
-        BYTES(4, decode_span, &tensor->data), /* float_data */
-        INTEGERS(5, &tensor->integers),       /* int32_data */
-        INTEGERS(7, &tensor->integers),       /* int64_data */
+        VARINT(2, decode_int32, &tensor->type),
+        BYTES(4, pass_packed_reals, tensor), /* float_data */
         BYTES(8, decode_text, &tensor->name),
-        BYTES(9, decode_span, &tensor->data),  /* raw_data */
-        BYTES(10, decode_span, &tensor->data), /* double_data */
-        INTEGERS(11, &tensor->integers),       /* uint64_data */
+        BYTES(9, decode_raw_data, tensor),
+        BYTES(10, pass_packed_reals, tensor), /* double_data */
         BYTES(13, decode_entry, external_data),
-        INTEGER(14, &data_location),
+        VARINT(14, decode_location, &tensor->external),
         {0},
     };
-    if (!st_wire_decode(in, span, fields))
-        return false;
-    tensor->external = data_location == 1;
-    return true;
+    tensor->walked_bytes += span.bytes;
+    return st_wire_decode(in, span, fields) &&
+           allocated(in, ST_PUSH(in->pool, &tensor->pieces, span));
 }
 
 static bool append_initializer(const st_wire *in, st_wire_value value, void *target) {
     st_onnx_graph *graph = target;
-    st_onnx_tensor tensor;
+    st_onnx_tensor tensor = {.name = ""};
     return decode_tensor(in, value.span, &tensor) &&
            allocated(in, ST_PUSH(in->pool, &graph->initializers, tensor));
 }
 
-static bool decode_new_tensor(const st_wire *in, st_wire_value value, void *target) {
+static bool decode_attribute_tensor(const st_wire *in, st_wire_value value, void *target) {
     st_onnx_tensor **tensor = target;
-    *tensor = ST_NEW(in->pool, st_onnx_tensor, 1);
+    if (!*tensor)
+        *tensor = st_pool_copy(in->pool, &(st_onnx_tensor){.name = ""}, 1, sizeof **tensor);
     return *tensor ? decode_tensor(in, value.span, *tensor) : allocated(in, false);
 }
 
@@ -147,12 +179,12 @@ static bool append_attribute(const st_wire *in, st_wire_value value, void *targe
         FLOAT(2, &attribute.real),
         INTEGER(3, &attribute.integer),
         BYTES(4, decode_text, &attribute.text),
-        BYTES(5, decode_new_tensor, &attribute.tensor),
-        BYTES(6, decode_span, &attribute.graph),
+        BYTES(5, decode_attribute_tensor, &attribute.tensor),
+        BYTES(6, append_piece, &attribute.graph),
         FLOATS(7, &attribute.floats),
         INTEGERS(8, &attribute.integers),
         BYTES(9, append_text, &attribute.texts),
-        INTEGER(20, &attribute.type),
+        VARINT(20, decode_attribute_type, &attribute.type),
         BYTES(21, decode_text, &attribute.reference),
         {0},
     };
@@ -181,10 +213,24 @@ static bool append_node(const st_wire *in, st_wire_value value, void *target) {
            allocated(in, ST_PUSH(in->pool, &graph->nodes, node));
 }
 
+/* An axis has a size or a name, whichever comes last. */
+static bool decode_axis_size(const st_wire *in, st_wire_value value, void *target) {
+    st_onnx_axis *axis = target;
+    axis->name = "";
+    return decode_integer(in, value, &axis->size);
+}
+
+static bool decode_axis_name(const st_wire *in, st_wire_value value, void *target) {
+    st_onnx_axis *axis = target;
+    axis->size = -1;
+    return decode_text(in, value, &axis->name);
+}
+
 static bool append_axis(const st_wire *in, st_wire_value value, void *target) {
     st_onnx_info *info = target;
     st_onnx_axis axis = {.size = -1, .name = ""};
-    const st_wire_field fields[] = {INTEGER(1, &axis.size), BYTES(2, decode_text, &axis.name), {0}};
+    const st_wire_field fields[] = {
+        VARINT(1, decode_axis_size, &axis), BYTES(2, decode_axis_name, &axis), {0}};
     return st_wire_decode(in, value.span, fields) &&
            allocated(in, ST_PUSH(in->pool, &info->axes, axis));
 }
@@ -198,12 +244,31 @@ static bool decode_shape(const st_wire *in, st_wire_value value, void *target) {
 
 static bool decode_tensor_type(const st_wire *in, st_wire_value value, void *target) {
     st_onnx_info *info = target;
-    const st_wire_field fields[] = {INTEGER(1, &info->type), BYTES(2, decode_shape, info), {0}};
+    const st_wire_field fields[] = {
+        VARINT(1, decode_int32, &info->type), BYTES(2, decode_shape, info), {0}};
     return st_wire_decode(in, value.span, fields);
 }
 
+/* A type is of one kind, so a later one, such as a sequence, replaces a tensor's. */
+static bool decode_other_type(const st_wire *in, st_wire_value value, void *target) {
+    (void)in, (void)value;
+    st_onnx_info *info = target;
+    info->type = 0;
+    info->has_shape = false;
+    info->axes.count = 0;
+    return true;
+}
+
 static bool decode_type(const st_wire *in, st_wire_value value, void *target) {
-    const st_wire_field fields[] = {BYTES(1, decode_tensor_type, target), {0}};
+    const st_wire_field fields[] = {
+        BYTES(1, decode_tensor_type, target),
+        BYTES(4, decode_other_type, target),
+        BYTES(5, decode_other_type, target),
+        BYTES(7, decode_other_type, target),
+        BYTES(8, decode_other_type, target),
+        BYTES(9, decode_other_type, target),
+        {0},
+    };
     return st_wire_decode(in, value.span, fields);
 }
 
@@ -269,10 +334,11 @@ bool st_onnx_is_default_domain(const char *domain) {
 
 st_status st_onnx_read_tensor(st_pool *pool, st_onnx_file *file, st_onnx_span span,
                               st_onnx_tensor *tensor, st_error *error) {
+    *tensor = (st_onnx_tensor){.name = ""};
     return decode_tensor(&(st_wire){pool, file, error}, span, tensor) ? ST_OK : error->status;
 }
 
-st_status st_onnx_read_graph(st_pool *pool, st_onnx_file *file, st_onnx_span span,
+st_status st_onnx_read_graph(st_pool *pool, st_onnx_file *file, const st_onnx_spans *pieces,
                              st_onnx_graph *graph, st_error *error) {
     *graph = (st_onnx_graph){0};
     wanted_entry metadata[] = {
@@ -283,17 +349,20 @@ st_status st_onnx_read_graph(st_pool *pool, st_onnx_file *file, st_onnx_span spa
         BYTES(13, append_info, &graph->others), BYTES(15, refuse_sparse, NULL),
         BYTES(16, decode_entry, metadata),      {0},
     };
-    return st_wire_decode(&(st_wire){pool, file, error}, span, fields) ? ST_OK : error->status;
+    for (int32_t i = 0; i < pieces->count; i++)
+        if (!st_wire_decode(&(st_wire){pool, file, error}, pieces->items[i], fields))
+            return error->status;
+    return ST_OK;
 }
 
 st_status st_onnx_read_model(st_pool *pool, st_onnx_file *file, st_onnx_model *model,
                              st_error *error) {
     *model = (st_onnx_model){0};
     int64_t ir_version = -1;
-    st_onnx_span graph = {0};
+    st_onnx_spans graph = {0};
     const st_wire_field fields[] = {
         INTEGER(1, &ir_version),
-        BYTES(7, decode_span, &graph),
+        BYTES(7, append_piece, &graph),
         BYTES(8, decode_opset, &model->opset),
         BYTES(25, append_function, model),
         {0},
@@ -302,11 +371,11 @@ st_status st_onnx_read_model(st_pool *pool, st_onnx_file *file, st_onnx_model *m
         return error->status;
     for (int32_t i = 0; model->opset == 0 && i < model->functions.count; i++)
         model->opset = model->functions.items[i].opset; /* the graph may only call functions */
-    if (ir_version < 0 || graph.bytes == 0 || model->opset == 0)
+    if (ir_version < 0 || graph.count == 0 || model->opset == 0)
         return ST_FAIL(error, ST_BAD_INPUT,
                        "not an ONNX model, or one that is truncated: it has no %s",
                        ir_version < 0     ? "IR version"
-                       : graph.bytes == 0 ? "graph"
+                       : graph.count == 0 ? "graph"
                                           : "opset");
-    return st_onnx_read_graph(pool, file, graph, &model->graph, error);
+    return st_onnx_read_graph(pool, file, &graph, &model->graph, error);
 }

@@ -15,8 +15,10 @@ typedef struct {
     const char *name;
     int64_t type; /* a TensorProto.DataType */
     st_onnx_integers dims;
-    st_onnx_span data;         /* raw_data, float_data or double_data, which are laid out alike */
-    st_onnx_integers integers; /* or the elements, where the file has them as varints */
+    bool is_raw;
+    st_onnx_span raw;     /* raw_data */
+    st_onnx_spans pieces; /* of the whole message, for "suite/onnx/lists.h" */
+    int64_t walked_bytes; /* of these, in finding its list */
     bool external;
     const char *location, *offset, *length; /* of external data; NULL if not given */
 } st_onnx_tensor;
@@ -32,6 +34,7 @@ typedef enum {
     ST_ONNX_INTEGERS = 7,
     ST_ONNX_TEXTS = 8,
     ST_ONNX_TYPE = 13,
+    ST_ONNX_LAST_TYPE = 14,
 } st_onnx_attribute_type;
 
 typedef struct {
@@ -41,7 +44,7 @@ typedef struct {
     int64_t integer;
     const char *text;
     st_onnx_tensor *tensor; /* may be NULL */
-    st_onnx_span graph;     /* for `st_onnx_read_graph` */
+    st_onnx_spans graph;    /* for `st_onnx_read_graph` */
     st_onnx_floats floats;
     st_onnx_integers integers;
     st_onnx_texts texts;
@@ -99,8 +102,8 @@ typedef struct {
 st_status st_onnx_read_model(st_pool *pool, st_onnx_file *file, st_onnx_model *model,
                              st_error *error);
 
-/* These decode the message that fills a span of the file. */
-st_status st_onnx_read_graph(st_pool *pool, st_onnx_file *file, st_onnx_span span,
+/* These decode the message that fills those parts of the file. */
+st_status st_onnx_read_graph(st_pool *pool, st_onnx_file *file, const st_onnx_spans *pieces,
                              st_onnx_graph *graph, st_error *error);
 st_status st_onnx_read_tensor(st_pool *pool, st_onnx_file *file, st_onnx_span span,
                               st_onnx_tensor *tensor, st_error *error);

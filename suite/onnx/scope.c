@@ -115,7 +115,7 @@ static st_status link_subgraph(linker *self, st_onnx_attribute *attribute, st_er
     attribute->body = ST_NEW(pool, st_onnx_scope, 1);
     if (!graph || !attribute->body)
         return ST_OUT_OF_MEMORY(error);
-    ST_TRY(st_onnx_read_graph(pool, self->importer->file, attribute->graph, graph, error));
+    ST_TRY(st_onnx_read_graph(pool, self->importer->file, &attribute->graph, graph, error));
     return link_graph(&(linker){self->importer, attribute->body, self, NULL, self->depth + 1},
                       graph, error);
 }
@@ -131,7 +131,7 @@ static st_status resolve_inputs(linker *self, st_onnx_step *step, st_error *erro
             ST_TRY(resolve(self, "input", names->items[i], &step->inputs[i], error));
     self->step = step;
     for (int32_t i = 0; i < step->node->attributes.count; i++)
-        if (step->node->attributes.items[i].graph.bytes > 0)
+        if (step->node->attributes.items[i].graph.count > 0)
             ST_TRY(link_subgraph(self, &step->node->attributes.items[i], error));
     return ST_OK;
 }

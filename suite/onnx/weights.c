@@ -1,6 +1,8 @@
 /* Finds a stored tensor's bytes, and converts them to the graph's types as they are read. */
 #include "suite/onnx/weights.h"
 
+#include "suite/onnx/lists.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -13,6 +15,7 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "ONNX's tensors are little-endian");
 
 enum { LFS_POINTER_BYTES = 1024 }; /* they are all shorter */
+enum { PIECE = 4096 };             /* elements that are converted at a time */
 
 typedef enum { UNSUPPORTED, NATIVE, SIGNED, UNSIGNED, TRUTH, HALF, BRAIN_HALF, DOUBLE } encoding;
 
@@ -21,26 +24,27 @@ typedef struct {
     encoding encoding;
     int bytes;
     st_dtype dtype;
+    st_onnx_list_field list; /* where the elements are, unless they are raw */
 } element_type;
 
 /* By TensorProto.DataType. */
 static const element_type element_types[] = {
-    [1] = {"float", NATIVE, 4, ST_F32},
-    [2] = {"uint8", UNSIGNED, 1, ST_I64},
-    [3] = {"int8", SIGNED, 1, ST_I64},
-    [4] = {"uint16", UNSIGNED, 2, ST_I64},
-    [5] = {"int16", SIGNED, 2, ST_I64},
-    [6] = {"int32", SIGNED, 4, ST_I64},
-    [7] = {"int64", NATIVE, 8, ST_I64},
+    [1] = {"float", NATIVE, 4, ST_F32, ST_ONNX_FLOAT_DATA},
+    [2] = {"uint8", UNSIGNED, 1, ST_I64, ST_ONNX_INT32_DATA},
+    [3] = {"int8", SIGNED, 1, ST_I64, ST_ONNX_INT32_DATA},
+    [4] = {"uint16", UNSIGNED, 2, ST_I64, ST_ONNX_INT32_DATA},
+    [5] = {"int16", SIGNED, 2, ST_I64, ST_ONNX_INT32_DATA},
+    [6] = {"int32", SIGNED, 4, ST_I64, ST_ONNX_INT32_DATA},
+    [7] = {"int64", NATIVE, 8, ST_I64, ST_ONNX_INT64_DATA},
     [8] = {.name = "string"},
-    [9] = {"bool", TRUTH, 1, ST_BOOL},
-    [10] = {"float16", HALF, 2, ST_F32},
-    [11] = {"double", DOUBLE, 8, ST_F32},
-    [12] = {"uint32", UNSIGNED, 4, ST_I64},
-    [13] = {"uint64", NATIVE, 8, ST_I64},
+    [9] = {"bool", TRUTH, 1, ST_BOOL, ST_ONNX_INT32_DATA},
+    [10] = {"float16", HALF, 2, ST_F32, ST_ONNX_INT32_DATA},
+    [11] = {"double", DOUBLE, 8, ST_F32, ST_ONNX_DOUBLE_DATA},
+    [12] = {"uint32", UNSIGNED, 4, ST_I64, ST_ONNX_UINT64_DATA},
+    [13] = {"uint64", NATIVE, 8, ST_I64, ST_ONNX_UINT64_DATA},
     [14] = {.name = "complex64"},
     [15] = {.name = "complex128"},
-    [16] = {"bfloat16", BRAIN_HALF, 2, ST_F32},
+    [16] = {"bfloat16", BRAIN_HALF, 2, ST_F32, ST_ONNX_INT32_DATA},
     [17] = {.name = "float8e4m3fn"},
     [18] = {.name = "float8e4m3fnuz"},
     [19] = {.name = "float8e5m2"},
@@ -48,13 +52,20 @@ static const element_type element_types[] = {
     [21] = {.name = "uint4"},
     [22] = {.name = "int4"},
     [23] = {.name = "float4e2m1"},
+    [24] = {.name = "float8e8m0"},
+    [25] = {.name = "uint2"},
+    [26] = {.name = "int2"},
+    [27] = {.name = "float6e2m3"},
+    [28] = {.name = "float6e3m2"},
 };
 
 typedef struct {
     st_source source;
     const element_type *type;
     const char *path;
-    int64_t offset;
+    int64_t offset; /* of raw elements */
+    int64_t end;    /* of the message that has `list`; 0 if the elements are raw */
+    st_onnx_stored_list list;
 } file_source;
 
 st_status st_onnx_dtype(int64_t type, st_dtype *dtype, st_error *error) {
@@ -111,8 +122,11 @@ static void store(const element_type *type, uint64_t bits, void *elements, int64
         memcpy(&wide, &bits, sizeof wide);
         ((float *)elements)[index] = (float)wide;
         break;
+    case UNSIGNED:
+        ((int64_t *)elements)[index] = (int64_t)(bits << spare_bits >> spare_bits);
+        break;
     default:
-        ((int64_t *)elements)[index] = (int64_t)bits;
+        memcpy((char *)elements + index * type->bytes, &bits, type->bytes);
     }
 }
 
@@ -120,7 +134,6 @@ static bool read_converted(int descriptor, const element_type *type, int64_t off
                            void *elements) {
     if (type->encoding == NATIVE)
         return st_onnx_read_at(descriptor, (st_onnx_span){offset, count * type->bytes}, elements);
-    enum { PIECE = 4096 };
     unsigned char piece[PIECE * sizeof(uint64_t)];
     for (int64_t first = 0; first < count; first += PIECE) {
         int64_t length = count - first < PIECE ? count - first : PIECE;
@@ -136,6 +149,22 @@ static bool read_converted(int descriptor, const element_type *type, int64_t off
     return true;
 }
 
+static bool read_listed(int descriptor, const file_source *from, int64_t first, int64_t count,
+                        void *elements) {
+    st_error ignored;
+    st_onnx_file file = {.descriptor = descriptor, .whole = {0, from->end}};
+    uint64_t piece[PIECE];
+    for (int64_t done = 0; done < count; done += PIECE) {
+        int64_t length = count - done < PIECE ? count - done : PIECE;
+        if (!st_onnx_read_list(&(st_wire){NULL, &file, &ignored}, &from->list, first + done, length,
+                               piece))
+            return false;
+        for (int64_t i = 0; i < length; i++)
+            store(from->type, piece[i], elements, done + i);
+    }
+    return true;
+}
+
 /* Opens the file anew each time, since a graph owns nothing but memory. */
 static st_status read_from_file(const st_source *source, int64_t first, int64_t count,
                                 void *elements, st_error *error) {
@@ -144,8 +173,9 @@ static st_status read_from_file(const st_source *source, int64_t first, int64_t 
     if (descriptor < 0)
         return ST_FAIL(error, ST_BAD_INPUT, "%s: cannot read weights: %s", from->path,
                        strerror(errno));
-    bool complete = read_converted(descriptor, from->type, from->offset + first * from->type->bytes,
-                                   count, elements);
+    int64_t offset = from->offset + first * from->type->bytes;
+    bool complete = from->end > 0 ? read_listed(descriptor, from, first, count, elements)
+                                  : read_converted(descriptor, from->type, offset, count, elements);
     close(descriptor);
     if (!complete)
         return ST_FAIL(error, ST_BAD_INPUT, "%s: cannot read weights; has the file changed?",
@@ -260,38 +290,43 @@ st_status st_onnx_attach(st_graph *graph, st_tensor *leaf, const st_source *sour
     return source->read(source, 0, st_elements(leaf), value, error);
 }
 
-static st_status attach_varints(st_graph *graph, st_tensor *leaf, const st_onnx_tensor *stored,
-                                st_error *error) {
-    const element_type *type = &element_types[stored->type];
-    int64_t count = stored->integers.count;
-    if (count != st_elements(leaf) || (type->dtype == ST_F32 && type->bytes != 2))
-        return ST_FAIL(error, ST_BAD_INPUT, "%" PRId64 " integers are not the data of %s %s", count,
-                       type->name, st_format_shape(&leaf->shape).text);
-    void *value = st_pool_alloc(&graph->pool, count, st_dtype_bytes(type->dtype));
-    if (!value)
-        return ST_OUT_OF_MEMORY(error);
-    for (int64_t i = 0; i < count; i++)
-        store(type, stored->integers.items[i], value, i);
-    leaf->value = value;
+static st_status find_listed(st_pool *pool, const st_onnx_tensor *stored, const st_tensor *leaf,
+                             file_source *source, st_error *error) {
+    const st_onnx_span *last = &stored->pieces.items[stored->pieces.count - 1];
+    source->end = last->offset + last->bytes;
+    st_onnx_file file = {.descriptor = open(source->path, O_RDONLY | O_CLOEXEC),
+                         .whole = {0, source->end}};
+    if (file.descriptor < 0)
+        return ST_FAIL(error, ST_BAD_INPUT, "cannot read its data: %s", strerror(errno));
+    bool found = st_onnx_find_list(&(st_wire){pool, &file, error}, &stored->pieces,
+                                   source->type->list, &source->list);
+    st_onnx_file_close(&file);
+    if (!found)
+        return error->status;
+    if (source->list.count != st_elements(leaf))
+        return ST_FAIL(error, ST_BAD_INPUT,
+                       "its data has %" PRId64 " elements, but %s %s takes %" PRId64,
+                       source->list.count, source->type->name, st_format_shape(&leaf->shape).text,
+                       st_elements(leaf));
+    if (source->list.first_run.bytes == source->list.count * source->type->bytes) {
+        source->offset = source->list.first_run.offset; /* one run is laid out as raw data is */
+        source->end = 0;
+    }
     return ST_OK;
 }
 
-static st_status attach_bytes(st_graph *graph, st_tensor *leaf, const char *model_path,
-                              const st_onnx_tensor *stored, st_error *error) {
-    const element_type *type = &element_types[stored->type];
-    file_source *source = ST_NEW(&graph->pool, file_source, 1);
-    if (!source)
-        return ST_OUT_OF_MEMORY(error);
-    *source = (file_source){{read_from_file}, type, model_path, stored->data.offset};
-    int64_t needed = st_elements(leaf) * type->bytes;
-    int64_t length = stored->external ? needed : stored->data.bytes;
+static st_status find_raw(st_pool *pool, const st_onnx_tensor *stored, const st_tensor *leaf,
+                          file_source *source, st_error *error) {
+    int64_t needed = st_elements(leaf) * source->type->bytes;
+    int64_t length = stored->external ? needed : stored->raw.bytes;
+    source->offset = stored->raw.offset;
     if (stored->external)
-        ST_TRY(find_external(&graph->pool, stored, &length, source, error));
+        ST_TRY(find_external(pool, stored, &length, source, error));
     if (length != needed)
         return ST_FAIL(error, ST_BAD_INPUT,
                        "its data has %" PRId64 " bytes, but %s %s takes %" PRId64, length,
-                       type->name, st_format_shape(&leaf->shape).text, needed);
-    return st_onnx_attach(graph, leaf, &source->source, error);
+                       source->type->name, st_format_shape(&leaf->shape).text, needed);
+    return ST_OK;
 }
 
 st_status st_onnx_leaf(st_graph *graph, const char *model_path, const st_onnx_tensor *stored,
@@ -303,7 +338,11 @@ st_status st_onnx_leaf(st_graph *graph, const char *model_path, const st_onnx_te
     bool trainable = dtype == ST_F32 && st_shape_elements(&shape) > 0;
     *leaf = st_graph_leaf(graph, trainable ? role : ST_ROLE_CONSTANT, dtype, shape, name);
     ST_TRY(st_graph_status(graph, error));
-    if (stored->integers.count > 0 && !stored->external)
-        return attach_varints(graph, *leaf, stored, error);
-    return attach_bytes(graph, *leaf, model_path, stored, error);
+    file_source *source = ST_NEW(&graph->pool, file_source, 1);
+    if (!source)
+        return ST_OUT_OF_MEMORY(error);
+    *source = (file_source){{read_from_file}, &element_types[stored->type], .path = model_path};
+    bool is_listed = !stored->external && !stored->is_raw;
+    ST_TRY((is_listed ? find_listed : find_raw)(&graph->pool, stored, *leaf, source, error));
+    return st_onnx_attach(graph, *leaf, &source->source, error);
 }

@@ -1,7 +1,7 @@
 /* Varints, tags and lengths. Each `take` removes what it reads from the front of `rest`. */
 #include "suite/onnx/wire.h"
 
-enum { TYPE_BITS = 3 };
+enum { TYPE_BITS = 3, MAX_VARINT_BYTES = 10, MAX_GROUP_DEPTH = 100 /* as in protobuf */ };
 
 bool st_wire_damaged(const st_wire *in, int64_t offset, const char *cause) {
     st_error_set(in->error, ST_BAD_INPUT,
@@ -32,21 +32,22 @@ static bool take_fixed(const st_wire *in, st_onnx_span *rest, int bytes, uint64_
     return true;
 }
 
+/* A number may be padded to ten bytes, and whatever lies beyond 64 bits is dropped. */
 static bool take_varint(const st_wire *in, st_onnx_span *rest, uint64_t *bits) {
     *bits = 0;
-    for (int shift = 0;; shift += 7) {
+    for (int i = 0; i < MAX_VARINT_BYTES; i++) {
         uint64_t byte = 0;
         if (!take_fixed(in, rest, 1, &byte))
             return false;
-        if (shift == 63 && byte > 1)
-            return st_wire_damaged(in, rest->offset, "a number has more than 64 bits");
-        *bits |= (byte & 0x7f) << shift;
+        *bits |= (byte & 0x7f) << 7 * i;
         if (byte < 0x80)
             return true;
     }
+    return st_wire_damaged(in, rest->offset, "a number has more than ten bytes");
 }
 
-static bool take_value(const st_wire *in, st_onnx_span *rest, uint64_t type, st_wire_value *value) {
+bool st_wire_take_value(const st_wire *in, st_onnx_span *rest, st_wire_type type,
+                        st_wire_value *value) {
     uint64_t length = 0;
     *value = (st_wire_value){0};
     switch (type) {
@@ -58,44 +59,80 @@ static bool take_value(const st_wire *in, st_onnx_span *rest, uint64_t type, st_
         return take_fixed(in, rest, 4, &value->bits);
     case ST_WIRE_BYTES:
         return take_varint(in, rest, &length) && take_span(in, rest, length, &value->span);
+    case ST_WIRE_GROUP_END:
+        return st_wire_damaged(in, rest->offset, "a group ends that has not begun");
     default:
         return st_wire_damaged(in, rest->offset, "unknown wire type");
     }
 }
 
-static bool read_packed(const st_wire *in, st_onnx_span rest, const st_wire_field *field) {
-    while (rest.bytes > 0) {
+static bool take_tag(const st_wire *in, st_onnx_span *rest, st_wire_tag *tag) {
+    uint64_t bits = 0;
+    if (!take_varint(in, rest, &bits))
+        return false;
+    *tag = (st_wire_tag){(uint32_t)(bits >> TYPE_BITS), bits & ((1 << TYPE_BITS) - 1)};
+    return (tag->number > 0 && bits <= UINT32_MAX) ||
+           st_wire_damaged(in, rest->offset, "a field's number is out of range");
+}
+
+/* A group has no length: it lasts until an end tag with its number. */
+static bool skip_group(const st_wire *in, st_onnx_span *rest, uint32_t number) {
+    uint32_t open[MAX_GROUP_DEPTH] = {number};
+    for (int depth = 1; depth > 0;) {
+        st_wire_tag tag;
         st_wire_value value;
-        if (!take_value(in, &rest, field->type, &value) || !field->read(in, value, field->target))
+        if (!take_tag(in, rest, &tag))
+            return false;
+        if (tag.type == ST_WIRE_GROUP && depth == MAX_GROUP_DEPTH)
+            return st_wire_damaged(in, rest->offset, "groups nest deeper than the limit of 100");
+        if (tag.type == ST_WIRE_GROUP)
+            open[depth++] = tag.number;
+        else if (tag.type == ST_WIRE_GROUP_END && tag.number == open[depth - 1])
+            depth--;
+        else if (!st_wire_take_value(in, rest, tag.type, &value))
             return false;
     }
     return true;
 }
 
-static bool take_field(const st_wire *in, st_onnx_span *rest, const st_wire_field *field) {
-    uint64_t tag = 0;
-    if (!take_varint(in, rest, &tag))
+bool st_wire_take_field(const st_wire *in, st_onnx_span *rest, st_wire_tag *tag,
+                        st_wire_value *value) {
+    *value = (st_wire_value){0};
+    if (!take_tag(in, rest, tag))
         return false;
-    uint64_t number = tag >> TYPE_BITS, type = tag & ((1 << TYPE_BITS) - 1);
-    if (number == 0 || tag > UINT32_MAX)
-        return st_wire_damaged(in, rest->offset, "a field's number is out of range");
+    return tag->type == ST_WIRE_GROUP ? skip_group(in, rest, tag->number)
+                                      : st_wire_take_value(in, rest, tag->type, value);
+}
+
+static bool read_packed(const st_wire *in, st_onnx_span rest, const st_wire_field *field) {
+    while (rest.bytes > 0) {
+        st_wire_value value;
+        if (!st_wire_take_value(in, &rest, field->type, &value) ||
+            !field->read(in, value, field->target))
+            return false;
+    }
+    return true;
+}
+
+static bool decode_field(const st_wire *in, st_onnx_span *rest, const st_wire_field *field) {
+    st_wire_tag tag;
     st_wire_value value;
-    if (!take_value(in, rest, type, &value))
+    if (!st_wire_take_field(in, rest, &tag, &value))
         return false;
-    while (field->number != 0 && field->number != number)
+    while (field->number != 0 && field->number != tag.number)
         field++;
     if (field->number == 0)
         return true;
-    if (type == field->type)
+    if (tag.type == field->type)
         return field->read(in, value, field->target);
-    if (type == ST_WIRE_BYTES && field->is_list)
+    if (tag.type == ST_WIRE_BYTES && field->is_list)
         return read_packed(in, value.span, field);
-    return st_wire_damaged(in, rest->offset, "wrong wire type");
+    return true;
 }
 
 bool st_wire_decode(const st_wire *in, st_onnx_span message, const st_wire_field *fields) {
     while (message.bytes > 0)
-        if (!take_field(in, &message, fields))
+        if (!decode_field(in, &message, fields))
             return false;
     return true;
 }

@@ -395,11 +395,11 @@ def test_the_manual_lists_every_operator():
 @pytest.mark.parametrize(
     ("encoded", "cause"),
     [
-        (b"\x08" + b"\xff" * 9 + b"\x02", "more than 64 bits"),
+        (b"\x08" + b"\xff" * 10 + b"\x00", "more than ten bytes"),
         (b"\x08\x80", "past the end"),
         (b"\x3a" + b"\xff" * 9 + b"\x01", "past the end"),  # A graph of 2^64 - 1 bytes.
-        (b"\x38\x01", "wrong wire type"),  # A number for the graph.
-        (b"\x08\x08\x13", "unknown wire type"),
+        (b"\x08\x08\x38\x01", "it has no graph"),  # A number for the graph.
+        (b"\x08\x08\x16", "unknown wire type"),
         (b"\x08\x08\x00\x00", "number is out of range"),
     ],
 )

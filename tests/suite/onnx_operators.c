@@ -33,9 +33,10 @@ static st_onnx_tensor read_sample(st_pool *pool, const char *folder, const char 
         st_onnx_file_open(pool, st_pool_format(pool, "%s%s", folder, location), &file, &error));
     ASSERT_OK(st_onnx_read_tensor(pool, &file, file.whole, &tensor, &error));
     st_onnx_file_close(&file);
-    tensor.external = tensor.integers.count == 0;
+    ck_assert(tensor.is_raw);
+    tensor.external = true;
     tensor.location = location;
-    tensor.offset = st_pool_format(pool, "%lld", (long long)tensor.data.offset);
+    tensor.offset = st_pool_format(pool, "%lld", (long long)tensor.raw.offset);
     return tensor;
 }
 

@@ -146,7 +146,8 @@ TEST_EACH(onnx_narrow_elements_are_widened, ST_COUNT(encodings)) {
     scratch_file file = file_holding(encodings[iteration].bytes, encodings[iteration].length);
     st_onnx_tensor stored = {.type = encodings[iteration].type,
                              .dims = {(int64_t[]){4}, 1, 1},
-                             .data = {0, encodings[iteration].length}};
+                             .is_raw = true,
+                             .raw = {0, encodings[iteration].length}};
     ASSERT_OK(st_graph_create(&graph, &error));
     ASSERT_OK(st_onnx_leaf(graph, file.path, &stored, ST_ROLE_PARAMETER, "w", &leaf, &error));
     for (int i = 0; i < 4; i++) {
@@ -154,6 +155,38 @@ TEST_EACH(onnx_narrow_elements_are_widened, ST_COUNT(encodings)) {
         ASSERT_OK(st_tensor_read(leaf, i, 1, &element, &error));
         ck_assert(st_element_get(leaf->dtype, &element, 0) == encodings[iteration].values[i]);
     }
+    st_graph_destroy(graph);
+    close(file.descriptor);
+}
+
+/* Each element is a field of its own, as in an unpacked int64_data, and the file has two pieces. */
+TEST(onnx_a_list_stays_in_its_file_and_is_read_from_anywhere) {
+    enum { COUNT = 20000, FIRST_PIECE = 9001 };
+    static unsigned char bytes[COUNT][2];
+    for (int i = 0; i < COUNT; i++) {
+        bytes[i][0] = 7 << 3;
+        bytes[i][1] = (unsigned char)(i % 127);
+    }
+    scratch_file file = file_holding(bytes, sizeof bytes);
+    int64_t cut = FIRST_PIECE * sizeof bytes[0];
+    st_onnx_span pieces[] = {{0, cut}, {cut, (int64_t)sizeof bytes - cut}};
+    st_onnx_tensor stored = {.type = 7, .dims = {(int64_t[]){COUNT}, 1, 1}, .pieces = {pieces, 2}};
+    st_error error;
+    st_graph *graph;
+    st_tensor *leaf;
+    ASSERT_OK(st_graph_create(&graph, &error));
+    ASSERT_OK(st_onnx_leaf(graph, file.path, &stored, ST_ROLE_CONSTANT, "w", &leaf, &error));
+    ck_assert_ptr_null(leaf->value);
+    static const int firsts[] = {COUNT - 3, 0, 4095, 4096, FIRST_PIECE - 2, FIRST_PIECE};
+    for (int i = 0; i < ST_COUNT(firsts); i++) {
+        int64_t elements[3];
+        ASSERT_OK(st_tensor_read(leaf, firsts[i], 3, elements, &error));
+        for (int j = 0; j < 3; j++)
+            ck_assert_int_eq(elements[j], (firsts[i] + j) % 127);
+    }
+    ck_assert_int_eq(ftruncate(file.descriptor, cut), 0);
+    ASSERT_FAILS(st_tensor_read(leaf, COUNT - 1, 1, &(int64_t){0}, &error), ST_BAD_INPUT,
+                 "changed");
     st_graph_destroy(graph);
     close(file.descriptor);
 }
