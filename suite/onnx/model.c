@@ -197,7 +197,8 @@ static bool append_node(const st_wire *in, st_wire_value value, void *target) {
     if (graph->nodes.count == ST_ONNX_MAX_NODES)
         return refuse(in, ST_BAD_INPUT, "the graph has more nodes than the limit of 1048576");
     st_onnx_node node = {.name = "", .op_type = "", .domain = ""};
-    wanted_entry metadata[] = {{"pkg.torch.onnx.name_scopes", &node.scopes}, {0}};
+    wanted_entry metadata[] = {
+        {"pkg.torch.onnx.name_scopes", &node.scopes}, {"pkg.torch.onnx.fx_node", &node.trace}, {0}};
     const st_wire_field fields[] = {
         BYTES(1, append_text, &node.inputs),
         BYTES(2, append_text, &node.outputs),

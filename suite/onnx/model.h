@@ -61,6 +61,7 @@ typedef struct {
     st_onnx_attributes attributes;
     const char *overload; /* may be NULL */
     const char *scopes;   /* dynamo's list of the modules around it; may be NULL */
+    const char *trace;    /* the operation that dynamo made it from; may be NULL */
 } st_onnx_node;
 
 typedef struct {

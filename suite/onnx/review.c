@@ -1,4 +1,4 @@
-/* Lists the untrained tensors whose reason only the file tells. */
+/* Lists the untrained tensors whose reason only the file tells, and warns of frozen statistics. */
 #include "suite/onnx/review.h"
 
 #include "suite/onnx/weights.h"
@@ -65,8 +65,31 @@ static bool list_untrained(lister *self) {
     return ok;
 }
 
+/* Frozen statistics are a way to train, but dynamo also writes them for a model in training mode.
+ */
+static bool warn_of_frozen_statistics(const st_onnx_importer *importer, st_onnx_report *report) {
+    const char *example = NULL;
+    int count = 0;
+    for (int32_t i = 0; i < importer->scope.steps.count; i++) {
+        const st_onnx_step *step = importer->scope.steps.items[i];
+        if (st_onnx_uses_running_statistics(importer, step) && count++ == 0)
+            example = step->inputs[3]->name;
+    }
+    if (count == 0)
+        return true;
+    st_pool *pool = &importer->graph->pool;
+    const char *others = count > 1 ? st_pool_format(pool, " and %d more", count - 1) : "";
+    const char *warning = st_pool_format(
+        pool,
+        "batch norm is in inference mode (\"%.200s\"%s), so it neither uses the batch's statistics "
+        "nor updates its own; if it should, " ST_ONNX_BATCH_NORM_RECIPE,
+        example, others ? others : "");
+    return warning && ST_PUSH(pool, &report->warnings, warning);
+}
+
 st_status st_onnx_review(st_onnx_importer *importer, st_onnx_report *report, st_error *error) {
-    if (!list_untrained(&(lister){.importer = importer, .list = &report->untrained}))
+    if (!list_untrained(&(lister){.importer = importer, .list = &report->untrained}) ||
+        !warn_of_frozen_statistics(importer, report))
         return ST_OUT_OF_MEMORY(error);
-    return st_onnx_warn_of_damage(importer, report, error);
+    return st_onnx_report_changes(importer, report, error);
 }

@@ -3,9 +3,12 @@
 
 #include <string.h>
 
-/* Collects the targets of lines such as: p_fc_weight: PARAMETER target='fc.weight' */
+#define LINE_BREAK "\\x0a" /* as a printable text has it */
+
+/* Collects the last and first words of lines such as: p_fc_weight: PARAMETER target='fc.weight'
+ * `placeholders` may be NULL. */
 static bool read_targets(st_pool *pool, const char *text, const char *marker,
-                         st_onnx_texts *targets) {
+                         st_onnx_texts *targets, st_onnx_texts *placeholders) {
     for (const char *at = text; at && (at = strchr(at, ':')); at++) {
         if (strncmp(at, marker, strlen(marker)) != 0)
             continue;
@@ -13,19 +16,35 @@ static bool read_targets(st_pool *pool, const char *text, const char *marker,
         const char *target = st_pool_text(pool, start, strcspn(start, "'"));
         if (!target || !ST_PUSH(pool, targets, target))
             return false;
+        if (!placeholders)
+            continue;
+        const char *word = at;
+        while (word > text && !strchr(" \\", word[-1]))
+            word--;
+        if (word > text && strncmp(word - 1, LINE_BREAK, strlen(LINE_BREAK)) == 0)
+            word += strlen(LINE_BREAK) - 1;
+        const char *placeholder = st_pool_text(pool, word, at - word);
+        if (!placeholder || !ST_PUSH(pool, placeholders, placeholder))
+            return false;
     }
     return true;
 }
 
 bool st_onnx_read_signature(st_pool *pool, const char *text, st_onnx_signature *signature) {
     *signature = (st_onnx_signature){0};
-    bool ok = read_targets(pool, text, ": PARAMETER target='", &signature->parameters) &&
-              read_targets(pool, text, ": BUFFER target='", &signature->buffers);
+    bool ok = read_targets(pool, text, ": PARAMETER target='", &signature->parameters,
+                           &signature->placeholders) &&
+              read_targets(pool, text, ": BUFFER target='", &signature->buffers, NULL);
     for (int32_t i = 0; ok && i < signature->parameters.count; i++) {
         const char *name = signature->parameters.items[i];
         ok = st_map_put(pool, &signature->is_parameter, name, (void *)name);
     }
     return ok;
+}
+
+size_t st_onnx_owner_length(const char *name) {
+    const char *dot = strrchr(name, '.');
+    return dot ? (size_t)(dot - name) : 0;
 }
 
 bool st_onnx_next_listed(const char **list, const char **name, size_t *length) {

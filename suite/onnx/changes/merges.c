@@ -1,0 +1,242 @@
+/* What the optimizer of PyTorch's dynamo exporter has merged or dropped: it keeps one of several
+ * equal tensors, and leaves out a bias of zeros or a factor of one.
+ *
+ * That a parameter of the signature is missing proves nothing, since the signature also lists those
+ * that are never used and the second names of tied ones. But each node has the operation that it
+ * was traced from, with the operands that it had then:
+ *
+ *     %linear : [num_users=1] = call_function[target=...](args = (%x, %p_fc_weight), kwargs = {})
+ */
+#include "suite/onnx/changes/changes.h"
+
+#include <string.h>
+
+/* Larger tensors are never merged. */
+enum { MAX_MERGED_ELEMENTS = 1024 };
+
+static const char *const arithmetic[] = {"add", "div", "mul", "sub"};
+static const char *const fillers[] = {"full", "full_like", "new_full", "new_ones",  "new_zeros",
+                                      "ones", "ones_like", "zeros",    "zeros_like"};
+
+typedef struct {
+    st_onnx_dynamo *dynamo;
+    st_pool *pool;
+    st_map by_placeholder; /* of sources */
+    st_map results;        /* of the traced operations that still have a node */
+    /* Sets of modules: those that have nodes; that read a weight too large to have been merged;
+     * that read another's folded tensor for their own; and in or around which arithmetic is gone.
+     */
+    st_map running, sharing, borrowing, near_gap;
+} search;
+
+/* Goes through the names in a trace, moving `*trace` on. The first is the result's. */
+static bool next_name(const char **trace, const char **name, size_t *length) {
+    const char *mark = *trace ? strchr(*trace, '%') : NULL;
+    if (!mark)
+        return false;
+    *name = mark + 1;
+    *length = strcspn(*name, " ,)]}%");
+    *trace = *name + *length;
+    return true;
+}
+
+static bool add(search *self, st_map *set, const char *name, size_t length) {
+    return st_map_store(self->pool, set, name, length, self);
+}
+
+static bool index_names(search *self) {
+    const st_onnx_dynamo *dynamo = self->dynamo;
+    const st_onnx_graph *graph = &dynamo->importer->model->graph;
+    for (int32_t i = 0; i < dynamo->signature.placeholders.count; i++)
+        if (!st_map_put(self->pool, &self->by_placeholder, dynamo->signature.placeholders.items[i],
+                        &dynamo->sources[i]))
+            return false;
+    for (int32_t i = 0; i < graph->nodes.count; i++) {
+        const char *trace = graph->nodes.items[i].trace, *name;
+        size_t length;
+        if (next_name(&trace, &name, &length) && !add(self, &self->results, name, length))
+            return false;
+    }
+    return true;
+}
+
+static bool note_modules(search *self) {
+    const st_graph *graph = self->dynamo->importer->graph;
+    for (int32_t n = 0; n < graph->nodes.count; n++) {
+        const st_node *node = graph->nodes.items[n];
+        const char *module = node->origin.module;
+        if (!add(self, &self->running, module, strlen(module)))
+            return false;
+        for (int i = 0; i < node->input_count; i++)
+            if (node->inputs[i]->role == ST_ROLE_PARAMETER &&
+                st_elements(node->inputs[i]) > MAX_MERGED_ELEMENTS &&
+                !add(self, &self->sharing, module, strlen(module)))
+                return false;
+    }
+    return true;
+}
+
+static bool is_gone(const search *self, const char *name, size_t length) {
+    return !st_map_find(&self->results, name, length) &&
+           !st_map_find(&self->dynamo->importer->scope.values, name, length);
+}
+
+static size_t parent_length(const char *path, size_t length) {
+    const char *dot = memrchr(path, '.', length);
+    return dot ? (size_t)(dot - path) : 0;
+}
+
+/* The operation that is gone came just after `value`, in its module or one around that. */
+static bool note_gap_after(search *self, const st_onnx_value *value) {
+    enum { LEVELS = 3 };
+    if (!value || !value->tensor || !value->tensor->producer)
+        return true;
+    const char *module = value->tensor->producer->origin.module;
+    size_t length = strlen(module);
+    for (int level = 0; level < LEVELS; level++, length = parent_length(module, length))
+        if (!add(self, &self->near_gap, module, length))
+            return false;
+    return true;
+}
+
+typedef struct {
+    st_map names;      /* as they are */
+    st_map gone_stems; /* of those that are no longer in the graph */
+    bool lacks_arithmetic;
+    bool lacks_unknown; /* something that may have passed a parameter on, such as a copy */
+} operands;
+
+static bool read_operands(search *self, const st_onnx_step *step, operands *read) {
+    const char *trace = step->node->trace, *name = "";
+    size_t length = 0;
+    next_name(&trace, &name, &length);
+    bool takes_only_a_type = st_onnx_is_result_of(name, length, fillers, ST_COUNT(fillers)) ||
+                             strncmp(name, "type_as", strlen("type_as")) == 0;
+    while (next_name(&trace, &name, &length)) {
+        st_onnx_source *source = st_map_find(&self->by_placeholder, name, length);
+        bool is_buffer = strncmp(name, "b_", 2) == 0 || strncmp(name, "c_", 2) == 0;
+        if (!add(self, &read->names, name, length))
+            return false;
+        if (source) {
+            source->is_wanted |= !takes_only_a_type;
+            source->last_wanted_by = step;
+        } else if (!is_buffer && is_gone(self, name, length)) {
+            if (!add(self, &read->gone_stems, name, st_onnx_stem_length(name, length)))
+                return false;
+            read->lacks_arithmetic |=
+                st_onnx_is_result_of(name, length, arithmetic, ST_COUNT(arithmetic));
+            read->lacks_unknown |= !st_onnx_is_result_of(name, length, fillers, ST_COUNT(fillers));
+        }
+    }
+    return true;
+}
+
+static bool is_traced(const search *self, const st_onnx_step *step) {
+    bool in_main_graph = step->position < self->dynamo->importer->model->graph.nodes.count;
+    return in_main_graph && step->node->trace && step->node->trace[0] == '%';
+}
+
+/* Compares a node's inputs with the operands that it was traced with. `stand_in` gets a parameter
+ * that the node reads in the place of something else. */
+static bool examine_step(search *self, const st_onnx_step *step, const char **stand_in) {
+    operands read = {0};
+    const char *module = st_onnx_module(self->dynamo->importer, step->node);
+    if (!module || !read_operands(self, step, &read))
+        return false;
+    for (int32_t i = 0; i < step->node->inputs.count; i++) {
+        const st_onnx_value *input = step->inputs[i];
+        if (read.lacks_arithmetic && !note_gap_after(self, input))
+            return false;
+        if (!st_onnx_is_trained(input) || !input->initializer ||
+            st_elements(input->tensor) > MAX_MERGED_ELEMENTS)
+            continue;
+        const st_onnx_source *source = st_map_get(&self->dynamo->by_name, input->name);
+        if (source && source->last_wanted_by != step && source->reader_count > 1 &&
+            !read.lacks_unknown)
+            *stand_in = source->name;
+        /* As when it was traced with "view_1", and reads "view". */
+        size_t stem = st_onnx_stem_length(input->name, strlen(input->name));
+        if (!source && !st_map_get(&read.names, input->name) &&
+            st_map_find(&read.gone_stems, input->name, stem) &&
+            !add(self, &self->borrowing, module, strlen(module)))
+            return false;
+    }
+    return !read.lacks_arithmetic || add(self, &self->near_gap, module, strlen(module));
+}
+
+static void count_readers(const st_onnx_dynamo *dynamo) {
+    for (int32_t i = 0; i < dynamo->importer->scope.steps.count; i++) {
+        const st_onnx_step *step = dynamo->importer->scope.steps.items[i];
+        for (int32_t j = 0; j < step->node->inputs.count; j++) {
+            const st_onnx_value *input = step->inputs[j];
+            st_onnx_source *source = input ? st_map_get(&dynamo->by_name, input->name) : NULL;
+            if (source)
+                source->reader_count++;
+        }
+    }
+}
+
+/* A fresh batch norm's statistics equal its scale and bias. */
+static void find_merged_statistics(const st_onnx_dynamo *dynamo) {
+    for (int32_t i = 0; i < dynamo->importer->scope.steps.count; i++) {
+        const st_onnx_step *step = dynamo->importer->scope.steps.items[i];
+        if (!st_onnx_uses_running_statistics(dynamo->importer, step))
+            continue;
+        for (int input = 3; input <= 4; input++) {
+            const st_onnx_value *statistic = step->inputs[input];
+            st_onnx_source *source = st_map_get(&dynamo->by_name, statistic->name);
+            if (source && source->reader_count > 1) {
+                st_onnx_note_change(dynamo->found, ST_CHANGE_MERGED_WITH_CONSTANT, source->name);
+                source->reader_count = 0; /* so that it is noted once */
+            }
+        }
+    }
+}
+
+static bool is_lost(const search *self, const st_onnx_source *source) {
+    const char *name = source->name;
+    size_t owner = st_onnx_owner_length(name);
+    bool runs = st_map_find(&self->running, name, owner) != NULL;
+    bool is_weight = strstr(name + owner, "weight") != NULL;
+    if (self->results.count == 0) /* the traces were stripped */
+        return runs && !(is_weight && st_map_find(&self->sharing, name, owner));
+    if (source->is_wanted || st_map_find(&self->borrowing, name, owner))
+        return true;
+    /* Arithmetic is dropped only with a single number, which a layer's weight or bias is not. */
+    return !is_weight && !strstr(name + owner, "bias") &&
+           st_map_find(&self->near_gap, name, runs ? owner : parent_length(name, owner));
+}
+
+/* The optimizer turns every Constant node into an initializer. */
+static bool may_be_optimized(const st_onnx_dynamo *dynamo) {
+    const st_onnx_graph *graph = &dynamo->importer->model->graph;
+    for (int32_t i = 0; i < graph->nodes.count; i++)
+        if (strcmp(graph->nodes.items[i].op_type, "Constant") == 0)
+            return dynamo->has_folds;
+    return true;
+}
+
+bool st_onnx_find_merges(st_onnx_dynamo *dynamo) {
+    if (dynamo->signature.parameters.count == 0 || !may_be_optimized(dynamo))
+        return true;
+    const st_onnx_scope *scope = &dynamo->importer->scope;
+    search self = {.dynamo = dynamo, .pool = dynamo->importer->pool};
+    if (!index_names(&self) || !note_modules(&self))
+        return false;
+    count_readers(dynamo);
+    find_merged_statistics(dynamo);
+    const char *stand_in = NULL, *output = scope->output->name;
+    for (int32_t i = 0; i < scope->steps.count; i++)
+        if (is_traced(&self, scope->steps.items[i]) &&
+            !examine_step(&self, scope->steps.items[i], &stand_in))
+            return false;
+    if (st_onnx_is_result_of(output, strlen(output), arithmetic, ST_COUNT(arithmetic)) &&
+        !st_map_get(&self.results, output) && !note_gap_after(&self, scope->output))
+        return false;
+    for (int32_t i = 0; i < dynamo->signature.parameters.count; i++)
+        if (!dynamo->sources[i].is_in_file && is_lost(&self, &dynamo->sources[i]))
+            st_onnx_note_change(dynamo->found, ST_CHANGE_LOST, dynamo->sources[i].name);
+    if (stand_in && dynamo->found->of[ST_CHANGE_LOST].count == 0)
+        st_onnx_note_change(dynamo->found, ST_CHANGE_MERGED_WITH_CONSTANT, stand_in);
+    return true;
+}
