@@ -41,7 +41,9 @@ INLINE int64_t columns_of(width wide, int vector) {
 
 /* AVX-512 takes B from the second-level cache faster than the processor fetches it unasked. */
 INLINE void fetch_panel(const float *line) {
-#if LANES == 16
+#if LANES == 16 && defined(__clang__) /* which cannot print the operand below */
+    __builtin_prefetch(line);
+#elif LANES == 16
     __asm__ volatile("prefetcht0 %a0" : : "p"(line));
 #else
     (void)line;
