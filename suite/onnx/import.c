@@ -7,9 +7,10 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* Where an older operator differs from its present form, it has an attribute that is refused or
- * lacks an input that is required. A newer one may differ in any way. */
-enum { NEWEST_OPSET = 27 };
+/* Where an older operator differs from its present form, its lowering asks for the opset, or it has
+ * an attribute that is refused. A newer one may differ in any way, so compare the operators'
+ * definitions before raising this. */
+enum { NEWEST_OPSET = 29 };
 
 /* For the values that decide shapes, which are a few numbers each. */
 #define EVALUATION_LIMIT_BYTES (INT64_C(256) << 20)
@@ -17,7 +18,9 @@ enum { NEWEST_OPSET = 27 };
 st_status st_onnx_check_opset(int64_t opset, st_error *error) {
     if (opset < 1 || opset > NEWEST_OPSET)
         return ST_FAIL(error, ST_BAD_INPUT,
-                       "opset %" PRId64 " is not supported; export with one from 11 to 23", opset);
+                       "opset %" PRId64 " is not supported; export with one up to %d, or convert "
+                                        "the model with onnx.version_converter",
+                       opset, NEWEST_OPSET);
     return ST_OK;
 }
 

@@ -1,4 +1,4 @@
-/* Reads an ONNX model, of opset 11 to 23, into a graph of the forward pass.
+/* Reads an ONNX model into a graph of the forward pass.
  *
  * Weights stay in their files, which must not change while the graph lives. Only what the
  * chosen output depends on is imported, but the graph may still hold nodes that only decided a

@@ -299,8 +299,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("nodes", "same_as", "operands", "opset"), CASES)
-def test_values_and_gradients_are_the_references(steptune, nodes, same_as, operands, opset):
+def assert_like_the_reference(steptune, nodes, same_as, operands, opset):
     expected = reference(same_as, operands, opset)
     # So near that an error of a part in a thousand shows in the loss.
     offset = 0.02 * (0.2 + abs(expected)) * noise(*expected.shape)
@@ -317,6 +316,11 @@ def test_values_and_gradients_are_the_references(steptune, nodes, same_as, opera
         slopes = -2 * offset * (above - below) / 2e-4 / offset.size
         found = np.sum(gradients.get(name, 0) * way)
         assert found == pytest.approx(slopes.sum(), abs=2e-3 * np.linalg.norm(slopes) + 1e-9), name
+
+
+@pytest.mark.parametrize(("nodes", "same_as", "operands", "opset"), CASES)
+def test_values_and_gradients_are_the_references(steptune, nodes, same_as, operands, opset):
+    assert_like_the_reference(steptune, nodes, same_as, operands, opset)
 
 
 def test_an_element_on_a_bound_of_clip_keeps_its_gradient(steptune):

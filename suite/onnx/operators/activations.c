@@ -115,6 +115,14 @@ st_tensor *st_lower_swish(st_onnx_call *call) {
     return st_binary(call->graph, ST_OP_MUL, x, st_unary(call->graph, ST_OP_SIGMOID, steep));
 }
 
+st_tensor *st_lower_swiglu(st_onnx_call *call) {
+    return st_binary(call->graph, ST_OP_MUL, st_lower_swish(call), call->inputs[1]);
+}
+
+st_tensor *st_lower_geglu(st_onnx_call *call) {
+    return st_binary(call->graph, ST_OP_MUL, st_lower_gelu(call), call->inputs[1]);
+}
+
 st_tensor *st_onnx_softmax_operand(st_onnx_call *call, int *axis) {
     st_tensor *x = call->inputs[0];
     bool old = call->opset < 13;

@@ -23,12 +23,17 @@ static int64_t read_block_size(st_onnx_call *call) {
     return st_onnx_failed(call) ? 0 : size;
 }
 
-st_tensor *st_lower_depth_to_space(st_onnx_call *call) {
+/* Whether the depth goes by channel, and then by the place in a block. */
+static bool has_channels_first(st_onnx_call *call) {
     static const char *const modes[] = {"DCR", "CRD"};
+    return st_onnx_choice(call, "mode", modes, ST_COUNT(modes)) == 1;
+}
+
+st_tensor *st_lower_depth_to_space(st_onnx_call *call) {
     static const int64_t orders[][6] = {{0, 3, 4, 1, 5, 2}, {0, 1, 4, 2, 5, 3}};
     st_graph *graph = call->graph;
     st_tensor *x = call->inputs[0];
-    int channels_first = st_onnx_choice(call, "mode", modes, ST_COUNT(modes));
+    bool channels_first = has_channels_first(call);
     int64_t size = read_block_size(call);
     if (!size)
         return NULL;
@@ -44,6 +49,7 @@ st_tensor *st_lower_depth_to_space(st_onnx_call *call) {
 }
 
 st_tensor *st_lower_space_to_depth(st_onnx_call *call) {
+    static const int64_t orders[][6] = {{0, 3, 5, 1, 2, 4}, {0, 1, 3, 5, 2, 4}};
     st_graph *graph = call->graph;
     st_tensor *x = call->inputs[0];
     int64_t size = read_block_size(call);
@@ -52,7 +58,8 @@ st_tensor *st_lower_space_to_depth(st_onnx_call *call) {
     x = st_reshape(graph, x,
                    ST_SHAPE(st_size(x, 0), st_size(x, 1), st_size(x, 2) / size, size,
                             st_size(x, 3) / size, size));
-    return st_onnx_merge_axes(graph, st_transpose(graph, x, (int64_t[]){0, 3, 5, 1, 2, 4}), 1, 4);
+    return st_onnx_merge_axes(graph, st_transpose(graph, x, orders[has_channels_first(call)]), 1,
+                              4);
 }
 
 /* Entry `i` of a list of Col2Im's, which has `count`. */

@@ -94,6 +94,7 @@ st_tensor *st_onnx_positions(st_onnx_call *call, int64_t count, int trailing_axe
 
 st_tensor *st_lower_range(st_onnx_call *call) {
     st_dtype dtype = call->inputs[0]->dtype;
+    st_onnx_find(call, "stash_type", ST_ONNX_INTEGER); /* for 16 bits, which are computed in 32 */
     double start = st_onnx_number(call, 0, "start", 0), limit = st_onnx_number(call, 1, "limit", 0);
     double step = st_onnx_number(call, 2, "delta", 1), count = ceil((limit - start) / step);
     bool exact = dtype == ST_F32 || fmax(fabs(start), fabs(limit)) <= 0x1p52;

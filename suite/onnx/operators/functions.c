@@ -1,4 +1,5 @@
-/* Elementwise functions that have no primitive of their own: rounding, and trigonometry. */
+/* Elementwise functions that have no primitive of their own: rounding, logarithms near 1, and
+ * trigonometry. */
 #include "suite/onnx/operators/operators.h"
 
 #include <math.h>
@@ -14,6 +15,35 @@ st_tensor *st_onnx_round(st_graph *graph, st_tensor *x) {
 
 st_tensor *st_lower_round(st_onnx_call *call) {
     return st_onnx_round(call->graph, call->inputs[0]);
+}
+
+enum { SERIES_TERMS = 6 };
+
+/* Near 0, where `plain` loses its digits, the series c[0] x + c[1] x^2 + ... takes its place. That
+ * never sees a large number, whose overflow would make the gradient NaN. */
+static st_tensor *exact_near_zero(st_graph *graph, st_tensor *x, st_tensor *plain,
+                                  const double coefficients[SERIES_TERMS]) {
+    st_tensor *near = st_binary_scalar(graph, ST_OP_LESS, st_unary(graph, ST_OP_ABS, x), 1.0 / 16);
+    st_tensor *small = st_select(graph, near, x, st_scalar(graph, ST_F32, 0));
+    st_tensor *sum = st_onnx_scaled(graph, small, coefficients[SERIES_TERMS - 1]);
+    for (int i = SERIES_TERMS - 2; i >= 0; i--)
+        sum = st_binary(graph, ST_OP_MUL, st_binary_scalar(graph, ST_OP_ADD, sum, coefficients[i]),
+                        small);
+    return st_select(graph, near, sum, plain);
+}
+
+st_tensor *st_lower_log1p(st_onnx_call *call) {
+    static const double series[] = {1, -1.0 / 2, 1.0 / 3, -1.0 / 4, 1.0 / 5, -1.0 / 6};
+    st_graph *graph = call->graph;
+    st_tensor *x = call->inputs[0], *sum = st_binary_scalar(graph, ST_OP_ADD, x, 1);
+    return exact_near_zero(graph, x, st_unary(graph, ST_OP_LOG, sum), series);
+}
+
+st_tensor *st_lower_expm1(st_onnx_call *call) {
+    static const double series[] = {1, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720};
+    st_graph *graph = call->graph;
+    st_tensor *x = call->inputs[0], *power = st_unary(graph, ST_OP_EXP, x);
+    return exact_near_zero(graph, x, st_binary_scalar(graph, ST_OP_SUB, power, 1), series);
 }
 
 st_tensor *st_lower_tan(st_onnx_call *call) {

@@ -70,6 +70,8 @@ st_tensor *st_lower_batch_norm(st_onnx_call *call) {
                                      .keep = st_onnx_real(call, "momentum", 0.9)};
     bool training =
         call->opset < 14 ? call->output_count > 1 : st_onnx_flag(call, "training_mode", false);
+    if (!st_onnx_flag(call, "spatial", true))
+        return ST_REFUSE(call, "spatial = 0 is not supported; export with opset 9 or later");
     if (!has_vectors(call, st_size(x, 1)))
         return NULL;
     if (mark_statistics(call, training)) {
@@ -165,9 +167,11 @@ st_tensor *st_lower_mean_variance_norm(st_onnx_call *call) {
     st_onnx_list given = st_onnx_integers_of(call, ST_ONNX_NO_INPUT, "axes");
     st_onnx_list all_but_channels = {true, 3, (int64_t[]){0, 2, 3}};
     int64_t axes = st_onnx_axes_in(call, given.given ? given : all_but_channels, x->shape.rank);
+    if (axes == 0)
+        axes = (INT64_C(1) << x->shape.rank) - 1;
     st_tensor *mean = st_mean(graph, x, axes);
     st_tensor *deviation = st_unary(graph, ST_OP_SQRT, variance_of(graph, x, mean, axes));
-    deviation = st_binary_scalar(graph, ST_OP_ADD, deviation, 1e-9);
+    deviation = st_binary_scalar(graph, ST_OP_ADD, deviation, st_onnx_real(call, "epsilon", 1e-9));
     return st_binary(graph, ST_OP_DIV, st_binary(graph, ST_OP_SUB, x, mean), deviation);
 }
 

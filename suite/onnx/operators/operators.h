@@ -35,7 +35,8 @@ st_tensor *st_onnx_sum_of_products(st_graph *graph, st_op op, st_tensor *a, st_t
 
 /* functions.c */
 st_onnx_lowering st_lower_round, st_lower_tan, st_lower_sinh, st_lower_cosh, st_lower_asinh,
-    st_lower_acosh, st_lower_atanh, st_lower_atan, st_lower_asin, st_lower_acos;
+    st_lower_acosh, st_lower_atanh, st_lower_atan, st_lower_asin, st_lower_acos, st_lower_log1p,
+    st_lower_expm1;
 
 /* To the nearest whole number, and from a half to the even one. */
 st_tensor *st_onnx_round(st_graph *graph, st_tensor *x);
@@ -44,7 +45,7 @@ st_tensor *st_onnx_round(st_graph *graph, st_tensor *x);
 st_onnx_lowering st_lower_gelu, st_lower_leaky_relu, st_lower_prelu, st_lower_elu, st_lower_selu,
     st_lower_hard_sigmoid, st_lower_hard_swish, st_lower_softplus, st_lower_mish, st_lower_swish,
     st_lower_softmax, st_lower_log_softmax, st_lower_dropout, st_lower_softsign, st_lower_celu,
-    st_lower_thresholded_relu, st_lower_shrink;
+    st_lower_thresholded_relu, st_lower_shrink, st_lower_swiglu, st_lower_geglu;
 
 /* Input 0 and its axis. Before opset 13, that axis is merged with all that follow it. */
 st_tensor *st_onnx_softmax_operand(st_onnx_call *call, int *axis);
@@ -116,7 +117,7 @@ st_onnx_lowering st_lower_arg_extremum, st_lower_hardmax, st_lower_top_k, st_low
 st_onnx_lowering st_lower_reduce_sum, st_lower_reduce_mean, st_lower_reduce_max,
     st_lower_reduce_min, st_lower_reduce_l2, st_lower_reduce_prod, st_lower_global_pool,
     st_lower_reduce_l1, st_lower_reduce_sum_square, st_lower_reduce_log_sum,
-    st_lower_reduce_log_sum_exp, st_lower_lp_norm, st_lower_cum_sum;
+    st_lower_reduce_log_sum_exp, st_lower_lp_norm, st_lower_cumulative;
 
 /* products.c */
 st_onnx_lowering st_lower_matmul, st_lower_gemm, st_lower_attention, st_lower_rotary_embedding;
@@ -142,4 +143,4 @@ st_onnx_lowering st_lower_rnn, st_lower_gru, st_lower_lstm;
 st_onnx_lowering st_lower_grid_sample;
 
 /* resize.c */
-st_onnx_lowering st_lower_resize;
+st_onnx_lowering st_lower_resize, st_lower_upsample;

@@ -10,11 +10,12 @@ st_tensor *st_lower_matmul(st_onnx_call *call) {
 st_tensor *st_lower_gemm(st_onnx_call *call) {
     st_graph *graph = call->graph;
     st_tensor *a = call->inputs[0], *b = call->inputs[1], *c = call->inputs[2];
-    if (a->shape.rank != 2 || b->shape.rank != 2)
+    bool takes_any_rank = call->opset >= 29 && a->shape.rank > 0;
+    if ((a->shape.rank != 2 && !takes_any_rank) || b->shape.rank != 2)
         return ST_REFUSE(call, "it needs matrices, not %s and %s", st_format_shape(&a->shape).text,
                          st_format_shape(&b->shape).text);
-    if (st_onnx_flag(call, "transA", false))
-        a = st_swap_axes(graph, a, 0, 1);
+    if (st_onnx_flag(call, "transA", false) && a->shape.rank > 1)
+        a = st_swap_axes(graph, a, -2, -1);
     if (st_onnx_flag(call, "transB", false))
         b = st_swap_axes(graph, b, 0, 1);
     st_tensor *y = st_onnx_scaled(graph, st_matmul(graph, a, b), st_onnx_real(call, "alpha", 1));
@@ -55,6 +56,23 @@ static st_tensor *masked(st_onnx_call *call, st_tensor *scores, st_tensor *mask)
     return st_select(call->graph, mask, scores, st_scalar(call->graph, ST_F32, -INFINITY));
 }
 
+/* From opset 24, a mask that is too short hides the remaining keys. */
+static st_tensor *full_mask(st_onnx_call *call, st_tensor *mask, int64_t keys) {
+    if (call->opset < 24 || mask->shape.rank == 0 || st_size(mask, -1) >= keys)
+        return mask;
+    st_tensor *hidden = st_scalar(call->graph, mask->dtype, mask->dtype == ST_BOOL ? 0 : -INFINITY);
+    return st_onnx_pad_axis(call->graph, mask, mask->shape.rank - 1, 0, keys - st_size(mask, -1),
+                            hidden);
+}
+
+/* How far to one side of its own position a query sees; -1 if all the way. */
+static int64_t read_window(st_onnx_call *call, const char *name) {
+    int64_t size = st_onnx_integer(call, name, -1);
+    if (size < -1)
+        ST_REFUSE(call, "%s must be -1 or more", name);
+    return size < 0 || size > ST_MAX_ELEMENTS ? -1 : size;
+}
+
 /* A query that may see no key attends to nothing, as in PyTorch. Softmax alone would give NaN. */
 static st_tensor *softmax_of_masked(st_graph *graph, st_tensor *scores) {
     st_tensor *best = st_reduce(graph, ST_OP_REDUCE_MAX, scores, INT64_C(1) << 3);
@@ -81,11 +99,20 @@ st_tensor *st_lower_attention(st_onnx_call *call) {
     st_tensor *scores = grouped_matmul(call, query, st_swap_axes(graph, key, -1, -2));
     if (cap > 0)
         scores = st_onnx_scaled(graph, st_unary(graph, ST_OP_TANH, scores), cap);
+    int64_t queries = st_size(query, 2), keys = st_size(key, 2);
+    int64_t left = read_window(call, "left_window_size");
+    int64_t right = read_window(call, "right_window_size");
     if (st_onnx_flag(call, "is_causal", false))
-        scores = masked(call, scores,
-                        st_onnx_triangle(call, st_size(query, 2), st_size(key, 2), 0, false));
+        right = 0;
+    if (right >= 0)
+        scores = masked(call, scores, st_onnx_triangle(call, queries, keys, right, false));
+    if (left >= 0)
+        scores = masked(call, scores, st_onnx_triangle(call, queries, keys, -left, true));
+    if (mask)
+        scores = masked(call, scores, full_mask(call, mask, keys));
+    bool may_see_nothing = mask || (left >= 0 && queries - left > keys);
     st_tensor *weights =
-        mask ? softmax_of_masked(graph, masked(call, scores, mask)) : st_softmax(graph, scores, -1);
+        may_see_nothing ? softmax_of_masked(graph, scores) : st_softmax(graph, scores, -1);
     return like_input(call, grouped_matmul(call, weights, value));
 }
 

@@ -136,19 +136,19 @@ st_tensor *st_lower_lp_norm(st_onnx_call *call) {
                      st_select(graph, zero, st_scalar(graph, ST_F32, 1), norm));
 }
 
-/* Hillis and Steele's scan, which adds the sums so far at doubling distances. */
-st_tensor *st_lower_cum_sum(st_onnx_call *call) {
+/* Hillis and Steele's scan, which combines the sums or products so far at doubling distances. */
+st_tensor *st_lower_cumulative(st_onnx_call *call) {
     st_graph *graph = call->graph;
-    st_tensor *x = call->inputs[0], *zero = st_scalar(graph, x->dtype, 0);
+    st_tensor *x = call->inputs[0], *neutral = st_scalar(graph, x->dtype, call->op == ST_OP_MUL);
     double given = fmax(-INT32_MAX, fmin(INT32_MAX, st_onnx_number(call, 1, "axis", 0)));
     int axis = st_onnx_axis_in(call, (int64_t)given, x->shape.rank);
     int64_t way = st_onnx_flag(call, "reverse", false) ? -1 : 1;
     if (st_onnx_flag(call, "exclusive", false) && st_elements(x) > 0)
-        x = st_onnx_pad_axis(graph, x, axis, way, -way, zero);
+        x = st_onnx_pad_axis(graph, x, axis, way, -way, neutral);
     for (int64_t distance = 1; distance < st_size(x, axis); distance *= 2) {
         st_tensor *earlier =
-            st_onnx_pad_axis(graph, x, axis, way * distance, -way * distance, zero);
-        x = st_binary(graph, ST_OP_ADD, x, earlier);
+            st_onnx_pad_axis(graph, x, axis, way * distance, -way * distance, neutral);
+        x = st_binary(graph, call->op, x, earlier);
     }
     return x;
 }

@@ -171,7 +171,38 @@ static double common_scale(const st_tensor *x, aspect_policy policy, st_onnx_lis
     return scale;
 }
 
+static bool set_size(st_onnx_call *call, resized_axis *axis, double size) {
+    if (!(size >= 1 && size <= ST_ONNX_MAX_TABLE) || axis->from == 0) {
+        ST_REFUSE(call, "cannot resize %" PRId64 " elements to %g", axis->from, size);
+        return false;
+    }
+    axis->to = (int64_t)size;
+    return true;
+}
+
+/* Also Resize in opset 10. Neither says how to round, so this does as ONNX Runtime does. */
+st_tensor *st_lower_upsample(st_onnx_call *call) {
+    static const char *const modes[] = {"nearest", "linear"};
+    st_tensor *x = call->inputs[0];
+    method how = {st_onnx_choice(call, "mode", modes, ST_COUNT(modes)), .mapping = ASYMMETRIC};
+    const st_onnx_attribute *listed = st_onnx_find(call, "scales", ST_ONNX_FLOATS);
+    const st_tensor *given = call->inputs[1];
+    int64_t count = given ? st_elements(given) : listed ? listed->floats.count : 0;
+    if (count == 0 || count != x->shape.rank || (given && given->dtype != ST_F32))
+        return ST_REFUSE(call, "it needs scales for %d axes", x->shape.rank);
+    const float *scales = given ? st_onnx_evaluate(call, 1, "scales") : listed->floats.items;
+    for (int i = 0; scales && i < count; i++) {
+        resized_axis axis = {i, st_size(x, i), .scale = scales[i]};
+        how.rounding = axis.scale < 1 ? CEIL : FLOOR;
+        if (axis.scale != 1 && set_size(call, &axis, floorf(scales[i] * (float)axis.from)))
+            x = sample_axis(call, x, &how, &axis);
+    }
+    return x;
+}
+
 st_tensor *st_lower_resize(st_onnx_call *call) {
+    if (call->opset < 11)
+        return st_lower_upsample(call);
     st_tensor *x = call->inputs[0];
     method how = read_method(call);
     st_onnx_list axes = st_onnx_integers_of(call, ST_ONNX_NO_INPUT, "axes");
@@ -192,9 +223,8 @@ st_tensor *st_lower_resize(st_onnx_call *call) {
         double size = by_scales      ? floorf((float)number * (float)axis.from)
                       : keeps_aspect ? round(common * (double)axis.from)
                                      : number;
-        if (!(size >= 1 && size <= ST_ONNX_MAX_TABLE) || axis.from == 0)
-            return ST_REFUSE(call, "cannot resize %" PRId64 " elements to %g", axis.from, size);
-        axis.to = (int64_t)size;
+        if (!set_size(call, &axis, size))
+            return x;
         axis.scale = by_scales ? number : keeps_aspect ? common : size / (double)axis.from;
         /* ONNX's reference aligns with the unrounded size, and PyTorch with the rounded one. */
         if (how.mapping == ALIGN_CORNERS && fabs(axis.scale * (double)axis.from / size - 1) > 1e-6)

@@ -32,6 +32,14 @@ static st_tensor *mean_update(st_graph *graph, const scatter *self, st_tensor *w
     return st_binary(graph, ST_OP_DIV, sums(graph, self), divisors);
 }
 
+/* The reduction "mean", in which a row's own value counts once. */
+static st_tensor *mean_with_rows(st_graph *graph, const scatter *self, st_tensor *writes) {
+    st_tensor *divisors = st_onnx_upright(graph, st_binary_scalar(graph, ST_OP_ADD, writes, 1),
+                                          self->rows->shape.rank - 1);
+    st_tensor *totals = st_binary(graph, ST_OP_ADD, self->rows, sums(graph, self));
+    return st_binary(graph, ST_OP_DIV, totals, divisors);
+}
+
 /* Only floats can be added into place, so this finds each row's last update bit by bit, from the
  * highest, and then fetches it. */
 static st_tensor *last_update(st_onnx_call *call, const scatter *self) {
@@ -115,11 +123,13 @@ static st_tensor *combined_updates(st_onnx_call *call, scatter self, st_op op) {
 
 /* `offsets` go along the first `axes` of input 0, merged. */
 static st_tensor *lower_scatter(st_onnx_call *call, st_tensor *offsets, int axes) {
-    static const char *const reductions[] = {"none", "add", "mul", "max", "min"};
-    static const st_op ops[] = {ST_OP_COPY, ST_OP_ADD, ST_OP_MUL, ST_OP_MAX, ST_OP_MIN};
+    static const char *const reductions[] = {"none", "add", "mul", "max", "min", "mean"};
+    static const st_op ops[] = {ST_OP_COPY, ST_OP_ADD, ST_OP_MUL, ST_OP_MAX, ST_OP_MIN, ST_OP_DIV};
     st_graph *graph = call->graph;
     st_op op = ops[st_onnx_choice(call, "reduction", reductions, ST_COUNT(reductions))];
     st_tensor *x = call->inputs[0], *updates = call->inputs[2];
+    if (op == ST_OP_DIV && x->dtype != ST_F32)
+        return ST_REFUSE(call, "reduction \"mean\" is supported on floats only");
     bool fits = updates->shape.rank == offsets->shape.rank + x->shape.rank - axes;
     for (int i = 0, inner = offsets->shape.rank; fits && i < updates->shape.rank; i++)
         fits =
@@ -137,6 +147,8 @@ static st_tensor *lower_scatter(st_onnx_call *call, st_tensor *offsets, int axes
     if (op == ST_OP_ADD && x->dtype == ST_F32)
         return st_reshape(graph, st_binary(graph, op, self.rows, sums(graph, &self)), x->shape);
     st_tensor *writes = tally(graph, &self, st_scalar(graph, ST_F32, 1));
+    if (op == ST_OP_DIV)
+        return st_reshape(graph, mean_with_rows(graph, &self, writes), x->shape);
     st_tensor *written = op != ST_OP_COPY
                              ? st_binary(graph, op, self.rows, combined_updates(call, self, op))
                          : x->dtype == ST_F32 ? mean_update(graph, &self, writes)

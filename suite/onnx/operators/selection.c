@@ -56,7 +56,8 @@ st_tensor *st_lower_top_k(st_onnx_call *call) {
     st_graph *graph = call->graph;
     st_tensor *x = call->inputs[0], *picks[MAX_TOP_K];
     int axis = st_onnx_axis_in(call, st_onnx_integer(call, "axis", -1), x->shape.rank);
-    double k = st_onnx_number(call, 1, "k", 1);
+    double k =
+        call->inputs[1] ? st_onnx_number(call, 1, "k", 1) : (double)st_onnx_required(call, "k");
     if (!(k >= 1 && k <= (double)st_size(x, axis) && k <= MAX_TOP_K))
         return ST_REFUSE(call, "k of %g must be from 1 to the axis's size, and at most %d", k,
                          MAX_TOP_K);
