@@ -83,6 +83,7 @@ static const st_op_info table[ST_OP_COUNT] = {
     [ST_OP_TRANSPOSE] = {VIEW("transpose", transpose), READS(transpose)},
     [ST_OP_SLICE] = {VIEW("slice", slice), READS(slice)},
     [ST_OP_EXPAND] = {VIEW("expand", expand)},
+    [ST_OP_DETACH] = {VIEW("detach", copy)},
 
     [ST_OP_CONCAT] = {MEMORY_BOUND("concat", ST_VARIADIC, 1, concat, free_of_cost, ANY),
                       READS(along)},

@@ -61,6 +61,7 @@ typedef enum {
     ST_OP_TRANSPOSE, /* output axis i is input axis `transpose.order[i]` */
     ST_OP_SLICE,     /* y[i] = x[start + i * step] along `slice.axis`, to the given shape */
     ST_OP_EXPAND,    /* broadcasts to the given shape */
+    ST_OP_DETACH,    /* x as it is, but no gradient passes */
 
     /* Moving and reducing. Layout: any, for outputs too. Indices are int64; a negative one counts
      * from the end, and one out of range fails the step with ST_BAD_INPUT. */

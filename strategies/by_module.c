@@ -14,6 +14,7 @@ typedef struct {
     int64_t cheap_bytes, cheap_recomputed_bytes;
     double expensive_flops, expensive_recomputed_flops;
     int64_t saved_bytes, swapped_bytes;
+    bool random, batch_norm; /* it holds such an operation, at any depth */
 } tally;
 
 typedef struct {
@@ -68,6 +69,22 @@ static void count_block(summary *self, const st_block *block, tally *sum) {
     }
 }
 
+/* A block that was found from the graph's structure may lack the first or last nodes of its module,
+ * such as a closing dropout, so the whole forward pass is searched. */
+static void find_side_effects(const st_checkpointing *pass, const st_block *block, tally *sum) {
+    for (int32_t n = pass->forward_first; n < pass->forward_end; n++) {
+        const st_node *node = pass->layouts->graph->nodes.items[n];
+        bool random = node->op == ST_OP_RANDOM_MASK ||
+                      (node->op == ST_OP_ATTENTION && node->attributes.attention.drop > 0);
+        bool batch_norm = node->op == ST_OP_BATCH_NORM;
+        if ((random || batch_norm) &&
+            ((n >= block->first && n < block->end) || st_may_lie_in(node, sum->module))) {
+            sum->random |= random;
+            sum->batch_norm |= batch_norm;
+        }
+    }
+}
+
 static tally *tally_of(summary *self, const char *path) {
     tally *sum = st_map_find(&self->by_path, path, strlen(path));
     if (sum)
@@ -100,6 +117,7 @@ static bool count_pass(summary *self, st_pool *scratch) {
         if (!sum)
             return false;
         count_block(self, &blocks.items[b], sum);
+        find_side_effects(pass, &blocks.items[b], sum);
     }
     return true;
 }
@@ -141,14 +159,16 @@ json_t *st_plan_by_module(const st_plan *plan) {
     /* clang-format off */
     for (int32_t i = 0; blocks && i < self.modules.count; i++) {
         const tally *sum = self.modules.items[i];
-        json_t *block = json_pack("{ss sI sI sf sf sI sI}",
+        json_t *block = json_pack("{ss sI sI sf sf sI sI sb sb}",
             "module", sum->module,
             "cheap_bytes", (json_int_t)sum->cheap_bytes,
             "cheap_recomputed_bytes", (json_int_t)sum->cheap_recomputed_bytes,
             "expensive_flops", sum->expensive_flops,
             "expensive_recomputed_flops", sum->expensive_recomputed_flops,
             "saved_bytes", (json_int_t)sum->saved_bytes,
-            "swapped_bytes", (json_int_t)sum->swapped_bytes);
+            "swapped_bytes", (json_int_t)sum->swapped_bytes,
+            "random", sum->random,
+            "batch_norm", sum->batch_norm);
         if (json_array_append_new(blocks, block) != 0) {
             json_decref(blocks);
             blocks = NULL;

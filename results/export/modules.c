@@ -116,3 +116,20 @@ json_t *st_export_modules(st_exporter *self) {
         modules = st_json_put(modules, list_names[i], lists[i]);
     return modules;
 }
+
+st_side_effects st_export_side_effects(const st_exporter *self, const json_t *module) {
+    const json_t *blocks = json_object_get(json_object_get(self->plan, "by_module"), "blocks");
+    const json_t *block;
+    size_t index;
+    json_array_foreach (blocks, index, block) {
+        if (!json_equal(json_object_get(block, "module"), module))
+            continue;
+        const json_t *random = json_object_get(block, "random"),
+                     *batch_norm = json_object_get(block, "batch_norm");
+        if (json_is_true(random) || json_is_true(batch_norm))
+            return ST_SIDE_EFFECTS;
+        if (json_is_false(random) && json_is_false(batch_norm))
+            return ST_NO_SIDE_EFFECTS;
+    }
+    return ST_UNKNOWN_SIDE_EFFECTS;
+}

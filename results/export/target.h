@@ -42,3 +42,14 @@ const char *st_export_join(st_exporter *self, const json_t *names);
 /* The plan's decisions as three arrays of module paths, under `checkpoint`, `selective` and
  * `offload`: modules.c. Notes what these lack. */
 json_t *st_export_modules(st_exporter *self);
+
+/* Side effects are random numbers and batch norm, through which a module's second run differs from
+ * its first or leaves a trace. Older results and outside runners do not record them. */
+typedef enum {
+    ST_NO_SIDE_EFFECTS,
+    ST_SIDE_EFFECTS,
+    ST_UNKNOWN_SIDE_EFFECTS,
+    ST_SIDE_EFFECTS_COUNT
+} st_side_effects;
+
+st_side_effects st_export_side_effects(const st_exporter *self, const json_t *module);

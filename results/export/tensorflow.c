@@ -34,16 +34,38 @@ static const char *memory_optimization(const st_exporter *self) {
     return modes[0].constant;
 }
 
+/* tf.recompute_grad runs a function again as it is. So dropout draws another mask for the gradient
+ * than for the loss, and batch norm advances its statistics twice. */
+static void note_checkpoints(st_exporter *self, const json_t *modules) {
+    static const char *const advice[ST_SIDE_EFFECTS_COUNT] = {
+        [ST_NO_SIDE_EFFECTS] = "Wrap these in tf.recompute_grad",
+        [ST_SIDE_EFFECTS] =
+            "Leave these as they are, at a higher peak, since they hold dropout, other random "
+            "numbers or batch norm, and running those twice would change the training",
+        [ST_UNKNOWN_SIDE_EFFECTS] =
+            "These results do not say whether the following hold dropout, other random numbers or "
+            "batch norm, and running those twice would change the training. Recompute only such "
+            "as hold none",
+    };
+    for (st_side_effects kind = 0; kind < ST_SIDE_EFFECTS_COUNT; kind++) {
+        json_t *alike = json_array(), *module;
+        size_t index;
+        json_array_foreach (modules, index, module) {
+            if (st_export_side_effects(self, module) == kind)
+                alike = st_json_append(alike, json_incref(module));
+        }
+        if (!alike || json_array_size(alike) > 0)
+            st_export_note(self, "A RewriterConfig cannot checkpoint modules. %s: %s.",
+                           advice[kind], st_export_join(self, alike));
+        json_decref(alike);
+    }
+}
+
 static void note_modules(st_exporter *self) {
     json_t *modules = st_export_modules(self);
-    const json_t *whole = json_object_get(modules, "checkpoint"),
-                 *selective = json_object_get(modules, "selective"),
+    const json_t *selective = json_object_get(modules, "selective"),
                  *offload = json_object_get(modules, "offload");
-    if (json_array_size(whole) > 0)
-        st_export_note(
-            self,
-            "A RewriterConfig cannot checkpoint modules. Wrap these in tf.recompute_grad: %s.",
-            st_export_join(self, whole));
+    note_checkpoints(self, json_object_get(modules, "checkpoint"));
     if (json_array_size(selective) > 0)
         st_export_note(self,
                        "Grappler chooses for itself what to recompute, if its mode does. The plan "

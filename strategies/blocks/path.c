@@ -92,3 +92,13 @@ bool st_block_path(st_pool *pool, const st_layouts *layouts, const st_block *blo
     *path = st_pool_text(pool, module, length);
     return *path != NULL;
 }
+
+bool st_may_lie_in(const st_node *node, const char *path) {
+    while (!lies_in(node->origin.module, path, strlen(path))) {
+        const char *dot = strchr(path, '.');
+        if (!dot)
+            return false;
+        path = dot + 1;
+    }
+    return true;
+}

@@ -151,7 +151,7 @@ static void tie_node(const tying *self) {
         self->tied[1] = ~0U;
         break;
     default:
-        if (st_node_kind(node) == ST_KIND_ELEMENTWISE)
+        if (st_node_kind(node) == ST_KIND_ELEMENTWISE || node->op == ST_OP_DETACH)
             tie_inputs(self, 0);
     }
 }

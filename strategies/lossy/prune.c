@@ -9,7 +9,7 @@ static st_tensor *trace(st_tensor *tensor, int *axis) {
          tensor = tensor->producer->inputs[0]) {
         const st_node *view = tensor->producer;
         const st_shape *from = &view->inputs[0]->shape;
-        if (*axis < 0)
+        if (*axis < 0 || view->op == ST_OP_DETACH)
             continue;
         if (view->op == ST_OP_TRANSPOSE)
             *axis = (int)view->attributes.transpose.order[*axis];

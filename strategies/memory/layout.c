@@ -68,7 +68,7 @@ static wish wish_for_input(const st_node *node, int input, const wish *wishes) {
         for (int axis = 0; axis < out->rank; axis++)
             result.strides[node->attributes.transpose.order[axis]] = passed->strides[axis];
         result.made = passed->made;
-    } else if (node->op == ST_OP_CONCAT ||
+    } else if (node->op == ST_OP_CONCAT || node->op == ST_OP_DETACH ||
                (st_node_kind(node) == ST_KIND_ELEMENTWISE && st_shape_equal(shape, out))) {
         st_strides_like(shape, out, passed->strides, result.strides);
         result.made = passed->made;
@@ -138,7 +138,7 @@ static st_view view_through(const st_node *node, const st_view *of) {
     } else if (node->op == ST_OP_TRANSPOSE) {
         for (int axis = 0; axis < to->rank; axis++)
             view.strides[axis] = of->strides[node->attributes.transpose.order[axis]];
-    } else {
+    } else if (node->op == ST_OP_SLICE) {
         int64_t axis = node->attributes.slice.axis;
         view.offset += node->attributes.slice.start * of->strides[axis];
         view.strides[axis] *= node->attributes.slice.step;

@@ -37,6 +37,7 @@ static const st_gradient_rule rules[ST_OP_COUNT] = {
     [ST_OP_TRANSPOSE] = {.differentiate = st_gradient_transpose},
     [ST_OP_SLICE] = {.differentiate = st_gradient_slice},
     [ST_OP_EXPAND] = {.differentiate = st_gradient_pass},
+    [ST_OP_DETACH] = {.flat = true},
     [ST_OP_CONCAT] = {.differentiate = st_gradient_concat},
     [ST_OP_PAD] = {.differentiate = st_gradient_pad},
     [ST_OP_GATHER] = {.differentiate = st_gradient_gather},

@@ -30,7 +30,7 @@ typedef void st_gradient_function(const st_derivative *d);
 
 typedef struct {
     st_gradient_function *differentiate; /* NULL if there is no rule */
-    bool flat;                           /* constant between jumps, so no gradient passes */
+    bool flat;                           /* no gradient passes: a step function, or a detach */
 } st_gradient_rule;
 
 const st_gradient_rule *st_gradient_rule_of(st_op op);

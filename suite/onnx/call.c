@@ -91,7 +91,7 @@ const void *st_onnx_evaluate(st_onnx_call *call, int input, const char *what) {
         return elements;
     st_graph_fail(call->graph, error.status,
                   "its %s (\"%s\") must be known before the model runs, from constants and shapes "
-                  "alone: %s",
+                  "alone: %s; for a model with data-dependent shapes, use steptune tune --torch",
                   what, call->step->inputs[input]->name, error.message);
     return NULL;
 }

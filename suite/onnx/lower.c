@@ -5,11 +5,23 @@
 
 #include <string.h>
 
+static st_tensor *lower_stop_gradient(st_onnx_call *call) {
+    st_tensor *x = call->inputs[0];
+    return x->dtype == ST_F32 ? st_unary(call->graph, ST_OP_DETACH, x) : x;
+}
+
+/* ONNX has no operator that stops a gradient, so a file says it with a function of steptune's own.
+ * The function's body, an Identity, is there for other readers. */
+static bool stops_gradient(const st_onnx_node *node) {
+    return strcmp(node->op_type, "StopGradient") == 0 && strcmp(node->domain, "steptune") == 0;
+}
+
 static const st_onnx_operator *find_row(const st_onnx_importer *importer,
                                         const st_onnx_node *node) {
     static const st_onnx_operator function = {"", 0, ST_VARIADIC, .lower = st_onnx_inline,
                                               .takes_any = true};
-    const st_onnx_operator *row = st_onnx_find_operator(node);
+    static const st_onnx_operator stop = {"StopGradient", 1, 1, .lower = lower_stop_gradient};
+    const st_onnx_operator *row = stops_gradient(node) ? &stop : st_onnx_find_operator(node);
     return !row && st_onnx_find_function(importer, node) ? &function : row;
 }
 

@@ -9,11 +9,14 @@ from pathlib import Path
 from unittest import mock
 
 import h5py
+import numpy as np
 import pytest
 from helpers import only
+from test_onnx import make_model, noise, save
 
 FORMAT_1 = Path(__file__).resolve().parents[1] / "formats" / "1" / "run.h5"
 GPT = "gpt:layers=4,width=16,heads=2,seq=32,batch=2,vocab=32"
+RESNET = "resnet18:batch=2,size=32,classes=4"
 BLOCKS = [f"blocks.{n}" for n in range(4)]
 ODD = "a\"b'''\nraise SystemExit\r*/ </script> coding: x 層\U0001f600\u2028\u202e %s\\"
 
@@ -179,6 +182,58 @@ def test_tensorflow_gets_the_rewriter_config(steptune):
     constants = config["RewriterConfig"]
     expected = {k: getattr(constants, v) for k, v in document["rewriter_config"].items()}
     constants.assert_called_once_with(**expected)
+
+
+def recommended(document):
+    """The modules that the notes list for tf.recompute_grad, and those that they warn of."""
+    lines = [note for note in document["not_carried_over"] if "cannot checkpoint" in note]
+    listed = [(note, note.rpartition(": ")[2].removesuffix(".").split(", ")) for note in lines]
+    return [
+        [name for note, names in listed if word in note for name in names]
+        for word in ("recompute_grad", "dropout")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("model", "fusion"),
+    [(f"{GPT},dropout=0.1", "true"), (f"{GPT},dropout=0.1", "false"), (RESNET, "true")],
+)
+def test_tensorflow_is_not_told_to_rerun_dropout_or_batch_norm(steptune, model, fusion):
+    document = tuned(
+        steptune, "tensorflow", model=model, checkpoint="block", operator_fusion=fusion
+    )
+    assert "recompute_grad" not in document["snippet"]
+    whole = steptune("export", "run.h5", "--to", "pytorch").json()["checkpoint"]
+    assert whole and recommended(document) == [[], whole]
+
+
+@pytest.mark.parametrize("draw", ["Dropout(t1, half, yes)", "RandomUniformLike(t1)"])
+def test_random_numbers_in_a_submodule_count_for_that_block_alone(steptune, draw):
+    nodes, weights = [], {}
+    for n in range(3):
+        weights |= {f"h.{n}.{name}": noise(4, 4, seed=n) for name in ("up", "down")}
+        nodes += [
+            (f"h.{n}/up", f'u{n} = MatMul({f"x{n}" if n else "x"}, "h.{n}.up")'),
+            (f"h.{n}/act", f"t{n} = Tanh(u{n})"),
+            (f"h.{n}/inner/noise", f"r{n} = {draw if n == 1 else f'Sin(t{n})'}"),
+            (f"h.{n}/inner", f"m{n} = Mul(t{n}, r{n})"),
+            (f"h.{n}/down", f'{f"x{n + 1}" if n < 2 else "y"} = MatMul(m{n}, "h.{n}.down")'),
+        ]
+    model = make_model(" ".join(text for _, text in nodes), half=np.float32(0.5), yes=True, **weights)
+    for node, (path, _) in zip(model.graph.node, nodes, strict=True):
+        node.name = f"/{path}/{node.op_type}"
+    marks = ("--recompute", "h.*")
+    document = tuned(steptune, "tensorflow", *marks, model=save(steptune, model), mem_opt="manual")
+    assert recommended(document) == [["h.0", "h.2"], ["h.1"]]
+
+
+@pytest.mark.parametrize(
+    "plan", [summary(100), {"format": "steptune-pytorch-plan", "checkpoint": ["h.0"]}]
+)
+def test_tensorflow_is_told_where_the_plan_cannot_say_what_a_module_holds(steptune, store, plan):
+    document = export(steptune, store(plan), "tensorflow")
+    assert recommended(document) == [[], ["h.0"]]
+    assert "do not say whether" in notes(document)
 
 
 def test_burn_gets_the_strategy_and_the_log_level(steptune):

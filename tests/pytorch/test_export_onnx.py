@@ -3,44 +3,16 @@
 import ast
 import copy
 
-import h5py
 import onnx
 import pytest
 import torch
 import torch.nn.functional as F
-from tiny_models import Case, build, gradients
+from exports import assert_gradients_match, run_one_step
+from tiny_models import Case, build
 from torch import nn
 from torch.testing import assert_close
 
 from steptune.torch import ExportError, export
-
-
-def run_one_step(program, folder, case, *options):
-    """steptune's gradients, and its weights after the step."""
-    names = [each.name for each in onnx.load(folder / "model.onnx").graph.input]
-    inputs = case.inputs if isinstance(case.inputs, dict) else {names[0]: case.inputs}
-    with h5py.File(folder / "batch.h5", "w") as file:
-        for name in names:
-            file[f"inputs/{name}"] = inputs[name].numpy()
-        file["target"] = case.target.numpy()
-    done = program(
-        "run", "model.onnx", "--data", "batch.h5", "--warmup", 0, "--steps", 1,
-        "--save-gradients", "grads.h5", "--save-weights", "weights.h5", *options,
-    )  # fmt: skip
-    assert "warning" not in done.stderr
-    return [read_group(folder, group) for group in ("grads", "weights")]
-
-
-def read_group(folder, group):
-    with h5py.File(folder / f"{group}.h5") as file:
-        return {name: torch.tensor(data[()]) for name, data in file[group].items()}
-
-
-def assert_gradients_match(found, case):
-    expected = {name: each for name, each in gradients(case).items() if each is not None}
-    assert set(found) == set(expected)
-    for name, each in expected.items():
-        assert (found[name] - each).norm() <= 2e-3 * each.norm() + 1e-7, name
 
 
 @pytest.mark.parametrize("family", ["gpt", "resnet18", "gpt2", "llama"])
@@ -81,8 +53,7 @@ class Awkward(nn.Module):
 
 def test_ties_slices_unused_and_frozen_parameters_are_kept(program, tmp_path):
     case = Case(Awkward(), torch.randn(5, 4), torch.randint(4, (5,)), [])
-    with pytest.warns(UserWarning, match="neither detach"):
-        export(case.model, case.inputs, tmp_path / "model.onnx")
+    export(case.model, case.inputs, tmp_path / "model.onnx")
     graph = onnx.load(tmp_path / "model.onnx").graph
     notes = [note for node in graph.node for note in node.metadata_props]
     paths = {ast.literal_eval(note.value)[-2] for note in notes if note.key.endswith("name_scopes")}

@@ -112,6 +112,38 @@ def test_a_node_shows_what_it_has_saved():
     assert private.saved_by(x.mean().grad_fn, "self_sym_numel") == 6
 
 
+def test_a_custom_function_is_told_from_no_grad():
+    class Asks(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x * private.is_in_custom_function())
+
+    assert Asks.apply(torch.ones(1, requires_grad=True)).item() == 1
+    with torch.no_grad():
+        assert not private.is_in_custom_function()
+
+
+def test_accumulation_hooks_are_told_from_others():
+    weight = nn.Parameter(torch.ones(1))
+    weight.register_hook(print)
+    with weight.register_post_accumulate_grad_hook(print):
+        assert private.has_accumulation_hooks(weight)
+    assert not private.has_accumulation_hooks(weight)
+
+
+def test_gradients_are_switched_off_without_a_mode_hearing_of_it():
+    heard = []
+
+    class Listens(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            heard.append(func)
+            return func(*args, **(kwargs or {}))
+
+    with private.unobserved_grad_mode(), Listens(), torch.no_grad():
+        assert not torch.is_grad_enabled()
+    assert not heard
+    with Listens(), torch.no_grad():
+        assert heard
+
+
 def test_the_profiler_tells_of_every_allocation():
     with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
         torch.empty(1000)

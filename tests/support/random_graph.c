@@ -173,10 +173,16 @@ static st_tensor *spread_mean(grower *self, st_tensor *x) {
     return st_expand(self->graph, mean, x->shape);
 }
 
+/* tanh(x) times a detached value, which may be x itself. */
+static st_tensor *gate(grower *self, st_tensor *x) {
+    st_tensor *stopped = st_unary(self->graph, ST_OP_DETACH, partner(self, x));
+    return st_binary(self->graph, ST_OP_MUL, st_unary(self->graph, ST_OP_TANH, x), stopped);
+}
+
 static st_tensor *(*const moves_table[])(grower *, st_tensor *) = {
     activate,  activate, combine,  combine, combine,   rescale,     linear,
     linear,    attend,   convolve, pool,    normalise, drop_out,    transpose,
-    transpose, reshape,  slice,    join,    gather,    spread_mean,
+    transpose, reshape,  slice,    join,    gather,    spread_mean, gate,
 };
 
 st_graph *test_random_graph(uint64_t seed, int moves) {

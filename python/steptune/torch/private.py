@@ -109,6 +109,27 @@ def is_in_backward() -> bool:
     return bool(torch._C._current_graph_task_id() >= 0)
 
 
+def is_in_custom_function() -> bool:
+    """Whether the `forward` of an `autograd.Function` is running, or inference mode is on."""
+    return not torch._C._is_fwd_grad_enabled()
+
+
+def has_accumulation_hooks(tensor: Tensor) -> bool:
+    """Whether it has one from `register_post_accumulate_grad_hook`."""
+    return bool(tensor._post_accumulate_grad_hooks)
+
+
+def unobserved_grad_mode() -> AbstractContextManager[Any]:
+    """In the meantime `no_grad` and its like work, but no function mode or tracer hears of them."""
+    switch = torch._C._set_grad_enabled
+
+    def switch_unobserved(enabled: bool) -> None:
+        with torch._C.DisableTorchFunction():
+            switch(enabled)
+
+    return mock.patch.object(torch._C, "_set_grad_enabled", switch_unobserved)
+
+
 def current_operation() -> int:
     """While a tensor is being saved: the number of the operation that saves it."""
     return int(torch.autograd._get_sequence_nr()) - 1
