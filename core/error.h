@@ -36,7 +36,9 @@ void st_error_locate(st_error *error, const char *format, ...) ST_PRINTF(2);
  * analysers see which status comes back. */
 #define ST_FAIL(error, status, ...) (st_error_set(error, status, __VA_ARGS__), (status))
 
-#define ST_OUT_OF_MEMORY(error) ST_FAIL(error, ST_FAILED, "out of memory")
+/* A failure whose message has these words is a lack of memory, and no fault of the program. */
+#define ST_NO_MEMORY "out of memory"
+#define ST_OUT_OF_MEMORY(error) ST_FAIL(error, ST_FAILED, ST_NO_MEMORY)
 
 /* Returns from the calling function if `call` fails. */
 #define ST_TRY(call)                                                                               \

@@ -4,6 +4,7 @@
 #include "harness/mpi/launcher.h"
 #include "harness/runner/runner.h"
 #include "harness/runner/serve.h"
+#include "kernels/cpu/limits.h"
 #include "results/text.h"
 
 #include <errno.h>
@@ -14,12 +15,21 @@
 /* A launcher ends the job when the first rank fails, so the silent ranks let rank 0 speak first. */
 enum { COURTESY_MS = 500 };
 
-static st_status dispatch(const st_options *options, bool first_rank, st_error *error) {
-    if (!options->help && !options->version && (first_rank || options->command->uses_ranks))
-        return options->command->run(options, error);
-    if (first_rank && options->help)
+/* Processes that cannot meet do not know that rank 0 is there to speak, so each of them `speaks`. */
+static st_status run_command(const st_options *options, bool *speaks, st_error *error) {
+    if (options->command->uses_ranks && st_launcher_check(error) != ST_OK) {
+        *speaks = true;
+        return error->status;
+    }
+    return *speaks || options->command->uses_ranks ? options->command->run(options, error) : ST_OK;
+}
+
+static st_status dispatch(const st_options *options, bool *speaks, st_error *error) {
+    if (!options->help && !options->version)
+        return run_command(options, speaks, error);
+    if (*speaks && options->help)
         st_print_help(options->command);
-    else if (first_rank)
+    else if (*speaks)
         puts("steptune " STEPTUNE_VERSION);
     return ST_OK;
 }
@@ -32,7 +42,7 @@ static st_status flush_output(st_error *error) {
                    errno ? strerror(errno) : "");
 }
 
-static st_status run_command_line(int count, char **arguments, bool first_rank, st_error *error) {
+static st_status run_command_line(int count, char **arguments, bool *speaks, st_error *error) {
     if (count == 2 && strcmp(arguments[1], ST_RUNNER_COMMAND) == 0)
         return st_runner_main(error);
     if (count == 2 && strcmp(arguments[1], ST_MANUAL_COMMAND) == 0) {
@@ -46,7 +56,7 @@ static st_status run_command_line(int count, char **arguments, bool first_rank, 
     st_options options;
     st_status status = st_options_parse(count, arguments, &options, error);
     if (status == ST_OK)
-        status = dispatch(&options, first_rank, error);
+        status = dispatch(&options, speaks, error);
     st_options_release(&options);
     return status == ST_OK ? flush_output(error) : status;
 }
@@ -54,13 +64,14 @@ static st_status run_command_line(int count, char **arguments, bool first_rank, 
 int main(int count, char **arguments) {
     signal(SIGXFSZ, SIG_IGN); /* a limit on file size becomes a write error, like a full disk */
     signal(SIGCHLD, SIG_DFL); /* if it came ignored, we could not learn how a runner ended */
-    bool first_rank = st_launcher_rank() <= 0;
+    st_spare_address_space();
+    bool speaks = st_launcher_rank() <= 0;
     st_error error = {0};
-    st_status status = run_command_line(count, arguments, first_rank, &error);
+    st_status status = run_command_line(count, arguments, &speaks, &error);
     if (status == ST_OK)
         return EXIT_SUCCESS;
     fflush(stdout);
-    if (first_rank)
+    if (speaks)
         fprintf(stderr, "steptune: %s\n", st_text_tame_lines(error.message));
     else
         poll(NULL, 0, COURTESY_MS);

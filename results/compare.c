@@ -94,8 +94,7 @@ static bool is_timed(const entry *each) {
 }
 
 static bool has_failed(const entry *each) {
-    st_row_status status = each->source->row->status;
-    return status == ST_STATUS_WRONG || status == ST_STATUS_CRASHED || status == ST_STATUS_TIMEOUT;
+    return st_is_failure(each->source->row->status);
 }
 
 static const json_t *find_workload(const indexed_run *run, const char *name) {

@@ -8,7 +8,7 @@
 #include <string.h>
 
 const char *const st_row_status_names[ST_STATUS_COUNT] = {
-    "ok", "over_budget", "wrong", "crashed", "timeout", "duplicate", "skipped",
+    "ok", "over_budget", "wrong", "crashed", "out_of_memory", "timeout", "duplicate", "skipped",
 };
 
 void st_results_release(st_results *results) {

@@ -14,6 +14,7 @@ typedef enum {
     ST_STATUS_OVER_BUDGET,
     ST_STATUS_WRONG,
     ST_STATUS_CRASHED,
+    ST_STATUS_OUT_OF_MEMORY,
     ST_STATUS_TIMEOUT,
     ST_STATUS_DUPLICATE,
     ST_STATUS_SKIPPED,
@@ -21,6 +22,10 @@ typedef enum {
 } st_row_status;
 
 extern const char *const st_row_status_names[ST_STATUS_COUNT];
+
+static inline bool st_is_failure(st_row_status status) {
+    return status >= ST_STATUS_WRONG && status <= ST_STATUS_TIMEOUT;
+}
 
 typedef enum {
     ST_OBJECTIVE_TIME,

@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # Installs what is missing on Debian 12, as root or through sudo.
 #
-#   scripts/setup.sh [build|unit|test|pytorch|oldest|benchmarks|fuzz]
+#   scripts/setup.sh [build|unit|test|slurm|pytorch|oldest|benchmarks|fuzz]
 #
 #   build       the compiler and the libraries
 #   unit        those, and what the unit tests need
 #   test        those, the linters, and the tests' Python packages in .venv (the default)
+#   slurm       Debian's Slurm for the tests, unpacked into .slurm: no service is set up or started
 #   pytorch     the newest PyTorch for the tests, in .venv-pytorch (several GB)
 #   oldest      the oldest that is supported, in .venv-oldest: conda-forge's CPU build where there
 #               is micromamba
@@ -24,6 +25,8 @@ python_packages=(python3 python3-venv ca-certificates)
 unit_packages=(check)
 # clang-tidy cannot read GCC's omp.h, hence libomp.
 test_packages=("${unit_packages[@]}" hdf5-tools clang-format clang-tidy libomp-dev shellcheck chromium)
+slurm_packages=(slurmctld slurmd slurm-client slurm-wlm-basic-plugins munge libmunge2)
+slurm_libraries=(libhwloc15 libnuma1 libpmix-dev libreadline8)
 benchmark_packages=(libopenblas0-pthread)
 fuzz_packages=(check clang libclang-rt-dev libomp-dev llvm)
 
@@ -99,6 +102,33 @@ install_oldest() {
     fi
 }
 
+# Installing these packages would start their services, and could replace a Slurm that the machine
+# runs. So they are only unpacked, for scripts/local-slurm.sh.
+install_slurm() {
+    [[ ! -d .slurm ]] || return 0
+    if ((EUID != 0)) || ! command -v apt-get >/dev/null; then
+        say "The Slurm tests need root and apt-get, and will be skipped"
+        return
+    fi
+    install_packages "${slurm_libraries[@]}"
+    say "Unpacking ${slurm_packages[*]} into .slurm"
+    local package download=(apt-get -q -o Acquire::Retries=3 -o APT::Sandbox::User=root download)
+    rm -rf .slurm-new
+    mkdir .slurm-new
+    (
+        cd .slurm-new
+        if ! "${download[@]}" "${slurm_packages[@]}"; then
+            apt-get -q update || true # The lists are missing or stale.
+            "${download[@]}" "${slurm_packages[@]}"
+        fi
+        for package in *.deb; do
+            dpkg-deb --extract "$package" .
+            rm "$package"
+        done
+    )
+    mv .slurm-new .slurm
+}
+
 answer_help "$@"
 case ${*:-test} in
 build)
@@ -110,6 +140,9 @@ unit)
 test)
     install_packages "${build_packages[@]}" "${python_packages[@]}" "${test_packages[@]}"
     install_python .venv tests/requirements.txt
+    ;;
+slurm)
+    install_slurm
     ;;
 pytorch)
     install_packages "${python_packages[@]}"
@@ -126,6 +159,6 @@ fuzz)
     install_packages "${build_packages[@]}" "${fuzz_packages[@]}"
     ;;
 *)
-    refuse "expected build, unit, test, pytorch, oldest, benchmarks or fuzz, not \"$*\""
+    refuse "expected build, unit, test, slurm, pytorch, oldest, benchmarks or fuzz, not \"$*\""
     ;;
 esac

@@ -6,7 +6,7 @@
 #   lint      formatters, linters and the type checker (scripts/lint.sh)
 #   unit      the C unit tests, optimised
 #   sanitize  the C unit tests and the reference cases under ASan and UBSan
-#   e2e       the command line, alone and through mpirun
+#   e2e       the command line, alone, through mpirun, and as root on a throwaway Slurm
 #   pytorch   the Python package, and tuning in PyTorch, on the newest PyTorch
 #   oldest    the same on the oldest PyTorch, but for the tests that are marked slow
 #
@@ -70,6 +70,7 @@ stage_oldest() {
 
 install_for_stages() {
     scripts/setup.sh test
+    [[ " ${stages[*]} " != *" e2e "* ]] || scripts/setup.sh slurm
     [[ " ${stages[*]} " != *" pytorch "* ]] || scripts/setup.sh pytorch
     [[ " ${stages[*]} " != *" oldest "* ]] || scripts/setup.sh oldest
 }

@@ -253,6 +253,13 @@ static st_status parse_timeout(st_options *options, const char *value, st_error 
     return st_parse_seconds(value, &options->trial_timeout_seconds, error);
 }
 
+static st_status parse_rank_timeout(st_options *options, const char *value, st_error *error) {
+    ST_TRY(st_parse_seconds(value, &options->rank_timeout_seconds, error));
+    if (options->rank_timeout_seconds < 1)
+        return ST_FAIL(error, ST_BAD_INPUT, "\"%s\" would end a sound job; give at least 1s", value);
+    return ST_OK;
+}
+
 static st_status parse_top(st_options *options, const char *value, st_error *error) {
     return st_parse_integer(value, 1, INT32_MAX, &options->top, error);
 }
@@ -367,6 +374,9 @@ const st_option st_option_table[] = {
      .parse = parse_timeout},
     {"--trial-timeout", "TIME", ST_FOR_DOCTOR, "give up a check after 20s, 5m or so (default: 2m)",
      .parse = parse_timeout},
+    {"--rank-timeout", "TIME", FOR_TIMING | ST_FOR_DOCTOR,
+     "end the job when a rank has not answered for this long (default: 30s)",
+     .parse = parse_rank_timeout},
     {"--save-gradients", "FILE.h5", ST_FOR_RUN, "save the first step's loss and gradients",
      FIELD(gradients_path)},
     {"--save-weights", "FILE.h5", ST_FOR_RUN, "save the weights after the last step",

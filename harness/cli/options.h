@@ -52,6 +52,7 @@ typedef struct {
 
     int64_t warmup, steps;                            /* -1 if not given */
     double trial_timeout_seconds, time_limit_seconds; /* 0 if not given */
+    double rank_timeout_seconds;
     st_search_kind search;
     st_objective objective;
     int team_size;

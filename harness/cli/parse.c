@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { DEFAULT_QUALITY_STEPS = 200 };
+enum { DEFAULT_QUALITY_STEPS = 200, DEFAULT_RANK_TIMEOUT_SECONDS = 30 };
 static const double DEFAULT_THRESHOLD = 0.05;
 
 typedef struct {
@@ -202,6 +202,7 @@ void st_options_begin(const st_options *given, st_options *options) {
         .team_size = 1,
         .quality_steps = DEFAULT_QUALITY_STEPS,
         .max_loss_increase = NAN,
+        .rank_timeout_seconds = DEFAULT_RANK_TIMEOUT_SECONDS,
         .threshold = DEFAULT_THRESHOLD,
         .trial = -1,
     };

@@ -139,7 +139,7 @@ static st_status print_table(const group *ranked, st_error *error) {
     bool narrows = st_selection_narrows(ranked->options);
     for (int32_t i = 0, kept = 0; i < ranked->count; i++) {
         const st_trial_row *trial = &ranked->trials[i];
-        bool failed = trial->status >= ST_STATUS_WRONG && trial->status <= ST_STATUS_TIMEOUT;
+        bool failed = st_is_failure(trial->status);
         bool leads = trial->status == ST_STATUS_OK && (i < SHOWN_LEADERS || trial->pareto);
         bool shown = narrows ? st_selection_keeps(ranked->options, trial, kept)
                              : ranked->options->all || ranked->count <= 2 * SHOWN_LEADERS ||

@@ -5,6 +5,9 @@
 #include "harness/cli/commands.h"
 #include "harness/cli/output.h"
 #include "harness/mpi/launcher.h"
+#include "results/text.h"
+
+#include <string.h>
 
 static volatile sig_atomic_t stop_signal;
 
@@ -31,7 +34,7 @@ st_status st_ranks_call(st_worker *worker, const st_order *order, st_errand *err
         ST_TRY(st_receive_report(worker->transport, &rank, &report, error));
         stirred = report != NULL;
         if (report)
-            ST_TRY(st_errand_note(errand, rank, report, error));
+            ST_TRY(st_errand_note(worker->transport, errand, rank, report, error));
     }
     return st_errand_status(errand, &(st_runner_state){0}, &(int){0}, error);
 }
@@ -56,50 +59,79 @@ st_status st_check_devices_apart(const st_transport *transport, const char *cons
     return status;
 }
 
-static st_status follow(st_worker *worker, bool *together, st_error *error) {
-    while (!worker->dismissed) {
-        if (st_worker_step(worker, false, error) != ST_OK) {
-            st_warn("rank %d gives up: %s", worker->transport->rank, error->message);
-            return error->status;
-        }
-    }
-    *together = true;
-    st_error_set(error, worker->exit_status, "rank 0 gives the cause");
-    return worker->exit_status;
-}
-
 /* `run` makes one team of all. Every rank comes to the same verdict. */
 static st_status form_teams(const st_options *options, st_transport *transport, st_error *error) {
-    ST_TRY(st_launcher_check(transport->size, error));
+    ST_TRY(st_launcher_check_size(transport->size, error));
     int size = options->command->bit == ST_FOR_TUNE ? options->team_size : transport->size;
     if (transport->size % size != 0)
         return ST_FAIL(error, ST_BAD_INPUT,
                        "--ranks-per-trial %d does not divide the %d rank%s of this job", size,
                        transport->size, transport->size == 1 ? "" : "s");
-    if (size > 1)
-        transport->functions->form_teams(transport, size);
-    return ST_OK;
+    if (transport->rank == 0 && transport->size > 1 && !transport->is_watched)
+        st_warn("%s does not allow threads here, so a rank that stops answering will hang the job",
+                transport->library);
+    return size > 1 ? transport->functions->form_teams(transport, size, error) : ST_OK;
+}
+
+static st_status follow(st_worker *worker, st_error *error) {
+    while (!worker->dismissed)
+        ST_TRY(st_worker_step(worker, false, error));
+    return ST_FAIL(error, worker->exit_status, "rank 0 gives the cause");
+}
+
+/* Makes a failure that no command has seen ready for the user. Rank 0 may know nothing of it, so
+ * another rank says it itself. */
+static st_status announce(const st_options *options, int rank, st_error *error) {
+    if (error->status == ST_STOPPED && options->command->bit == ST_FOR_TUNE)
+        st_error_set(error, ST_STOPPED, "%s; " ST_HOW_TO_RESUME, error->message);
+    if (rank != 0)
+        fprintf(stderr, "steptune: rank %d: %s\n", rank, st_text_tame_lines(error->message));
+    return error->status;
+}
+
+/* Does this rank's part, and parts from the others. */
+static st_status take_part(const st_options *options, st_leader *lead, st_worker *worker,
+                           st_error *error) {
+    st_transport *transport = worker->transport;
+    int rank = transport->rank;
+    bool together = true;
+    st_status status = options->command->uses_ranks ? form_teams(options, transport, error) : ST_OK;
+    if (status == ST_OK && rank == 0) {
+        status = lead(options, worker, error);
+        if (status == ST_NO_FIT && options->budgets.count == 0 && *worker->room.limit)
+            st_error_set(error, status, "%s; free memory is limited by %s", error->message,
+                         worker->room.limit);
+        together = st_dismiss_workers(transport, status, &(st_error){0}) == ST_OK;
+    } else if (status == ST_OK) {
+        status = follow(worker, error);
+        together = worker->dismissed;
+        if (!together)
+            announce(options, rank, error);
+    }
+    fflush(stdout); /* the job may be ended from outside while we wait for the others */
+    st_worker_release(worker, together);
+    st_error parting;
+    if (transport->functions->destroy(transport, together, &parting) == ST_OK)
+        return status;
+    if (rank == 0 && status != ST_OK) {
+        if (!strstr(error->message, parting.message))
+            st_error_set(error, status, "%s; then %s", error->message, parting.message);
+        return status;
+    }
+    *error = parting;
+    return announce(options, rank, error);
 }
 
 st_status st_lead_ranks(const st_options *options, st_leader *lead, st_error *error) {
     st_worker worker = {.command = options->runner_command,
                         .stop = &stop_signal,
                         .outside = options->runner_command != NULL};
-    bool uses_ranks = options->command->uses_ranks, together = true;
+    bool uses_ranks = options->command->uses_ranks;
     if (uses_ranks)
         catch_signals();
-    ST_TRY(uses_ranks ? st_transport_create(&worker.transport, error)
+    ST_TRY(uses_ranks ? st_transport_create(options->rank_timeout_seconds, &worker.transport, error)
                       : st_transport_create_single(&worker.transport, error));
-    st_status status = uses_ranks ? form_teams(options, worker.transport, error) : ST_OK;
-    if (status == ST_OK && worker.transport->rank == 0) {
-        status = lead(options, &worker, error);
-        together = st_dismiss_workers(worker.transport, status, &(st_error){0}) == ST_OK;
-    } else if (status == ST_OK) {
-        together = false;
-        status = follow(&worker, &together, error);
-    }
-    st_worker_release(&worker, together);
-    worker.transport->functions->destroy(worker.transport, together);
+    st_status status = take_part(options, lead, &worker, error);
     /* Only `tune` can be resumed; any other command ends as the signal would have had it. */
     if (status == ST_STOPPED && stop_signal && options->command->bit != ST_FOR_TUNE) {
         signal(stop_signal, SIG_DFL);

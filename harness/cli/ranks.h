@@ -5,10 +5,13 @@
 #include "harness/mpi/orders.h"
 #include "harness/mpi/worker.h"
 
+#define ST_HOW_TO_RESUME "to go on, run the same command with --resume"
+
 typedef st_status st_leader(const st_options *options, st_worker *worker, st_error *error);
 
 /* Starts MPI if the command uses ranks and a launcher is there, and calls `lead` on rank 0. SIGINT,
- * SIGTERM, SIGHUP or SIGUSR1 on any rank becomes a plea to stop. */
+ * SIGTERM, SIGHUP or SIGUSR1 on any rank becomes a plea to stop. That, and a rank that stops
+ * answering, give ST_STOPPED. */
 st_status st_lead_ranks(const st_options *options, st_leader *lead, st_error *error);
 
 /* For a leader: has an order carried out, and waits. Fails if any rank does. Release the errand in

@@ -86,7 +86,7 @@ static void print_warnings(const tuning *run, const st_survey *survey) {
                 "them, give mpirun --bind-to none",
                 run->transport->idle_cores);
     if (too_much)
-        st_warn("the budget is more than the %s that each rank has free, so trials may crash",
+        st_warn("the budget is more than the %s that each rank has free, so trials may run out of memory",
                 st_format_bytes(survey->share_bytes).text);
 }
 
@@ -262,8 +262,7 @@ static st_status check_success(const st_results *results, const char *path, st_e
         st_row_status status = trial->status;
         if (status == ST_STATUS_OK)
             return ST_OK;
-        if (!failed && (status == ST_STATUS_WRONG || status == ST_STATUS_CRASHED ||
-                        status == ST_STATUS_TIMEOUT))
+        if (!failed && st_is_failure(status))
             failed = trial;
         if (!refused && status == ST_STATUS_SKIPPED && trial->rank >= 0)
             refused = trial;
@@ -300,7 +299,7 @@ static st_status tune(tuning *run, const st_options *given, st_worker *worker, s
     st_coordinator_release(&coordinator);
     if (status == ST_STOPPED) {
         ST_TRY(st_recorder_flush(run->recorder, error));
-        return ST_FAIL(error, ST_STOPPED, "%s; to go on, run the same command with --resume",
+        return ST_FAIL(error, ST_STOPPED, "%s; " ST_HOW_TO_RESUME,
                        error->message);
     }
     if (status == ST_NO_FIT && given->json && st_tuner_miss(run->tuner)->budget_bytes > 0)

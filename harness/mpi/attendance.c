@@ -31,12 +31,12 @@ static st_status take_part(const st_attendance *self, st_transport *transport, s
     char *window = spare || !runner ? spare : st_runner_window(runner);
     if (!window)
         return ST_OUT_OF_MEMORY(error);
-    if (self->call.kind == ST_RELAY_AVERAGE)
-        transport->functions->sum(transport, self->circle, (float *)window, self->call.count);
-    else
-        transport->functions->gather(transport, self->circle, window, self->call.count);
+    const st_transport_functions *functions = transport->functions;
+    st_status status = self->call.kind == ST_RELAY_AVERAGE
+        ? functions->sum(transport, self->circle, (float *)window, self->call.count, error)
+        : functions->gather(transport, self->circle, window, self->call.count, error);
     free(spare);
-    return ST_OK;
+    return status;
 }
 
 st_status st_attend(st_attendance *self, st_transport *transport, st_runner *runner, bool *stirred,
@@ -48,7 +48,10 @@ st_status st_attend(st_attendance *self, st_transport *transport, st_runner *run
     }
     if (!self->voting && start_vote(self, transport, runner))
         *stirred = true;
-    if (!self->voting || !transport->functions->vote_is_over(transport))
+    bool over = false;
+    if (self->voting)
+        ST_TRY(transport->functions->poll_vote(transport, &over, error));
+    if (!over)
         return ST_OK;
     *stirred = true;
     self->voting = false;

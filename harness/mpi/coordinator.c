@@ -157,7 +157,7 @@ st_status st_coordinator_step(st_coordinator *self, double now_seconds, bool *st
     ST_TRY(st_receive_report(self->transport, &rank, &report, error));
     if (report) {
         int team = team_of(self, rank);
-        ST_TRY(st_errand_note(&self->errands[team], rank, report, error));
+        ST_TRY(st_errand_note(self->transport, &self->errands[team], rank, report, error));
         if (self->errands[team].missing > 0)
             return ST_OK;
         ST_TRY(tell(self, team, now_seconds, error));

@@ -1,11 +1,14 @@
-/* The transport over MPI, and the only file that calls it. An MPI call that fails ends the job, as
- * MPI's default handler does: no rank could carry on. Waiting calls such as MPI_Recv spin on a core
- * and would spoil the timings, so messages are sent without waiting and probed for. */
+/* The transport over MPI. An MPI call that fails ends the job, as MPI's default handler does: no
+ * rank could carry on. Waiting calls such as MPI_Recv spin on a core and would spoil the timings,
+ * so messages are sent without waiting and probed for. */
 #include "harness/mpi/cores.h"
+#include "harness/mpi/library.h"
 #include "harness/mpi/transport.h"
+#include "harness/mpi/watch.h"
 
 #include <limits.h>
 #include <mpi.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -18,12 +21,30 @@ typedef struct outgoing {
     char *text;
 } outgoing;
 
+/* A message whose sender may stop before all of it has come. */
+typedef struct {
+    MPI_Request request;
+    char *text; /* NULL if there is none */
+    int rank, length;
+} incoming;
+
+/* The arguments of a collective that waits. */
+typedef struct {
+    MPI_Comm ranks;
+    void *data;
+    int count;
+} collective;
+
 typedef struct {
     st_transport base;
     st_place *places;
     outgoing *sending;
     MPI_Comm circles[2];
     MPI_Request vote;
+    incoming receiving[ST_CHANNEL_COUNT];
+    collective waiting;
+    st_watch *watch; /* both NULL for one rank, and where MPI does not allow threads */
+    st_pulse *pulse;
 } mpi_transport;
 
 /* Frees the messages that have been received. */
@@ -61,38 +82,49 @@ static st_status send_message(st_transport *transport, int rank, st_channel chan
     return ST_OK;
 }
 
-static st_status receive_message(st_transport *transport, st_channel channel, int *rank,
-                                 json_t **message, st_error *error) {
-    collect_sent((mpi_transport *)transport);
-    *message = NULL;
-    int arrived, length;
+static st_status start_receiving(incoming *next, st_channel channel, st_error *error) {
+    int arrived;
     MPI_Status envelope;
     MPI_Iprobe(MPI_ANY_SOURCE, (int)channel, MPI_COMM_WORLD, &arrived, &envelope);
     if (!arrived)
         return ST_OK;
-    MPI_Get_count(&envelope, MPI_CHAR, &length);
-    char *text = malloc((size_t)length + 1);
-    if (!text)
+    next->rank = envelope.MPI_SOURCE;
+    MPI_Get_count(&envelope, MPI_CHAR, &next->length);
+    if (!(next->text = malloc((size_t)next->length + 1)))
         return ST_OUT_OF_MEMORY(error);
-    *rank = envelope.MPI_SOURCE;
+    MPI_Irecv(next->text, next->length, MPI_CHAR, next->rank, (int)channel, MPI_COMM_WORLD,
+              &next->request);
+    return ST_OK;
+}
+
+static st_status receive_message(st_transport *transport, st_channel channel, int *rank,
+                                 json_t **message, st_error *error) {
+    mpi_transport *mpi = (mpi_transport *)transport;
+    incoming *next = &mpi->receiving[channel];
+    *message = NULL;
+    ST_TRY(st_watch_check(mpi->watch, error));
+    collect_sent(mpi);
+    ST_TRY(start_receiving(next, channel, error));
+    if (!next->text)
+        return ST_OK;
+    for (int whole = 0; !whole; MPI_Test(&next->request, &whole, MPI_STATUS_IGNORE))
+        ST_TRY(st_watch_check(mpi->watch, error));
+    *rank = next->rank;
     transport->own_orders -= *rank == transport->rank && channel == ST_TO_WORKER;
-    MPI_Recv(text, length, MPI_CHAR, *rank, (int)channel, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    *message = json_loadb(text, (size_t)length, 0, NULL);
-    free(text);
+    *message = json_loadb(next->text, (size_t)next->length, 0, NULL);
+    free(next->text);
+    next->text = NULL;
     return *message ? ST_OK : ST_FAIL(error, ST_FAILED, "cannot read a message of rank %d", *rank);
 }
 
 /* Drops messages until none is under way anywhere: a rank joins the barrier once its own have been
  * received (Hoefler, Siebert and Lumsdaine's nonblocking consensus). */
-static bool drain(mpi_transport *mpi) {
+static st_status drain(mpi_transport *mpi, st_error *error) {
     MPI_Request barrier = MPI_REQUEST_NULL;
     for (int over = 0; !over; usleep(CLOSING_PAUSE_MICROSECONDS)) {
         for (int channel = 0; channel < ST_CHANNEL_COUNT; channel++) {
-            int rank;
             json_t *message;
-            st_error error;
-            if (receive_message(&mpi->base, (st_channel)channel, &rank, &message, &error) != ST_OK)
-                return false;
+            ST_TRY(receive_message(&mpi->base, (st_channel)channel, &(int){0}, &message, error));
             json_decref(message);
         }
         if (barrier != MPI_REQUEST_NULL)
@@ -100,21 +132,36 @@ static bool drain(mpi_transport *mpi) {
         else if (!mpi->sending)
             MPI_Ibarrier(MPI_COMM_WORLD, &barrier);
     }
-    return true;
+    return ST_OK;
 }
 
-static void destroy(st_transport *transport, bool together) {
+/* A rank that walks out frees nothing: MPI and the watch go on using it until the process ends. */
+static st_status destroy(st_transport *transport, bool together, st_error *error) {
     mpi_transport *mpi = (mpi_transport *)transport;
-    if (together && drain(mpi))
-        MPI_Finalize();
+    if (!together)
+        return ST_OK;
+    ST_TRY(drain(mpi, error));
+    if (mpi->watch) {
+        st_watch_go_deaf(mpi->watch);
+        st_pulse_destroy(mpi->pulse);
+    }
+    MPI_Finalize();
+    st_watch_destroy(mpi->watch);
     free(mpi->places);
     free(mpi);
+    return ST_OK;
 }
 
-static void form_teams(st_transport *transport, int size) {
+static void *split(void *argument) {
+    mpi_transport *mpi = argument;
+    MPI_Comm_split(MPI_COMM_WORLD, mpi->base.rank / mpi->base.team_size, mpi->base.rank,
+                   &mpi->circles[ST_CIRCLE_TEAM]);
+    return NULL;
+}
+
+static st_status form_teams(st_transport *transport, int size, st_error *error) {
     transport->team_size = size;
-    MPI_Comm_split(MPI_COMM_WORLD, transport->rank / size, transport->rank,
-                   &((mpi_transport *)transport)->circles[ST_CIRCLE_TEAM]);
+    return st_watch_call(((mpi_transport *)transport)->watch, split, transport, error);
 }
 
 static void start_vote(st_transport *transport, st_circle circle, int64_t vote[ST_VOTE_FIELDS]) {
@@ -123,24 +170,45 @@ static void start_vote(st_transport *transport, st_circle circle, int64_t vote[S
                    &mpi->vote);
 }
 
-static bool vote_is_over(st_transport *transport) {
-    int over;
-    MPI_Test(&((mpi_transport *)transport)->vote, &over, MPI_STATUS_IGNORE);
-    return over;
+static st_status poll_vote(st_transport *transport, bool *over, st_error *error) {
+    mpi_transport *mpi = (mpi_transport *)transport;
+    ST_TRY(st_watch_check(mpi->watch, error));
+    int done;
+    MPI_Test(&mpi->vote, &done, MPI_STATUS_IGNORE);
+    *over = done;
+    return ST_OK;
 }
 
-static void sum(st_transport *transport, st_circle circle, float *values, int64_t count) {
-    MPI_Allreduce(MPI_IN_PLACE, values, (int)count, MPI_FLOAT, MPI_SUM,
-                  ((mpi_transport *)transport)->circles[circle]);
+/* Not MPI_Iallreduce, for which Open MPI has slower algorithms: this is part of a timed step. */
+static void *all_reduce(void *argument) {
+    const collective *call = argument;
+    MPI_Allreduce(MPI_IN_PLACE, call->data, call->count, MPI_FLOAT, MPI_SUM, call->ranks);
+    return NULL;
 }
 
-static void gather(st_transport *transport, st_circle circle, void *all, int64_t bytes_each) {
-    MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, all, (int)bytes_each, MPI_BYTE,
-                  ((mpi_transport *)transport)->circles[circle]);
+static st_status sum(st_transport *transport, st_circle circle, float *values, int64_t count,
+                     st_error *error) {
+    mpi_transport *mpi = (mpi_transport *)transport;
+    mpi->waiting = (collective){mpi->circles[circle], values, (int)count};
+    return st_watch_call(mpi->watch, all_reduce, &mpi->waiting, error);
+}
+
+static void *all_gather(void *argument) {
+    const collective *call = argument;
+    MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, call->data, call->count, MPI_BYTE,
+                  call->ranks);
+    return NULL;
+}
+
+static st_status gather(st_transport *transport, st_circle circle, void *all, int64_t bytes_each,
+                        st_error *error) {
+    mpi_transport *mpi = (mpi_transport *)transport;
+    mpi->waiting = (collective){mpi->circles[circle], all, (int)bytes_each};
+    return st_watch_call(mpi->watch, all_gather, &mpi->waiting, error);
 }
 
 static const st_transport_functions functions = {send_message, receive_message, destroy, form_teams,
-                                                 start_vote,   vote_is_over,    sum,     gather};
+                                                 start_vote,   poll_vote, sum,     gather};
 
 static cpu_set_t affinity_of(pid_t process) {
     cpu_set_t mask;
@@ -175,36 +243,51 @@ static st_status meet(mpi_transport *mpi, st_error *error) {
     MPI_Comm_size(host, &own.host_ranks);
     MPI_Comm_rank(host, &mpi->base.host_rank);
     MPI_Gather(&own, sizeof own, MPI_BYTE, mpi->places, sizeof own, MPI_BYTE, 0, MPI_COMM_WORLD);
+    MPI_Bcast(mpi->places, sizeof own, MPI_BYTE, 0, MPI_COMM_WORLD);
+    mpi->base.host_ranks = own.host_ranks;
     ST_TRY(divide_cores(&mpi->base, host, own.host_ranks, error));
     MPI_Comm_free(&host);
     return ST_OK;
 }
 
-static void name_library(st_transport *transport) {
-    char version[MPI_MAX_LIBRARY_VERSION_STRING];
-    int length;
-    MPI_Get_library_version(version, &length);
-    size_t kept = strcspn(version, ",\n");
-    memcpy(transport->library, version,
-           kept < sizeof transport->library ? kept : sizeof transport->library - 1);
+static st_status start_pulse(mpi_transport *mpi, int threading, st_error *error) {
+    MPI_Allreduce(MPI_IN_PLACE, &threading, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+    mpi->base.is_watched = threading >= MPI_THREAD_MULTIPLE;
+    if (!mpi->base.is_watched || mpi->base.size == 1) {
+        st_watch_destroy(mpi->watch);
+        mpi->watch = NULL;
+        return ST_OK;
+    }
+    mpi->pulse = st_pulse_create();
+    return mpi->pulse ? st_watch_listen(mpi->watch, mpi->pulse, &mpi->base, error)
+                      : ST_OUT_OF_MEMORY(error);
 }
 
-st_status st_transport_create_mpi(st_transport **transport, st_error *error) {
-    mpi_transport *mpi = calloc(1, sizeof *mpi);
-    if (!mpi)
-        return ST_OUT_OF_MEMORY(error);
-    mpi->base.functions = &functions;
-    MPI_Init(NULL, NULL);
+static st_status start(mpi_transport *mpi, double timeout_seconds, st_error *error) {
+    ST_TRY(st_watch_create(timeout_seconds, &mpi->watch, error));
+    int threading;
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &threading);
     MPI_Comm_rank(MPI_COMM_WORLD, &mpi->base.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &mpi->base.size);
-    mpi->base.team_size = 1;
     mpi->circles[ST_CIRCLE_TEAM] = MPI_COMM_SELF;
     MPI_Comm_dup(MPI_COMM_WORLD,
                  &mpi->circles[ST_CIRCLE_WORLD]); /* apart from the closing barrier */
-    name_library(&mpi->base);
-    st_status status = meet(mpi, error);
+    ST_TRY(meet(mpi, error));
+    return start_pulse(mpi, threading, error);
+}
+
+st_status st_transport_create_mpi(double timeout_seconds, st_transport **transport,
+                                  st_error *error) {
+    mpi_transport *mpi = calloc(1, sizeof *mpi);
+    if (!mpi)
+        return ST_OUT_OF_MEMORY(error);
+    mpi->base = (st_transport){.functions = &functions, .team_size = 1};
+    snprintf(mpi->base.library, sizeof mpi->base.library, "%s", st_mpi_library().text);
+    st_status status = start(mpi, timeout_seconds, error);
     if (status != ST_OK) {
-        destroy(&mpi->base, false);
+        st_watch_destroy(mpi->watch);
+        free(mpi->places);
+        free(mpi);
         return status;
     }
     *transport = &mpi->base;

@@ -9,7 +9,7 @@
 
 static json_t *to_json(const st_order *order, int members, bool first_member) {
     json_t *json =
-        json_pack("{sO sf}", "open", order->open, "timeout_seconds", order->timeout_seconds);
+        json_pack("{sO sf sb}", "open", order->open, "timeout_seconds", order->timeout_seconds, "shared", members > 1);
     if (order->opens_only)
         return st_json_put(json, "check_data", json_boolean(order->check_data && first_member));
     if (order->reach >= ST_REACH_TEAM && members > 1)
@@ -26,7 +26,7 @@ st_status st_errand_send(st_transport *transport, int team, const st_order *orde
                 : order->reach == ST_REACH_LEADER ? 1
                                                   : transport->team_size;
     *errand = (st_errand){world ? 0 : team * transport->team_size, count, count,
-                          calloc((size_t)count, sizeof(json_t *))};
+                          calloc((size_t)count, sizeof(json_t *)), false};
     st_status status = errand->reports ? ST_OK : ST_OUT_OF_MEMORY(error);
     for (int i = 0; i < count && status == ST_OK; i++)
         status = st_transport_send(transport, errand->first + i, ST_TO_WORKER,
@@ -35,11 +35,24 @@ st_status st_errand_send(st_transport *transport, int team, const st_order *orde
     return status;
 }
 
-st_status st_errand_note(st_errand *errand, int rank, json_t *report, st_error *error) {
+static st_status recall(st_transport *transport, st_errand *errand, st_error *error) {
+    for (int i = 0; i < errand->count && !errand->recalled; i++)
+        if (!errand->reports[i])
+            ST_TRY(st_transport_send(transport, errand->first + i, ST_TO_WORKER,
+                                     json_pack("{sb}", "recall", true), error));
+    errand->recalled = true;
+    return ST_OK;
+}
+
+st_status st_errand_note(st_transport *transport, st_errand *errand, int rank, json_t *report, st_error *error) {
     int member = rank - errand->first;
     if (member < 0 || member >= errand->count || errand->reports[member]) {
         json_decref(report);
         return ST_FAIL(error, ST_FAILED, "rank %d reported without having a task", rank);
+    }
+    if (json_object_get(report, "alarm")) {
+        json_decref(report);
+        return recall(transport, errand, error);
     }
     errand->reports[member] = report;
     errand->missing--;

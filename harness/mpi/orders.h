@@ -2,7 +2,9 @@
  *
  *   order       {"open": {...}, "request": {...}, "timeout_seconds": 60, "circle": an st_circle}.
  *               One that only opens has "check_data" in place of the request. Only one for a whole
- *               group has "circle"
+ *               group has "circle", and one for several ranks has "shared": true
+ *   alarm       {"alarm": true}, ahead of the report on a shared order that has failed
+ *   recall      {"recall": true}, on the first alarm, to those who have not reported yet
  *   report      {"state": an st_runner_state, "reply": {...}, "message": "..."}
  *   plea        {"stop": a signal's number}, from a rank that got one
  *   dismissal   {"exit": an st_status} */
@@ -31,13 +33,14 @@ typedef struct {
 typedef struct {
     int first, count, missing;
     json_t **reports;
+    bool recalled;
 } st_errand;
 
 st_status st_errand_send(st_transport *transport, int team, const st_order *order,
                          st_errand *errand, st_error *error);
 
-/* Takes the report. */
-st_status st_errand_note(st_errand *errand, int rank, json_t *report, st_error *error);
+/* Takes the report, or the alarm. */
+st_status st_errand_note(st_transport *transport, st_errand *errand, int rank, json_t *report, st_error *error);
 
 /* Of an errand with no report missing: ST_RUNNER_REPLIED and ST_OK if all answered without an
  * error. Otherwise how the member that is most to blame ended, which `culprit` names. */
@@ -47,7 +50,7 @@ st_status st_errand_status(const st_errand *errand, st_runner_state *state, int 
 json_t *st_errand_reply(const st_errand *errand, int member);
 void st_errand_release(st_errand *errand);
 
-/* Takes a report if one has come; else sets it to NULL. A plea is ST_STOPPED. */
+/* Takes a report or an alarm if one has come; else sets it to NULL. A plea is ST_STOPPED. */
 st_status st_receive_report(st_transport *transport, int *rank, json_t **report, st_error *error);
 
 /* Tells the other ranks to stop whatever they do, and to exit with this status. */

@@ -28,11 +28,12 @@ static st_status receive_message(st_transport *transport, st_channel channel, in
     return ST_OK;
 }
 
-static void destroy(st_transport *transport, bool together) {
-    (void)together;
+static st_status destroy(st_transport *transport, bool together, st_error *error) {
+    (void)together, (void)error;
     for (int channel = 0; channel < ST_CHANNEL_COUNT; channel++)
         json_decref(((single_transport *)transport)->queues[channel]);
     free(transport);
+    return ST_OK;
 }
 
 static const st_transport_functions functions = {
@@ -43,7 +44,7 @@ st_status st_transport_create_single(st_transport **transport, st_error *error) 
     if (!single)
         return ST_OUT_OF_MEMORY(error);
     single->base = (st_transport){
-        .functions = &functions, .size = 1, .team_size = 1, .places = &single->place};
+        .functions = &functions, .size = 1, .team_size = 1, .host_ranks = 1, .places = &single->place};
     single->place.host_ranks = 1;
     gethostname(single->place.host, sizeof single->place.host - 1);
     for (int channel = 0; channel < ST_CHANNEL_COUNT; channel++)

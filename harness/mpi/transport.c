@@ -3,8 +3,8 @@
 
 #include "harness/mpi/launcher.h"
 
-st_status st_transport_create(st_transport **transport, st_error *error) {
-    return st_launcher_rank() >= 0 ? st_transport_create_mpi(transport, error)
+st_status st_transport_create(double timeout_seconds, st_transport **transport, st_error *error) {
+    return st_launcher_suits_mpi() ? st_transport_create_mpi(timeout_seconds, transport, error)
                                    : st_transport_create_single(transport, error);
 }
 

@@ -1,11 +1,14 @@
 /* Relays between the transport and the runner, without spinning. */
 #include "harness/mpi/worker.h"
 
+#include "core/clock.h"
+#include "harness/runner/allowance.h"
 #include "harness/runner/outside.h"
 #include "harness/runner/protocol.h"
 #include "results/wire.h"
 
 #include <math.h>
+#include <string.h>
 #include <unistd.h>
 
 #define SHORTEST_PAUSE_SECONDS 20e-6
@@ -13,6 +16,8 @@
 #define LONGEST_PAUSE_SECONDS 4e-3
 /* While its runner works, a rank that coordinates nobody else expects at most a dismissal. */
 #define LONGEST_QUIET_PAUSE_SECONDS 50e-3
+/* A runner whose peer has failed gets this long to find out, and to give a cause of its own. */
+#define RECALL_GRACE_SECONDS 2.0
 
 static void forget_opening(st_worker *worker) {
     json_decref(worker->opened);
@@ -24,7 +29,13 @@ static st_status conclude(st_worker *worker, st_runner_state state, json_t *repl
                           const char *message, st_error *error) {
     worker->report = json_pack("{si so* so}", "state", (int)state, "reply", reply, "message",
                                st_wire_text(message));
-    return worker->report ? ST_OK : ST_OUT_OF_MEMORY(error);
+    if (!worker->report)
+        return ST_OUT_OF_MEMORY(error);
+    bool failed = state != ST_RUNNER_REPLIED || st_reply_status(reply, &(st_error){0}) != ST_OK;
+    if (!failed || !json_is_true(json_object_get(worker->order, "shared")))
+        return ST_OK;
+    return st_transport_send(worker->transport, 0, ST_TO_COORDINATOR,
+                             json_pack("{sb}", "alarm", true), error);
 }
 
 static double time_limit(const st_worker *worker) {
@@ -36,6 +47,27 @@ static st_status ask(st_worker *worker, json_t *request, double limit_seconds, s
     json_decref(worker->asked);
     worker->asked = request;
     return st_runner_send(worker->runner, request, limit_seconds, error);
+}
+
+static st_tenant tenant_of(const st_worker *worker) {
+    return (st_tenant){st_runner_process(worker->runner), worker->transport->host_ranks,
+                       worker->threads, worker->outside};
+}
+
+/* Lowers the free memory that a runner on the CPU reports to what the limits allow each rank. */
+static void heed_limits(st_worker *worker, json_t *opening) {
+    const char *kind = json_string_value(json_object_get(opening, "device_kind"));
+    json_t *free_bytes = json_object_get(opening, "free_bytes");
+    worker->threads = (int)json_integer_value(json_object_get(opening, "threads"));
+    worker->on_cpu = kind && strcmp(kind, "cpu") == 0;
+    if (!worker->on_cpu)
+        return;
+    st_tenant tenant = tenant_of(worker);
+    worker->room = st_allowance(&tenant);
+    double held_bytes = json_number_value(json_object_get(opening, "held_bytes"));
+    double of_all = ((double)worker->room.free_bytes + held_bytes) * tenant.host_ranks;
+    if (*worker->room.limit && of_all < json_number_value(free_bytes))
+        json_integer_set(free_bytes, (json_int_t)of_all);
 }
 
 /* Opening on the way to another request is not charged to that request's limit. */
@@ -62,6 +94,9 @@ static st_status send_request(st_worker *worker, st_error *error) {
         request =
             st_json_put(request, "group",
                         json_pack("{si si}", "rank", worker->transport->rank % size, "size", size));
+    st_tenant tenant = tenant_of(worker);
+    if (worker->outside && worker->on_cpu)
+        request = st_json_put(request, "room_bytes", json_integer(st_allowance(&tenant).free_bytes));
     return ask(worker, request, time_limit(worker), error);
 }
 
@@ -79,8 +114,12 @@ static st_status pursue_order(st_worker *worker, st_error *error) {
 /* A runner that merely declines a request is still sound. */
 static st_status handle_event(st_worker *worker, const st_runner_event *event, st_error *error) {
     bool replied = event->state == ST_RUNNER_REPLIED;
+    st_tenant tenant = tenant_of(worker);
+    if (replied)
+        st_explain_reply(&tenant, event->reply);
     st_status status = replied ? st_reply_status(event->reply, &(st_error){0}) : ST_FAILED;
     if (!worker->opened && status == ST_OK) {
+        heed_limits(worker, event->reply);
         worker->opened = json_incref(json_object_get(worker->order, "open"));
         if (json_object_get(worker->order, "request")) {
             json_decref(event->reply);
@@ -93,6 +132,14 @@ static st_status handle_event(st_worker *worker, const st_runner_event *event, s
                     replied ? "" : event->message, error);
 }
 
+/* The runner may be waiting for its peer in a collective of its own, of which we see nothing. */
+static st_status give_up_order(st_worker *worker, st_error *error) {
+    st_runner_destroy(worker->runner);
+    worker->runner = NULL;
+    forget_opening(worker);
+    return conclude(worker, ST_RUNNER_CRASHED, NULL, ST_GROUP_BROKEN, error);
+}
+
 /* Takes the message, and tells whether it is an order. */
 static bool take_message(st_worker *worker, json_t *message) {
     const json_t *exit_status = json_object_get(message, "exit");
@@ -102,8 +149,14 @@ static bool take_message(st_worker *worker, json_t *message) {
         json_decref(message);
         return false;
     }
+    if (json_object_get(message, "recall")) {
+        worker->give_up_seconds = st_clock_seconds() + RECALL_GRACE_SECONDS;
+        json_decref(message);
+        return false;
+    }
     const json_t *circle = json_object_get(message, "circle");
     worker->order = message;
+    worker->give_up_seconds = 0;
     worker->attendance =
         (st_attendance){.open = circle != NULL, .circle = (st_circle)json_integer_value(circle)};
     return true;
@@ -152,8 +205,9 @@ st_status st_worker_step(st_worker *worker, bool stirred, st_error *error) {
         return ST_OK;
     }
     st_runner_event event = st_runner_poll(worker->runner, pause);
+    bool overdue = worker->give_up_seconds > 0 && st_clock_seconds() >= worker->give_up_seconds;
     if (event.state == ST_RUNNER_BUSY)
-        return ST_OK;
+        return overdue ? give_up_order(worker, error) : ST_OK;
     worker->pause_seconds = 0;
     if (worker->outside && event.state == ST_RUNNER_REPLIED &&
         !(event.reply = st_outside_complete(worker->asked, event.reply)))

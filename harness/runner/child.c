@@ -3,6 +3,7 @@
 #include "harness/runner/child.h"
 
 #include "core/pool.h"
+#include "harness/runner/allowance.h"
 #include "harness/runner/relay.h"
 #include "harness/runner/runner.h"
 
@@ -134,6 +135,7 @@ st_status st_child_start(const char *const *command, st_child *child, st_error *
     int given[GIVEN];
     char **environment = make_channels(child, given) ? environment_without_mpi() : NULL;
     pid_t parent = getpid();
+    int64_t oom_kills = st_count_oom_kills("");
     pid_t id = environment ? fork() : -1;
     if (id == 0)
         become_runner(command, environment, given, parent);
@@ -147,24 +149,39 @@ st_status st_child_start(const char *const *command, st_child *child, st_error *
     }
     setpgid(id, id); /* on both sides, so that the group exists whichever runs first */
     child->id = id;
+    child->oom_kills = oom_kills;
     return ST_OK;
 }
 
-bool st_child_has_ended(const st_child *child, char *how, size_t capacity) {
-    siginfo_t info = {0};
-    if (waitid(P_PID, (id_t)child->id, &info, WEXITED | WNOHANG | WNOWAIT) != 0)
-        snprintf(how, capacity, "ended"); /* SIGCHLD is ignored, so the status is gone */
-    else if (info.si_pid == 0)
-        return false;
+static bool find_ending(const st_child *child, siginfo_t *info) {
+    *info = (siginfo_t){0};
+    return waitid(P_PID, (id_t)child->id, info, WEXITED | WNOHANG | WNOWAIT) != 0 || info->si_pid;
+}
+
+bool st_child_has_ended(const st_child *child) {
+    siginfo_t info;
+    return find_ending(child, &info);
+}
+
+void st_child_describe_end(const st_child *child, char *message, size_t capacity) {
+    siginfo_t info;
+    if (!find_ending(child, &info))
+        snprintf(message, capacity, "the runner closed its socket");
+    else if (info.si_pid == 0) /* SIGCHLD is ignored, so the status is gone */
+        snprintf(message, capacity, "the runner ended");
     else if (info.si_code != CLD_EXITED)
-        snprintf(how, capacity, "was killed by signal %d (%s)%s", info.si_status,
-                 strsignal(info.si_status),
-                 info.si_status == SIGKILL ? ", perhaps for lack of memory" : "");
+        snprintf(message, capacity, "the runner was killed by signal %d (%s)", info.si_status,
+                 strsignal(info.si_status));
     else if (info.si_status == CANNOT_START)
-        snprintf(how, capacity, "could not be started (status %d)", CANNOT_START);
+        snprintf(message, capacity, "the runner could not be started (status %d)", CANNOT_START);
     else
-        snprintf(how, capacity, "exited with status %d", info.si_status);
-    return true;
+        snprintf(message, capacity, "the runner exited with status %d", info.si_status);
+    /* A shell around the runner passes a signal on as its status. */
+    bool killed = info.si_status == (info.si_code == CLD_EXITED ? 128 + SIGKILL : SIGKILL);
+    if (killed && st_count_oom_kills("") > child->oom_kills)
+        st_explain_fate(child->id, ST_OOM_KILLED, message, capacity);
+    else if (!killed)
+        st_explain_fate(child->id, ST_DIED, message, capacity);
 }
 
 void st_child_kill(st_child *child) {

@@ -6,7 +6,7 @@
 #include "harness/runner/requests.h"
 #include "harness/trial/check.h"
 #include "harness/trial/fingerprint.h"
-#include "kernels/cpu/memory.h"
+#include "kernels/cpu/limits.h"
 #include "results/wire.h"
 
 #include <math.h>
@@ -101,6 +101,7 @@ static st_status complete_open(const json_t *request, json_t *reply, st_error *e
                                {"libraries", TEXT, "\"\""},
                                {"threads", COUNT, "1"},
                                {"free_bytes", COUNT, NULL},
+{"held_bytes", COUNT, "0"},
                                {"warnings", TEXTS, "[]"},
                                {"has_validation", FLAG, "false"},
                                {"groups", FLAG, "false"},
@@ -115,7 +116,7 @@ static st_status complete_open(const json_t *request, json_t *reply, st_error *e
     if (json_is_string(model))
         ST_TRY(set_default(reply, "workload", json_incref(model), error));
     ST_TRY(set_default(reply, "threads", json_incref(json_object_get(request, "threads")), error));
-    ST_TRY(set_default(reply, "free_bytes", json_integer(st_memory_free_bytes("")), error));
+    ST_TRY(set_default(reply, "free_bytes", json_integer(st_shared_room("", 1, 0).free_bytes), error));
     ST_TRY(apply_keys(reply, keys, error));
     st_offer offer;
     if (st_offer_from_json(json_object_get(reply, "knobs"), &offer, error) != ST_OK)

@@ -3,6 +3,7 @@
 
 #include "core/clock.h"
 #include "core/units.h"
+#include "harness/runner/allowance.h"
 #include "harness/runner/child.h"
 #include "harness/runner/protocol.h"
 
@@ -26,6 +27,9 @@ static const double default_silence_seconds = 120;
 /* A grandchild that holds the socket hides the child's death from poll, so we look this often. */
 static const double longest_sleep_seconds = 0.5;
 
+/* If we have not looked for this long, the job was suspended, and the runner likely with it. */
+static const double suspension_seconds = 2;
+
 struct st_runner {
     st_runner_options options;
     st_child child;
@@ -35,7 +39,7 @@ struct st_runner {
     char *received; /* the start of a line */
     size_t received_length, received_capacity;
     double started, timeout_seconds;
-    double last_heard, allowed_silence_seconds;
+    double last_looked, last_heard, allowed_silence_seconds;
 };
 
 static const st_runner_event still_busy = {.state = ST_RUNNER_BUSY};
@@ -80,6 +84,10 @@ int st_runner_descriptor(const st_runner *runner) {
     return runner->child.socket;
 }
 
+pid_t st_runner_process(const st_runner *runner) {
+    return runner->child.id;
+}
+
 bool st_runner_take_call(st_runner *runner, st_relay_call *call) {
     return recv(runner->child.relay, call, sizeof *call, MSG_DONTWAIT) == (ssize_t)sizeof *call;
 }
@@ -114,7 +122,7 @@ st_status st_runner_send(st_runner *runner, const json_t *request, double timeou
     runner->request_length = strlen(runner->request) + 1;
     runner->request[runner->request_length - 1] = '\n';
     runner->busy = true;
-    runner->started = runner->last_heard = st_clock_seconds();
+    runner->started = runner->last_looked = runner->last_heard = st_clock_seconds();
     runner->timeout_seconds = timeout_seconds > 0 ? timeout_seconds : INFINITY;
     runner->allowed_silence_seconds = runner->options.silence_seconds;
     send_more(runner);
@@ -129,19 +137,21 @@ static st_runner_event give_up(st_runner *runner, st_runner_state state, const c
     va_start(arguments, format);
     vsnprintf(event.message + length, sizeof event.message - length, format, arguments);
     va_end(arguments);
+    if (state == ST_RUNNER_TIMED_OUT)
+        st_explain_fate(runner->child.id, ST_STALLED, event.message, sizeof event.message);
     st_child_kill(&runner->child);
     end_request(runner);
     return event;
 }
 
 static st_runner_event take_hangup(st_runner *runner) {
-    char how[128] = "closed its socket";
-    for (int waited_ms = 0; waited_ms < EXIT_GRACE_MS; waited_ms++) {
-        if (st_child_has_ended(&runner->child, how, sizeof how))
-            break;
+    for (int ms = 0; ms < EXIT_GRACE_MS && !st_child_has_ended(&runner->child); ms++)
         poll(NULL, 0, 1);
-    }
-    return give_up(runner, ST_RUNNER_CRASHED, "%s", how);
+    st_runner_event event = {.state = ST_RUNNER_CRASHED};
+    st_child_describe_end(&runner->child, event.message, sizeof event.message);
+    st_child_kill(&runner->child);
+    end_request(runner);
+    return event;
 }
 
 /* Takes the first `length` bytes received, which end in a newline. */
@@ -200,9 +210,8 @@ static bool make_room(st_runner *runner, size_t bytes) {
 
 /* Reads what is waiting now, and no more, so that a flood cannot keep us from the deadlines. */
 static st_runner_event receive(st_runner *runner) {
-    char how[128];
     /* Asked before reading, so that the last words of a child are not missed. */
-    bool ended = st_child_has_ended(&runner->child, how, sizeof how);
+    bool ended = st_child_has_ended(&runner->child);
     int waiting = 0;
     ioctl(runner->child.socket, FIONREAD, &waiting);
     size_t searched = runner->received_length;
@@ -238,6 +247,15 @@ static st_runner_event check_deadlines(st_runner *runner, double now) {
     return still_busy;
 }
 
+static void discount_suspension(st_runner *runner, double now) {
+    double gap = now - runner->last_looked;
+    runner->last_looked = now;
+    if (gap < suspension_seconds)
+        return;
+    runner->started += gap;
+    runner->last_heard += gap;
+}
+
 /* False if a signal or a relayed call woke us. */
 static bool sleep_on_socket(st_runner *runner, double seconds) {
     struct pollfd wanted[] = {{runner->child.socket, POLLIN, 0},
@@ -258,6 +276,7 @@ st_runner_event st_runner_poll(st_runner *runner, double wait_seconds) {
         send_more(runner);
         /* Reading comes before the deadlines: if we look late, the reply may have been on time. */
         double now = st_clock_seconds();
+        discount_suspension(runner, now);
         st_runner_event event = receive(runner);
         if (event.state == ST_RUNNER_BUSY)
             event = check_deadlines(runner, now);

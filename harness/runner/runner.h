@@ -50,7 +50,7 @@ typedef enum {
 typedef struct {
     st_runner_state state;
     json_t *reply;     /* if it replied: an object, which the caller owns */
-    char message[256]; /* if not: "the runner was killed by signal 11 (Segmentation fault)" */
+    char message[512]; /* if not: "the runner was killed by signal 11 (Segmentation fault)" */
 } st_runner_event;
 
 /* Starts a request, and never blocks: `st_runner_poll` sends what did not fit, and reports a child
@@ -65,6 +65,8 @@ st_runner_event st_runner_poll(st_runner *runner, double wait_seconds);
 
 /* For an event loop: readable when `st_runner_poll` has something to do. -1 without a child. */
 int st_runner_descriptor(const st_runner *runner);
+
+pid_t st_runner_process(const st_runner *runner); /* 0 without a child */
 
 /* Takes the collective that the child asks for, if there is one. Its data is in the window, which
  * lasts as long as the child. */

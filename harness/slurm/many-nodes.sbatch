@@ -14,10 +14,28 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
+# In a job array, %a in any argument is the task's number. An output or a log without it gets the
+# number before its ending, as in run_7.h5, so that no two tasks share a file.
+job=$SLURM_JOB_ID
+arguments=("$@")
+if [[ ${SLURM_ARRAY_TASK_ID:-} ]]; then
+    job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID # One task's own ID is that of the whole array.
+    arguments=()
+    previous=
+    for word; do
+        if [[ $word != *%a* && ($previous =~ ^(-o|--output|--log.file)$ ||
+            $word =~ ^(-o.|--output=|--log.file=)) && ! $word =~ (^|=)/dev/[a-z]+$ ]]; then
+            [[ ${word##*/} == ?*.* ]] && word=${word%.*}_%a.${word##*.} || word+=_%a
+        fi
+        arguments+=("${word//%a/$SLURM_ARRAY_TASK_ID}")
+        previous=$word
+    done
+fi
+
 # The ranks see all of their node's GPUs, and each takes the one of its own number. Hiding the
 # others, as --gpus-per-task does, would keep NCCL from using NVLink.
 srun --mpi="${STEPTUNE_MPI:-pmix}" --cpus-per-task="$SLURM_CPUS_PER_TASK" --cpu-bind=cores \
-    "${STEPTUNE:-steptune}" tune "$@" --resume &
+    --kill-on-bad-exit=1 "${STEPTUNE:-steptune}" tune "${arguments[@]}" --resume &
 launcher=$!
 
 # The warning comes to this script, and the launcher passes it on. It also cuts `wait` short.
@@ -31,6 +49,6 @@ done
 
 # 75 says that the run stopped early, and can be resumed.
 if ((status == 75 && ${SLURM_RESTART_COUNT:-0} < ${STEPTUNE_MAX_REQUEUES:-20})); then
-    scontrol requeue "$SLURM_JOB_ID"
+    scontrol requeue "$job"
 fi
 exit "$status"

@@ -6,6 +6,7 @@
 #include "core/map.h"
 #include "kernels/cpu/convolution/solver.h"
 #include "kernels/cpu/kernel.h"
+#include "kernels/cpu/limits.h"
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/onednn/onednn.h"
 #include "kernels/cpu/processor.h"
@@ -233,7 +234,7 @@ static int64_t peak_bytes(st_device *device) {
 
 static int64_t free_bytes(st_device *device) {
     (void)device;
-    return st_memory_free_bytes("");
+    return st_shared_room("", 1, 0).free_bytes;
 }
 
 static void destroy(st_device *device) {
@@ -306,6 +307,7 @@ st_status st_cpu_create_with(const st_device_options *options, st_cpu_variant va
                        variant.instruction_set);
     if (cpu.threads == 0)
         cpu.threads = (int)st_cpu_min(st_threads_available(), ST_CPU_MAX_THREADS);
+    ST_TRY(st_memory_start_threads(cpu.threads, error));
     st_spill spill;
     ST_TRY(st_spill_choose_folder(&spill, options->swap_folder, error));
     ST_TRY(st_onednn_create(&cpu.onednn, error));

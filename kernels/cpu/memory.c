@@ -1,102 +1,33 @@
-/* The arena's mapping, and the numbers in /proc and /sys/fs/cgroup. */
+/* The arena's mapping, and the gauge. */
 #include "kernels/cpu/memory.h"
 
-#include "core/pool.h"
+#include "kernels/cpu/limits.h"
 #include "kernels/cpu/threads.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <malloc.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 enum { KIB = 1 << 10, MIB = 1 << 20, SMALL_PAGE = 4 * KIB, HUGE_PAGE = 2 * MIB };
 
-/* The number after `key` on the first line that begins with it, or -1. */
-static int64_t read_number(const char *folder, const char *name, const char *key) {
-    char text[PATH_MAX];
-    if (snprintf(text, sizeof text, "%s/%s", folder, name) >= (int)sizeof text)
-        return -1;
-    FILE *file = fopen(text, "re");
-    if (!file)
-        return -1;
-    int64_t number = -1;
-    size_t length = strlen(key);
-    while (fgets(text, sizeof text, file)) {
-        if (strncmp(text, key, length) != 0)
-            continue;
-        char *end = NULL;
-        int64_t parsed = strtoll(text + length, &end, 10);
-        number = end == text + length ? -1 : parsed;
-        break;
-    }
-    fclose(file);
-    return number;
+static void do_nothing(const void *context, st_part part) {
+    (void)context, (void)part;
 }
 
-/* The two versions of control groups. */
-static const struct hierarchy {
-    const char *mark; /* in /proc/self/cgroup, what comes before the group's path */
-    const char *mount, *limit, *usage, *file_cache[2];
-} hierarchies[] = {
-    {"::", "/sys/fs/cgroup", "memory.max", "memory.current", {"active_file ", "inactive_file "}},
-    {":memory:",
-     "/sys/fs/cgroup/memory",
-     "memory.limit_in_bytes",
-     "memory.usage_in_bytes",
-     {"total_active_file ", "total_inactive_file "}},
-};
-
-static int64_t left_in_group(const struct hierarchy *hierarchy, const char *folder) {
-    int64_t limit = read_number(folder, hierarchy->limit, "");
-    int64_t used = read_number(folder, hierarchy->usage, "");
-    if (limit < 0 || used < 0)
-        return INT64_MAX;
-    /* Cached files count as used, but give way. */
-    for (int i = 0; i < ST_COUNT(hierarchy->file_cache); i++) {
-        int64_t cached = read_number(folder, "memory.stat", hierarchy->file_cache[i]);
-        used -= cached > 0 && cached <= used ? cached : 0;
-    }
-    return limit > used ? limit - used : 0;
-}
-
-/* The limits of a group's ancestors bind it too. Shortens `group` as it climbs. */
-static int64_t left_up_from(const struct hierarchy *hierarchy, const char *root, char *group) {
-    int64_t least = INT64_MAX;
-    for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
-        *end = '\0';
-        char folder[PATH_MAX];
-        snprintf(folder, sizeof folder, "%s%s%s", root, hierarchy->mount, group);
-        int64_t left = left_in_group(hierarchy, folder);
-        least = left < least ? left : least;
-    }
-    return least;
-}
-
-int64_t st_memory_free_bytes(const char *root) {
-    int64_t least = read_number(root, "proc/meminfo", "MemAvailable:") * KIB;
-    if (least < 0)
-        least = (int64_t)sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    char line[PATH_MAX / 2];
-    snprintf(line, sizeof line, "%s/proc/self/cgroup", root);
-    FILE *groups = fopen(line, "re");
-    if (!groups)
-        return least;
-    while (fgets(line, sizeof line, groups)) {
-        char *mark = line + strcspn(line, ":");
-        for (int i = 0; i < ST_COUNT(hierarchies); i++) {
-            size_t length = strlen(hierarchies[i].mark);
-            if (strncmp(mark, hierarchies[i].mark, length) != 0)
-                continue;
-            int64_t left = left_up_from(&hierarchies[i], root, mark + length);
-            least = left < least ? left : least;
-        }
-    }
-    fclose(groups);
-    return least;
+st_status st_memory_start_threads(int threads, st_error *error) {
+    st_room room = st_own_room(getpid(), threads);
+    if (!*room.limit)
+        return ST_OK;
+    if (room.free_bytes < MIB)
+        return ST_FAIL(error, ST_FAILED, ST_NO_MEMORY ": no room for the stacks of %d threads",
+                       threads);
+    st_thread_settings before = st_threads_enter(threads);
+    st_threads_run(threads, threads, do_nothing, NULL);
+    st_threads_leave(before);
+    return ST_OK;
 }
 
 static void touch_pages(const void *context, st_part part) {
@@ -106,7 +37,7 @@ static void touch_pages(const void *context, st_part part) {
 }
 
 st_status st_arena_map(st_arena *arena, int64_t bytes, int threads, st_error *error) {
-    int64_t free_bytes = st_memory_free_bytes("");
+    int64_t free_bytes = st_room_here().free_bytes;
     if (bytes > free_bytes)
         return ST_FAIL(error, ST_FAILED,
                        "out of memory: the plan needs %.0f MiB, and %.0f are free",
@@ -140,8 +71,7 @@ void st_memory_trim_heap(void) {
 }
 
 static int64_t status_bytes(const char *key) {
-    int64_t kibibytes = read_number("/proc/self", "status", key);
-    return kibibytes < 0 ? -1 : kibibytes * KIB;
+    return st_process_bytes(getpid(), key);
 }
 
 st_memory_gauge st_memory_gauge_start(void) {

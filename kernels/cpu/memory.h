@@ -1,4 +1,4 @@
-/* Memory as Linux sees it: the arena, what this process holds, and what it could still get. */
+/* Memory as Linux sees it: the arena, and what this process holds. */
 #pragma once
 
 #include "core/error.h"
@@ -10,6 +10,10 @@ typedef struct {
     char *start;
     int64_t bytes;
 } st_arena;
+
+/* Under `ulimit -v` or `-d`, starts the threads while their stacks have room: OpenMP ends the
+ * process if it cannot. */
+st_status st_memory_start_threads(int threads, st_error *error);
 
 /* Maps the arena, on huge pages where the system allows, and touches all of it, so that no step
  * pays for page faults. Fails, rather than be killed, if there is not that much free. */
@@ -28,7 +32,3 @@ typedef struct {
 st_memory_gauge st_memory_gauge_start(void);
 void st_memory_gauge_reset(st_memory_gauge *gauge);         /* forgets the peak */
 int64_t st_memory_gauge_peak(const st_memory_gauge *gauge); /* -1 if the system does not tell */
-
-/* The least of what the machine and this process's control groups have left. `root` is where
- * proc/ and sys/ are found: "" for this system's. */
-int64_t st_memory_free_bytes(const char *root);

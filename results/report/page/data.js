@@ -32,7 +32,7 @@ const trials = data.trials.rows.map((row) => unpackTrial(row, trialColumns));
 const trialsById = new Map(trials.map((trial) => [trial.id, trial]));
 const trialsByWorkload = groupBy(trials, (trial) => trial.workload);
 
-const FAILURES = ["wrong", "crashed", "timeout"];
+const FAILURES = ["wrong", "crashed", "out_of_memory", "timeout"];
 const hasFailed = (trial) => FAILURES.includes(trial.status);
 const isTimed = (trial) => trial.status === "ok" && trial.step_ms > 0;
 

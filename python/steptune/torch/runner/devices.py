@@ -41,6 +41,8 @@ class Cpu:
     def __init__(self) -> None:
         self.place = torch.device("cpu")
         self.readings: list[Reading] = []
+        # What the memory limits allow, as steptune tells with each request.
+        self.room_bytes: int | None = None
 
     def describe(self) -> Json:
         return {
@@ -49,6 +51,8 @@ class Cpu:
         }
 
     def free_bytes(self) -> int:
+        if self.room_bytes is not None:
+            return self.room_bytes
         return 1024 * int(field_of("/proc/meminfo", "MemAvailable").split()[0])
 
     def now(self) -> Any:

@@ -1,5 +1,8 @@
 """Who is to blame for an exception: the user's code, the plan, or a lack of memory."""
 
+import errno
+import os
+import resource
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +14,15 @@ from ..plan import PlanError
 from .channel import DeclinedError, RequestError, UserError
 
 PACKAGE = Path(__file__).parents[2]
+
+SURE_SIGNS = ("DefaultCPUAllocator", "std::bad_alloc", os.strerror(errno.ENOMEM))
+# What Python, the loader and oneDNN say when they are refused a mapping.
+SIGNS_UNDER_ULIMIT = (
+    "can't start new thread",
+    "failed to map segment",
+    "cannot map zero-fill pages",
+    "could not create a primitive",
+)
 
 
 class OutOfMemoryError(RequestError):
@@ -35,10 +47,17 @@ def users_traceback(error: BaseException) -> str:
     return "".join(report.format()).rstrip()
 
 
+def is_limited() -> bool:
+    limits = resource.RLIMIT_AS, resource.RLIMIT_DATA
+    return any(resource.getrlimit(each)[0] != resource.RLIM_INFINITY for each in limits)
+
+
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError | torch.cuda.OutOfMemoryError) or (
-        isinstance(error, RuntimeError)
-        and any(sign in str(error) for sign in ("DefaultCPUAllocator", "std::bad_alloc"))
+    if isinstance(error, MemoryError | torch.cuda.OutOfMemoryError):
+        return True
+    signs = SURE_SIGNS + (SIGNS_UNDER_ULIMIT if is_limited() else ())
+    return isinstance(error, RuntimeError | OSError | ImportError) and any(
+        sign in str(error) for sign in signs
     )
 
 

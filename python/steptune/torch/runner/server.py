@@ -47,6 +47,8 @@ class Server:
         }
         if request["request"] not in answers:
             raise DeclinedError(f'the PyTorch runner has no "{request["request"]}"')
+        if "room_bytes" in request:
+            self.bench.workload.device.room_bytes = request["room_bytes"]
         return answers[request["request"]](request)
 
     def open(self, request: Json) -> Json:
@@ -83,6 +85,7 @@ class Server:
             "fingerprint": fingerprint,
             "libraries": f"PyTorch {torch.__version__}",
             "threads": torch.get_num_threads(),
+            "held_bytes": workload.resident_bytes()["parameters"],
             "warnings": warnings,
             "has_validation": workload.validation_batches is not None,
             "groups": True,

@@ -1,0 +1,32 @@
+/* Finds a rank that has stopped answering. Each rank has a thread for this, so one that is busy
+ * still shows life. Silence is counted in the thread's own ticks and not by a clock, so time in
+ * which the whole job was suspended does not count.
+ *
+ * While MPI starts and ends there is no pulse, and no way to call the waiting off. The watch then
+ * looks for a stopped rank on its own host, or else allows ten times the timeout; and it ends the
+ * process itself, with ST_STOPPED. */
+#pragma once
+
+#include "harness/mpi/pulse.h"
+#include "harness/mpi/transport.h"
+
+typedef struct st_watch st_watch;
+
+/* It begins without a pulse. */
+st_status st_watch_create(double timeout_seconds, st_watch **watch, st_error *error);
+void st_watch_destroy(st_watch *watch); /* accepts NULL */
+
+/* From now on, judges by the pulse. That and the transport's places must last until it is deaf. */
+st_status st_watch_listen(st_watch *watch, st_pulse *pulse, const st_transport *transport,
+                          st_error *error);
+
+/* Gives the pulse back, as MPI is about to end. */
+void st_watch_go_deaf(st_watch *watch);
+
+/* Fails with ST_STOPPED once a rank is lost, and names it. A NULL watch finds none. */
+st_status st_watch_check(const st_watch *watch, st_error *error);
+
+/* Calls a function that waits for other ranks, on a thread of its own. If a rank is lost meanwhile,
+ * this fails and leaves the thread waiting, and the process must end soon. */
+st_status st_watch_call(const st_watch *watch, void *(*function)(void *), void *argument,
+                        st_error *error);

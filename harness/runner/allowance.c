@@ -1,0 +1,90 @@
+/* Measures a runner from outside, through /proc. */
+#include "harness/runner/allowance.h"
+
+#include "core/error.h"
+#include "results/wire.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    MIB = 1 << 20,
+    TRANSFER_THREADS = 2,    /* for swaps and for all-reduces */
+    STIFLED_BYTES = 4 * MIB, /* a group with less room than this does little but reclaim */
+};
+
+/* The runner's command may be a script that starts the real one. */
+static pid_t largest_in_family(pid_t head) {
+    char path[64], children[512] = "";
+    snprintf(path, sizeof path, "/proc/%d/task/%d/children", (int)head, (int)head);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return head;
+    bool has_children = fgets(children, sizeof children, file) != NULL;
+    fclose(file);
+    pid_t largest = head, child;
+    for (char *next = children; has_children && (child = (pid_t)strtol(next, &next, 10)) > 0;) {
+        pid_t rival = largest_in_family(child);
+        if (st_process_bytes(rival, "VmRSS:") > st_process_bytes(largest, "VmRSS:"))
+            largest = rival;
+    }
+    return largest;
+}
+
+static st_room room_of(const st_tenant *tenant) {
+    pid_t runner = largest_in_family(tenant->runner);
+    int64_t resident_bytes =
+        st_process_bytes(runner, "VmRSS:") + st_process_bytes(getpid(), "VmRSS:");
+    return st_tighter_room(st_shared_room("", tenant->host_ranks, resident_bytes),
+                           st_own_room(runner, tenant->threads + TRANSFER_THREADS));
+}
+
+/* Our own runner stays within 3% and 24 MiB of its plan. Another's heap has gaps. */
+st_room st_allowance(const st_tenant *tenant) {
+    st_room room = room_of(tenant);
+    if (!*room.limit)
+        return room;
+    int64_t margin =
+        tenant->outside ? room.free_bytes / 8 + 64 * MIB : room.free_bytes / 32 + 32 * MIB;
+    room.free_bytes -= margin < room.free_bytes / 2 ? margin : room.free_bytes / 2;
+    return room;
+}
+
+static bool hints_at_memory(const st_tenant *tenant, const char *message) {
+    bool lacks_stack = strstr(message, "cannot start a thread") &&
+                       *st_own_room(tenant->runner, 0).limit;
+    return lacks_stack || strstr(message, strerror(ENOMEM));
+}
+
+void st_explain_reply(const st_tenant *tenant, json_t *reply) {
+    json_t *failure = json_object_get(reply, "error");
+    const char *message = json_string_value(json_object_get(failure, "message"));
+    if (!message || strcasestr(message, "cuda"))
+        return;
+    bool says_so = strstr(message, ST_NO_MEMORY) != NULL;
+    if (!says_so && !hints_at_memory(tenant, message))
+        return;
+    st_room room = room_of(tenant);
+    st_error explained;
+    st_error_set(&explained, ST_FAILED, "%s%s%s%s", says_so ? "" : ST_NO_MEMORY ": ", message,
+                 *room.limit ? "; the limit is " : "", room.limit);
+    json_object_set_new(failure, "message", st_wire_text(explained.message));
+    json_object_set_new(failure, "status", json_integer(ST_FAILED));
+}
+
+void st_explain_fate(pid_t runner, st_runner_fate fate, char *message, size_t capacity) {
+    st_room room = fate == ST_DIED ? st_own_room(runner, 0) : st_shared_room("", 1, 0);
+    size_t length = strlen(message);
+    if (fate == ST_OOM_KILLED)
+        snprintf(message, capacity, ST_NO_MEMORY ": the kernel killed the runner; the limit is %s",
+                 *room.limit ? room.limit : "the host's memory");
+    else if (fate == ST_STALLED && *room.limit && room.free_bytes < STIFLED_BYTES)
+        snprintf(message + length, capacity - length, ", " ST_NO_MEMORY "; the limit is %s",
+                 room.limit);
+    else if (fate == ST_DIED && *room.limit)
+        snprintf(message + length, capacity - length, ", perhaps for lack of memory under %s",
+                 room.limit);
+}
