@@ -15,7 +15,8 @@
 /* A launcher ends the job when the first rank fails, so the silent ranks let rank 0 speak first. */
 enum { COURTESY_MS = 500 };
 
-/* Processes that cannot meet do not know that rank 0 is there to speak, so each of them `speaks`. */
+/* Processes that cannot meet do not know that rank 0 is there to speak, so each of them `speaks`.
+ */
 static st_status run_command(const st_options *options, bool *speaks, st_error *error) {
     if (options->command->uses_ranks && st_launcher_check(error) != ST_OK) {
         *speaks = true;

@@ -256,7 +256,8 @@ static st_status parse_timeout(st_options *options, const char *value, st_error 
 static st_status parse_rank_timeout(st_options *options, const char *value, st_error *error) {
     ST_TRY(st_parse_seconds(value, &options->rank_timeout_seconds, error));
     if (options->rank_timeout_seconds < 1)
-        return ST_FAIL(error, ST_BAD_INPUT, "\"%s\" would end a sound job; give at least 1s", value);
+        return ST_FAIL(error, ST_BAD_INPUT, "\"%s\" would end a sound job; give at least 1s",
+                       value);
     return ST_OK;
 }
 

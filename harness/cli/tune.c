@@ -86,7 +86,8 @@ static void print_warnings(const tuning *run, const st_survey *survey) {
                 "them, give mpirun --bind-to none",
                 run->transport->idle_cores);
     if (too_much)
-        st_warn("the budget is more than the %s that each rank has free, so trials may run out of memory",
+        st_warn("the budget is more than the %s that each rank has free, so trials may run out of "
+                "memory",
                 st_format_bytes(survey->share_bytes).text);
 }
 
@@ -299,8 +300,7 @@ static st_status tune(tuning *run, const st_options *given, st_worker *worker, s
     st_coordinator_release(&coordinator);
     if (status == ST_STOPPED) {
         ST_TRY(st_recorder_flush(run->recorder, error));
-        return ST_FAIL(error, ST_STOPPED, "%s; " ST_HOW_TO_RESUME,
-                       error->message);
+        return ST_FAIL(error, ST_STOPPED, "%s; " ST_HOW_TO_RESUME, error->message);
     }
     if (status == ST_NO_FIT && given->json && st_tuner_miss(run->tuner)->budget_bytes > 0)
         ST_TRY(st_print_json(st_miss_to_json(st_tuner_miss(run->tuner)), error));

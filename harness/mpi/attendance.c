@@ -32,9 +32,10 @@ static st_status take_part(const st_attendance *self, st_transport *transport, s
     if (!window)
         return ST_OUT_OF_MEMORY(error);
     const st_transport_functions *functions = transport->functions;
-    st_status status = self->call.kind == ST_RELAY_AVERAGE
-        ? functions->sum(transport, self->circle, (float *)window, self->call.count, error)
-        : functions->gather(transport, self->circle, window, self->call.count, error);
+    st_status status =
+        self->call.kind == ST_RELAY_AVERAGE
+            ? functions->sum(transport, self->circle, (float *)window, self->call.count, error)
+            : functions->gather(transport, self->circle, window, self->call.count, error);
     free(spare);
     return status;
 }

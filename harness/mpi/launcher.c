@@ -40,7 +40,12 @@ static const launcher launchers[] = {
     {"Cray's aprun", ST_CRAY_PMI, false, NULL, "ALPS_APP_PE", {"PMI_SIZE"}},
     {"Flux", ST_FLUX_PMI, false, "FLUX_JOB_ID", "PMI_RANK", {"PMI_SIZE"}},
     {"srun", ST_SLURM_PMI, true, TASKS, "PMI_RANK", {"PMI_SIZE", TASKS}},
-    {"another MPI's launcher, such as MPICH's or Intel's,", ST_PMI, false, NULL, "PMI_RANK", {"PMI_SIZE"}},
+    {"another MPI's launcher, such as MPICH's or Intel's,",
+     ST_PMI,
+     false,
+     NULL,
+     "PMI_RANK",
+     {"PMI_SIZE"}},
     {"srun", ST_NO_WIRE_UP, true, NULL, TASKS, {TASKS}},
 };
 
@@ -55,7 +60,8 @@ static long long number_in(const char *variable) {
 }
 
 /* A command typed into the shell of `srun --pty` has the variables of a task, but is none. The task
- * itself leads the terminal's session, and an interactive shell gives each command another group. */
+ * itself leads the terminal's session, and an interactive shell gives each command another group.
+ */
 static bool is_typed_into_srun(void) {
     int terminal = is_set("SLURM_PTY_PORT") ? open("/dev/tty", O_RDONLY | O_CLOEXEC) : -1;
     if (terminal < 0)
@@ -70,7 +76,8 @@ static const launcher *find_launcher(void) {
         if (!is_set(row->rank) || (row->mark && !is_set(row->mark)))
             continue;
         /* A batch script has the variables of the task from which it was submitted. */
-        bool inherited = row->is_srun && (is_typed_into_srun() || st_ancestor_named("slurm_script"));
+        bool inherited =
+            row->is_srun && (is_typed_into_srun() || st_ancestor_named("slurm_script"));
         return inherited ? NULL : row;
     }
     return NULL;

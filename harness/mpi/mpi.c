@@ -208,7 +208,7 @@ static st_status gather(st_transport *transport, st_circle circle, void *all, in
 }
 
 static const st_transport_functions functions = {send_message, receive_message, destroy, form_teams,
-                                                 start_vote,   poll_vote, sum,     gather};
+                                                 start_vote,   poll_vote,       sum,     gather};
 
 static cpu_set_t affinity_of(pid_t process) {
     cpu_set_t mask;

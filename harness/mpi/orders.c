@@ -8,8 +8,8 @@
 #include <string.h>
 
 static json_t *to_json(const st_order *order, int members, bool first_member) {
-    json_t *json =
-        json_pack("{sO sf sb}", "open", order->open, "timeout_seconds", order->timeout_seconds, "shared", members > 1);
+    json_t *json = json_pack("{sO sf sb}", "open", order->open, "timeout_seconds",
+                             order->timeout_seconds, "shared", members > 1);
     if (order->opens_only)
         return st_json_put(json, "check_data", json_boolean(order->check_data && first_member));
     if (order->reach >= ST_REACH_TEAM && members > 1)
@@ -44,7 +44,8 @@ static st_status recall(st_transport *transport, st_errand *errand, st_error *er
     return ST_OK;
 }
 
-st_status st_errand_note(st_transport *transport, st_errand *errand, int rank, json_t *report, st_error *error) {
+st_status st_errand_note(st_transport *transport, st_errand *errand, int rank, json_t *report,
+                         st_error *error) {
     int member = rank - errand->first;
     if (member < 0 || member >= errand->count || errand->reports[member]) {
         json_decref(report);

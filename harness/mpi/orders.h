@@ -40,7 +40,8 @@ st_status st_errand_send(st_transport *transport, int team, const st_order *orde
                          st_errand *errand, st_error *error);
 
 /* Takes the report, or the alarm. */
-st_status st_errand_note(st_transport *transport, st_errand *errand, int rank, json_t *report, st_error *error);
+st_status st_errand_note(st_transport *transport, st_errand *errand, int rank, json_t *report,
+                         st_error *error);
 
 /* Of an errand with no report missing: ST_RUNNER_REPLIED and ST_OK if all answered without an
  * error. Otherwise how the member that is most to blame ended, which `culprit` names. */

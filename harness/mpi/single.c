@@ -43,8 +43,11 @@ st_status st_transport_create_single(st_transport **transport, st_error *error) 
     single_transport *single = calloc(1, sizeof *single);
     if (!single)
         return ST_OUT_OF_MEMORY(error);
-    single->base = (st_transport){
-        .functions = &functions, .size = 1, .team_size = 1, .host_ranks = 1, .places = &single->place};
+    single->base = (st_transport){.functions = &functions,
+                                  .size = 1,
+                                  .team_size = 1,
+                                  .host_ranks = 1,
+                                  .places = &single->place};
     single->place.host_ranks = 1;
     gethostname(single->place.host, sizeof single->place.host - 1);
     for (int channel = 0; channel < ST_CHANNEL_COUNT; channel++)

@@ -43,21 +43,23 @@ typedef struct {
     void (*start_vote)(st_transport *transport, st_circle circle, int64_t vote[ST_VOTE_FIELDS]);
     st_status (*poll_vote)(st_transport *transport, bool *over, st_error *error);
     /* These work in place, and wait, so they are for when a vote has shown that all are coming. */
-    st_status (*sum)(st_transport *transport, st_circle circle, float *values, int64_t count, st_error *error);
-    st_status (*gather)(st_transport *transport, st_circle circle, void *all, int64_t bytes_each, st_error *error);
+    st_status (*sum)(st_transport *transport, st_circle circle, float *values, int64_t count,
+                     st_error *error);
+    st_status (*gather)(st_transport *transport, st_circle circle, void *all, int64_t bytes_each,
+                        st_error *error);
 } st_transport_functions;
 
 struct st_transport {
     const st_transport_functions *functions;
     int rank, size, team_size;
     int host_rank, host_ranks; /* among the ranks of this host, and their number */
-    int own_orders;         /* that this rank has sent to itself and not yet received */
-    const st_place *places; /* on rank 0: one for each rank; elsewhere only rank 0's */
-    char library[64];       /* "Open MPI v4.1.4", or "" */
+    int own_orders;            /* that this rank has sent to itself and not yet received */
+    const st_place *places;    /* on rank 0: one for each rank; elsewhere only rank 0's */
+    char library[64];          /* "Open MPI v4.1.4", or "" */
     /* The threads that every rank can have without competing for cores. It is the same on all,
      * because their timings are compared. 0 for as many as the affinity mask allows. */
     int threads;
-    int idle_cores; /* of this host, to which the launcher has bound no rank */
+    int idle_cores;  /* of this host, to which the launcher has bound no rank */
     bool is_watched; /* a rank that stops answering would be noticed */
 };
 
@@ -70,7 +72,8 @@ static inline int st_circle_size(const st_transport *transport, st_circle circle
 st_status st_transport_create(double timeout_seconds, st_transport **transport, st_error *error);
 
 /* The two kinds. */
-st_status st_transport_create_mpi(double timeout_seconds, st_transport **transport, st_error *error);
+st_status st_transport_create_mpi(double timeout_seconds, st_transport **transport,
+                                  st_error *error);
 st_status st_transport_create_single(st_transport **transport, st_error *error);
 
 /* Takes the message. NULL counts as running out of memory. */

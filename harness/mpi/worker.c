@@ -96,7 +96,8 @@ static st_status send_request(st_worker *worker, st_error *error) {
                         json_pack("{si si}", "rank", worker->transport->rank % size, "size", size));
     st_tenant tenant = tenant_of(worker);
     if (worker->outside && worker->on_cpu)
-        request = st_json_put(request, "room_bytes", json_integer(st_allowance(&tenant).free_bytes));
+        request =
+            st_json_put(request, "room_bytes", json_integer(st_allowance(&tenant).free_bytes));
     return ask(worker, request, time_limit(worker), error);
 }
 

@@ -13,13 +13,13 @@ typedef struct {
     bool outside;                      /* the runner's replies need "harness/runner/outside.h" */
 
     st_runner *runner;
-    json_t *opened; /* the request that the runner has opened, if it is sound */
-    int threads;    /* as it then said */
-    bool on_cpu;    /* likewise */
-    st_room room;   /* that it then had on the CPU */
-    json_t *asked;  /* the request that it was last sent */
-    json_t *order;  /* in progress, or NULL */
-    json_t *report; /* on it, held back until the last vote */
+    json_t *opened;         /* the request that the runner has opened, if it is sound */
+    int threads;            /* as it then said */
+    bool on_cpu;            /* likewise */
+    st_room room;           /* that it then had on the CPU */
+    json_t *asked;          /* the request that it was last sent */
+    json_t *order;          /* in progress, or NULL */
+    json_t *report;         /* on it, held back until the last vote */
     double give_up_seconds; /* by the clock, once the order is recalled; else 0 */
     st_attendance attendance;
     double pause_seconds;

@@ -54,8 +54,8 @@ st_room st_allowance(const st_tenant *tenant) {
 }
 
 static bool hints_at_memory(const st_tenant *tenant, const char *message) {
-    bool lacks_stack = strstr(message, "cannot start a thread") &&
-                       *st_own_room(tenant->runner, 0).limit;
+    bool lacks_stack =
+        strstr(message, "cannot start a thread") && *st_own_room(tenant->runner, 0).limit;
     return lacks_stack || strstr(message, strerror(ENOMEM));
 }
 

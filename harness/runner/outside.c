@@ -90,22 +90,14 @@ static st_status digest(json_t *object, const char *name, st_error *error) {
 }
 
 static st_status complete_open(const json_t *request, json_t *reply, st_error *error) {
-    static const key keys[] = {{"runner", TEXT, "\"outside\""},
-                               {"knobs", OBJECT, "{}"},
-                               {"workload", TEXT, "\"model\""},
-                               {"batch", COUNT, "1"},
-                               {"fingerprint", TEXT, "\"\""},
-                               {"device_kind", TEXT, "\"cpu\""},
-                               {"device_name", TEXT, "\"\""},
-                               {"device_identity", TEXT, "\"\""},
-                               {"libraries", TEXT, "\"\""},
-                               {"threads", COUNT, "1"},
-                               {"free_bytes", COUNT, NULL},
-{"held_bytes", COUNT, "0"},
-                               {"warnings", TEXTS, "[]"},
-                               {"has_validation", FLAG, "false"},
-                               {"groups", FLAG, "false"},
-                               {0}};
+    static const key keys[] = {{"runner", TEXT, "\"outside\""}, {"knobs", OBJECT, "{}"},
+                               {"workload", TEXT, "\"model\""}, {"batch", COUNT, "1"},
+                               {"fingerprint", TEXT, "\"\""},   {"device_kind", TEXT, "\"cpu\""},
+                               {"device_name", TEXT, "\"\""},   {"device_identity", TEXT, "\"\""},
+                               {"libraries", TEXT, "\"\""},     {"threads", COUNT, "1"},
+                               {"free_bytes", COUNT, NULL},     {"held_bytes", COUNT, "0"},
+                               {"warnings", TEXTS, "[]"},       {"has_validation", FLAG, "false"},
+                               {"groups", FLAG, "false"},       {0}};
     ST_TRY(apply_keys(reply, (const key[]){{"version", COUNT, NULL}, {0}}, error));
     json_int_t version = json_integer_value(json_object_get(reply, "version"));
     if (version != ST_PROTOCOL_VERSION)
@@ -116,7 +108,8 @@ static st_status complete_open(const json_t *request, json_t *reply, st_error *e
     if (json_is_string(model))
         ST_TRY(set_default(reply, "workload", json_incref(model), error));
     ST_TRY(set_default(reply, "threads", json_incref(json_object_get(request, "threads")), error));
-    ST_TRY(set_default(reply, "free_bytes", json_integer(st_shared_room("", 1, 0).free_bytes), error));
+    ST_TRY(
+        set_default(reply, "free_bytes", json_integer(st_shared_room("", 1, 0).free_bytes), error));
     ST_TRY(apply_keys(reply, keys, error));
     st_offer offer;
     if (st_offer_from_json(json_object_get(reply, "knobs"), &offer, error) != ST_OK)

@@ -2,8 +2,8 @@
 #include "harness/tuner/stage.h"
 
 #include <math.h>
-#include <string.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { MAX_ATTEMPTS = 3 };
 

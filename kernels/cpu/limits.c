@@ -64,10 +64,16 @@ static const struct hierarchy {
         const char *file, *key, *name;
     } limits[2];
 } hierarchies[] = {
-    {"", "/sys/fs/cgroup", "memory.current", "memory.events",
+    {"",
+     "/sys/fs/cgroup",
+     "memory.current",
+     "memory.events",
      {"active_file ", "inactive_file "},
      {{"memory.max", "", "memory.max"}, {"memory.high", "", "memory.high"}}},
-    {"memory", "/sys/fs/cgroup/memory", "memory.usage_in_bytes", "memory.oom_control",
+    {"memory",
+     "/sys/fs/cgroup/memory",
+     "memory.usage_in_bytes",
+     "memory.oom_control",
      {"total_active_file ", "total_inactive_file "},
      {{"memory.limit_in_bytes", "", "memory.limit_in_bytes"},
       /* This also tells of ancestors that a container hides. */
