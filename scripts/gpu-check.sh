@@ -114,8 +114,8 @@ stage_tune() {
         --budget 90% --all --force -o "$scratch/run.h5"
     limited "$STEPTUNE" show "$scratch/run.h5" --json >"$scratch/run.json"
     local bad
-    bad=$(grep -cE '"status": "(wrong|crashed|timeout)"' "$scratch/run.json") || true
-    ((bad == 0)) || fail "$bad trials were wrong, crashed or timed out"
+    bad=$(grep -cE '"status": "(wrong|crashed|out_of_memory|timeout)"' "$scratch/run.json") || true
+    ((bad == 0)) || fail "$bad trials were wrong, crashed, ran out of memory or timed out"
 }
 
 stage_benchmark() {

@@ -16,8 +16,8 @@ source "$(dirname -- "${BASH_SOURCE[0]}")/common.sh"
 #
 # Lists matching files, each ended by a null. A source archive has no git to ask.
 sources() {
-    find . \( -path './build*' -o -path './.venv*' -o -path './.slurm*' -o -path ./.git \) -type d -prune \
-        -o -type f \( "$@" \) -print0 | sort --zero-terminated
+    find . \( -path './build*' -o -path './.venv*' -o -path './.slurm*' -o -path ./.git \) \
+        -type d -prune -o -type f \( "$@" \) -print0 | sort --zero-terminated
 }
 
 c_like_sources() {

@@ -18,16 +18,16 @@
 job=$SLURM_JOB_ID
 arguments=("$@")
 if [[ ${SLURM_ARRAY_TASK_ID:-} ]]; then
-    job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID # One task's own ID is that of the whole array.
+    job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID # The last task's own ID means them all.
     arguments=()
     previous=
     for word; do
         if [[ $word != *%a* && ($previous =~ ^(-o|--output|--log.file)$ ||
-            $word =~ ^(-o.|--output=|--log.file=)) && ! $word =~ (^|=)/dev/[a-z]+$ ]]; then
+            ${word,,} =~ ^(-o.|--output=|--log.file=)) && ! $word =~ (^|=)/dev/[a-z]+$ ]]; then
             [[ ${word##*/} == ?*.* ]] && word=${word%.*}_%a.${word##*.} || word+=_%a
         fi
         arguments+=("${word//%a/$SLURM_ARRAY_TASK_ID}")
-        previous=$word
+        previous=${word,,}
     done
 fi
 

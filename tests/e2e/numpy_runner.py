@@ -115,6 +115,12 @@ def answer_trial(request):
     fault = FAULTS.get(request["candidate"]["checkpoint"])
     if fault == "crash":
         os.abort()
+    if fault == "deserted":  # As when a framework's own collective waits for a peer that has died.
+        os.abort() if request["group"]["rank"] == 1 else time.sleep(1000)
+    if fault == "held":
+        print("numpy is held", flush=True)
+        while Path("hold").exists():
+            time.sleep(0.05)
     if isinstance(fault, dict):
         return fault
     weights, reply = initial_weights(), {"phase_ms": [], "losses": []}

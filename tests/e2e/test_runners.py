@@ -10,16 +10,13 @@ import h5py
 import numpy as np
 import numpy_runner as model
 import pytest
+from helpers import faults
 
 BRIEF = ("--search", "exhaustive", "--steps", 2, "--warmup", 1)
 
 
 def tune(*more, script=model.__file__):
     return ("tune", "--runner", shlex.join([sys.executable, str(script)]), "-o", "run.h5", *more)
-
-
-def faults(**named):
-    return {"FAULTS": json.dumps(named), "OPENBLAS_NUM_THREADS": "1"}
 
 
 def by_checkpoint(results):

@@ -1,0 +1,82 @@
+"""Ranks that stop answering, ranks that only seem to, and runners whose peer has died."""
+
+import os
+import signal
+import socket
+import time
+
+import pytest
+from helpers import (
+    descendants,
+    faults,
+    is_running,
+    measured,
+    process_of_rank,
+    read_until,
+    tune_numpy,
+    wait_until,
+)
+
+TIMEOUT_SECONDS = 2
+IMPATIENT = ("--rank-timeout", f"{TIMEOUT_SECONDS}s")
+
+
+@pytest.fixture
+def start_held(mpirun, steptune, tmp_path):
+    """Starts two ranks, and returns once one trial is stored. The other waits on the file `hold`."""
+
+    def start(*options):
+        (tmp_path / "hold").touch()
+        process = mpirun.start(2, *tune_numpy(), *IMPATIENT, *options, env=faults(block="held"))
+        read_until(process, "numpy is held")
+        wait_until(lambda: measured(steptune))
+        return process
+
+    return start
+
+
+@pytest.mark.parametrize(("rank", "group"), [(0, 1), (1, 1), (1, 2)])
+def test_a_stopped_rank_is_named_and_the_run_resumes(start_held, mpirun, steptune, rank, group):
+    process = start_held("--ranks-per-trial", group)
+    before, job = measured(steptune), descendants(process.pid)
+    os.kill(process_of_rank(rank, process.pid), signal.SIGSTOP)
+    message = mpirun.finish(process).expect(75).stderr
+    assert f"rank {rank} on {socket.gethostname()} has not answered" in message
+    assert "--resume" in message
+    wait_until(lambda: not any(map(is_running, job)))
+    mpirun(2, *tune_numpy(), "--ranks-per-trial", group, "--resume", env=faults()).expect()
+    after = measured(steptune)
+    assert (len(before), len(after)) == (1, 2)
+    assert before.items() <= after.items()
+
+
+def test_a_rank_that_is_stopped_before_mpi_starts_is_named(mpirun, tmp_path):
+    wrapper = tmp_path / "wrapper"
+    wrapper.write_text(
+        f'#!/bin/sh\n[ "$PMIX_RANK" = 0 ] || kill -STOP $$\nexec "{mpirun.program}" "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    mpirun.program = wrapper
+    message = mpirun(2, *tune_numpy(), *IMPATIENT).expect(75).stderr
+    assert f"rank 1 on {socket.gethostname()} has not answered" in message
+
+
+def test_a_suspended_job_and_a_slow_rank_go_on(start_held, mpirun, steptune, tmp_path):
+    process = start_held()
+    job = [process.pid, *descendants(process.pid)]
+    for number in (signal.SIGSTOP, signal.SIGCONT):
+        for pid in job:
+            os.kill(pid, number)
+        time.sleep(1.5 * TIMEOUT_SECONDS)
+    (tmp_path / "hold").unlink()
+    mpirun.finish(process).expect()
+    assert len(measured(steptune)) == 2
+
+
+def test_a_runner_that_waits_for_a_dead_peer_is_stopped(mpirun):
+    """Left alone, it would be taken for hung after two minutes."""
+    arguments = (*tune_numpy("block,sqrt"), "--ranks-per-trial", 2, "--json")
+    trials = mpirun(2, *arguments, env=faults(block="deserted"), timeout=60).json()["trials"]
+    outcomes = {trial["candidate"]["checkpoint"]: trial for trial in trials}
+    assert (outcomes["block"]["status"], outcomes["sqrt"]["status"]) == ("crashed", "ok")
+    assert "rank 1: the runner was killed by signal 6" in outcomes["block"]["message"]
