@@ -101,24 +101,15 @@ static st_status complete_digest(const json_t *request, const char *path_name, j
 }
 
 static st_status complete_open(const json_t *request, json_t *reply, st_error *error) {
-    static const key keys[] = {{"runner", TEXT, "\"outside\""},
-                               {"knobs", OBJECT, "{}"},
-                               {"workload", TEXT, "\"model\""},
-                               {"batch", COUNT, "1"},
-                               {"fingerprint", TEXT, "\"\""},
-                               {"weights_digest", TEXT, "\"\""},
-                               {"data_digest", TEXT, "\"\""},
-                               {"device_kind", TEXT, "\"cpu\""},
-                               {"device_name", TEXT, "\"\""},
-                               {"device_identity", TEXT, "\"\""},
-                               {"libraries", TEXT, "\"\""},
-                               {"threads", COUNT, "1"},
-                               {"free_bytes", COUNT, NULL},
-                               {"held_bytes", COUNT, "0"},
-                               {"warnings", TEXTS, "[]"},
-                               {"has_validation", FLAG, "false"},
-                               {"groups", FLAG, "false"},
-                               {0}};
+    static const key keys[] = {{"runner", TEXT, "\"outside\""}, {"knobs", OBJECT, "{}"},
+                               {"workload", TEXT, "\"model\""}, {"batch", COUNT, "1"},
+                               {"fingerprint", TEXT, "\"\""},   {"weights_digest", TEXT, "\"\""},
+                               {"data_digest", TEXT, "\"\""},   {"device_kind", TEXT, "\"cpu\""},
+                               {"device_name", TEXT, "\"\""},   {"device_identity", TEXT, "\"\""},
+                               {"libraries", TEXT, "\"\""},     {"threads", COUNT, "1"},
+                               {"free_bytes", COUNT, NULL},     {"held_bytes", COUNT, "0"},
+                               {"warnings", TEXTS, "[]"},       {"has_validation", FLAG, "false"},
+                               {"groups", FLAG, "false"},       {0}};
     ST_TRY(apply_keys(reply, (const key[]){{"version", COUNT, NULL}, {0}}, error));
     json_int_t version = json_integer_value(json_object_get(reply, "version"));
     if (version != ST_PROTOCOL_VERSION)

@@ -52,12 +52,14 @@ TEST(durations_are_read_as_people_and_slurm_write_them) {
     static const struct {
         const char *text;
         double seconds;
-    } taken[] = {{"90", 90},          {"500ms", 0.5},        {"1h30m", 5400},     {" 1H 30 min ", 5400},
-                 {"2 days", 172800},  {"1m30.5s", 90.5},     {"1e-3s", 0.001},    {"10:00", 600},
-                 {"00:10:00", 600},   {"36:00:01", 129601},  {"1-12", 129600},    {"1-00:30", 88200},
-                 {"1-00:00:00", 86400}};
-    static const char *const refused[] = {"",    "0",     "00:00",   "-5",        "1h30", "30m1h", "1h1h",
-                                          "inf", "0x10s", "1:2:3:4", "1-2:3:4:5", "1:",   "1-",    "h"};
+    } taken[] = {
+        {"90", 90},           {"500ms", 0.5},       {"1h30m", 5400},  {" 1H 30 min ", 5400},
+        {"2 days", 172800},   {"1m30.5s", 90.5},    {"1e-3s", 0.001}, {"10:00", 600},
+        {"00:10:00", 600},    {"36:00:01", 129601}, {"1-12", 129600}, {"1-00:30", 88200},
+        {"1-00:00:00", 86400}};
+    static const char *const refused[] = {"",          "0",    "00:00", "-5",    "1h30",
+                                          "30m1h",     "1h1h", "inf",   "0x10s", "1:2:3:4",
+                                          "1-2:3:4:5", "1:",   "1-",    "h"};
     st_error error;
     double seconds = 0;
     for (int i = 0; i < ST_COUNT(taken); i++) {
@@ -65,7 +67,8 @@ TEST(durations_are_read_as_people_and_slurm_write_them) {
         ck_assert_double_eq(seconds, taken[i].seconds);
     }
     for (int i = 0; i < ST_COUNT(refused); i++)
-        ASSERT_FAILS(st_parse_seconds(refused[i], &seconds, &error), ST_BAD_INPUT, "not a duration");
+        ASSERT_FAILS(st_parse_seconds(refused[i], &seconds, &error), ST_BAD_INPUT,
+                     "not a duration");
 }
 
 TEST(only_near_names_are_suggested) {

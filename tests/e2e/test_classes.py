@@ -78,7 +78,8 @@ def test_the_option_settles_what_nothing_tells(steptune):
 
 
 @pytest.mark.parametrize(
-    ("nodes", "shape", "weights"), [("y = MatMul(x, w)", (2, 4), LINEAR), ("y = Conv(x, w)", IMAGE, CONV)]
+    ("nodes", "shape", "weights"),
+    [("y = MatMul(x, w)", (2, 4), LINEAR), ("y = Conv(x, w)", IMAGE, CONV)],
 )
 def test_labels_may_have_an_axis_of_one(steptune, nodes, shape, weights):
     model, x = build(nodes, shape, weights), noise(*shape)
