@@ -181,33 +181,20 @@ static st_status check_mapping(search *self, hid_t dataset, const mapping *map,
     return ST_OK;
 }
 
-static void take_from(hid_t *left, hid_t taken) {
-    if (H5Sget_select_type(taken) == H5S_SEL_ALL) {
-        H5Sselect_none(*left);
-    } else if (H5Sget_select_type(taken) == H5S_SEL_HYPERSLABS &&
-               H5Sget_select_npoints(*left) > 0) {
-        hid_t rest = H5Scombine_select(*left, H5S_SELECT_NOTB, taken);
-        H5Sclose(*left);
-        *left = rest;
-    }
-}
-
 /* A gap along a later axis is padding, which the fill value is there for. A sample that no shard
  * reaches at all is a fault. */
-static hid_t samples_of(hid_t selection, hsize_t sample_count) {
+static void strike_out_samples(hid_t unreached, hid_t selection) {
     hsize_t start[H5S_MAX_RANK], stride[H5S_MAX_RANK], count[H5S_MAX_RANK], block[H5S_MAX_RANK];
-    hid_t samples = H5Screate_simple(1, &sample_count, NULL);
+    if (H5Sget_select_npoints(unreached) <= 0 || H5Sget_select_npoints(selection) <= 0)
+        return;
     if (H5Sget_select_type(selection) == H5S_SEL_ALL)
-        return samples;
-    if (H5Sget_select_npoints(selection) <= 0)
-        H5Sselect_none(samples);
+        H5Sselect_none(unreached);
     else if (H5Sis_regular_hyperslab(selection) > 0 &&
              H5Sget_regular_hyperslab(selection, start, stride, count, block) >= 0)
-        H5Sselect_hyperslab(samples, H5S_SELECT_SET, start, stride, count, block);
+        H5Sselect_hyperslab(unreached, H5S_SELECT_NOTB, start, stride, count, block);
     else if (H5Sget_select_bounds(selection, start, block) >= 0)
-        H5Sselect_hyperslab(samples, H5S_SELECT_SET, start, NULL, &(hsize_t){1},
+        H5Sselect_hyperslab(unreached, H5S_SELECT_NOTB, start, NULL, &(hsize_t){1},
                             &(hsize_t){*block - *start + 1});
-    return samples;
 }
 
 static st_status check_virtual(search *self, hid_t dataset, hid_t creation, st_error *error) {
@@ -226,9 +213,7 @@ static st_status check_virtual(search *self, hid_t dataset, hid_t creation, st_e
         H5Pget_virtual_filename(creation, i, map.file.text, sizeof map.file.text);
         H5Pget_virtual_dsetname(creation, i, map.name.text, sizeof map.name.text);
         status = check_mapping(self, dataset, &map, sizes, error);
-        hid_t samples = samples_of(map.to, *sizes);
-        take_from(&unreached, samples);
-        H5Sclose(samples);
+        strike_out_samples(unreached, map.to);
         H5Sclose(map.to);
         H5Sclose(map.from);
     }

@@ -72,6 +72,31 @@ def test_shards_are_read_and_a_missing_one_is_named(run, tmp_path, lay_out):
     assert "part1.h5 is missing" in message
 
 
+@pytest.mark.parametrize(
+    "places", [np.s_[0::2, 1::2], np.s_[4:, :4], [np.s_[:, :2], np.s_[:, 2:]]], ids=str
+)
+def test_shards_may_be_interleaved_reordered_or_side_by_side(run, places):
+    def lay_out(data, folder):
+        layout = h5py.VirtualLayout(X.shape, "f4")
+        for number, place in enumerate(places):
+            with h5py.File(folder / f"part{number}.h5", "w") as shard:
+                layout[place] = h5py.VirtualSource(shard.create_dataset("x", data=X[place]))
+        data.create_virtual_dataset("inputs/x", layout)
+
+    assert run(lay_out).json()["losses"] == run(plainly).json()["losses"]
+
+
+def test_shards_may_be_numbered_by_a_pattern(run):
+    def lay_out(data, _):
+        whole = h5py.h5s.create_simple((0, 4), (h5py.h5s.UNLIMITED, 4))
+        whole.select_hyperslab((0, 0), (h5py.h5s.UNLIMITED, 1), (4, 1), (4, 4))
+        creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        creation.set_virtual(whole, b"part%b.h5", b"x", h5py.h5s.create_simple((4, 4)))
+        h5py.h5d.create(data.create_group("inputs").id, b"x", h5py.h5t.IEEE_F32LE, whole, creation)
+
+    assert run(lay_out).json()["losses"] == run(plainly).json()["losses"]
+
+
 def test_shards_may_lie_under_the_prefix(run, tmp_path):
     (tmp_path / "far").mkdir()
     (tmp_path / "data/part1.h5").rename(tmp_path / "far/part1.h5")
@@ -81,7 +106,7 @@ def test_shards_may_lie_under_the_prefix(run, tmp_path):
 
 @pytest.mark.parametrize(
     ("held", "message"),
-    [({"y": X[4:]}, "x is not a dataset"), ({"x": X[5:]}, "its shape is not"), (None, "HDF5")],
+    [({"y": X[4:]}, "x is not a dataset"), ({"x": X[5:]}, "its shape is not"), (None, "empty")],
 )
 def test_a_shard_without_its_samples_is_refused(run, tmp_path, held, message):
     with h5py.File(tmp_path / "data/part1.h5", "w") as shard:
