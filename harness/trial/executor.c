@@ -6,6 +6,7 @@
 #include "core/random.h"
 
 #include <float.h>
+#include <math.h>
 #include <stdlib.h>
 
 enum { CHUNK_BYTES = 1 << 20, PERTURBATION_UNITS = 4 };
@@ -19,6 +20,7 @@ struct st_executor {
     const st_device_functions *device_functions;
     int64_t next_step;
     double expected_step_seconds;
+    bool has_targets; /* whether the batch at hand has any that is not ignored */
     _Alignas(int64_t) unsigned char chunk[CHUNK_BYTES];
 };
 
@@ -96,6 +98,13 @@ static st_status fill_chunk(st_executor *executor, const st_tensor *leaf, int64_
     return ST_OK;
 }
 
+static bool holds_targets(const st_tensor *leaf, const void *chunk, int64_t count) {
+    bool found = leaf->dtype != ST_I64;
+    for (int64_t i = 0; i < count && !found; i++)
+        found = ((const int64_t *)chunk)[i] != ST_IGNORED_TARGET;
+    return found;
+}
+
 static st_status write_leaf(st_executor *executor, const st_binding *binding, int perturbation,
                             st_error *error) {
     const st_tensor *leaf = binding->tensor;
@@ -104,6 +113,8 @@ static st_status write_leaf(st_executor *executor, const st_binding *binding, in
         count = chunk_count(leaf, first);
         report_progress(executor, 0);
         ST_TRY(fill_chunk(executor, leaf, first, count, error));
+        if (leaf->role == ST_ROLE_TARGET)
+            executor->has_targets |= holds_targets(leaf, executor->chunk, count);
         if (perturbation != 0 && leaf->role == ST_ROLE_PARAMETER)
             perturb(leaf, perturbation, first, count, (float *)executor->chunk);
         ST_TRY(executor->device_functions->write(executor->execution.device,
@@ -128,6 +139,7 @@ st_status st_executor_restore(st_executor *executor, const st_binding *leaf, st_
 
 static st_status write_batch(st_executor *executor, st_error *error) {
     const st_program *program = &executor->execution.plan->program;
+    executor->has_targets = false;
     for (int32_t i = 0; i < program->leaves.count; i++)
         if (changes_every_step(program->leaves.items[i].tensor))
             ST_TRY(write_leaf(executor, &program->leaves.items[i], 0, error));
@@ -177,10 +189,11 @@ static st_status run_program(st_executor *executor, const st_watcher *watcher, s
 }
 
 static st_status take_means(const st_group *group, st_step *step, st_error *error) {
-    float values[] = {(float)step->loss, (float)step->step_ms};
+    float values[] = {(float)step->loss, (float)step->step_ms, step->has_diverged};
     ST_TRY(group->average(group, values, ST_COUNT(values), error));
     step->loss = values[0];
     step->step_ms = values[1];
+    step->has_diverged = values[2] > 0;
     return ST_OK;
 }
 
@@ -200,6 +213,7 @@ st_status st_executor_step(st_executor *executor, const st_watcher *watcher, st_
     ST_TRY(executor->device_functions->read(device, executor->execution.plan->program.loss_offset,
                                             &loss, sizeof loss, error));
     step->loss = loss;
+    step->has_diverged = !isfinite(loss) && executor->has_targets;
     step->step_ms = st_step_ms(&step->time);
     executor->next_step++;
     return group ? take_means(group, step, error) : ST_OK;

@@ -60,6 +60,8 @@ typedef struct {
 typedef struct {
     st_step_time time;    /* this device's, by its own clock, without writing the batch */
     double loss, step_ms; /* means over the group, and the same on all its members */
+    /* Some member's loss is not finite, and not just the 0 / 0 of a batch of ignored targets. */
+    bool has_diverged;
 } st_step;
 
 /* Runs the next step, on the next batch. `watcher` may be NULL. */

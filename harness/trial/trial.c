@@ -19,6 +19,7 @@ typedef struct {
     const st_trial_request *request;
     st_trial_reply *result;
     st_log log;
+    bool has_diverged; /* in the last step that counted */
 } trial;
 
 /* Where tensors that are read go. Either may be NULL. */
@@ -122,13 +123,14 @@ static st_status run_extra_steps(trial *self, st_error *error) {
 }
 
 /* Returns whether further steps are worth taking. */
-static bool count_step(const trial *self, const st_step *step) {
+static bool count_step(trial *self, const st_step *step) {
     const st_trial_request *request = self->request;
     st_trial_reply *result = self->result;
     if (result->loss_count >= request->warmup && request->steps > 0)
         result->times[result->time_count++] = step->time;
     result->losses[result->loss_count++] = step->loss;
-    if (request->must_stay_finite && !isfinite(step->loss))
+    self->has_diverged = step->has_diverged;
+    if (request->must_stay_finite && step->has_diverged)
         return false;
     return result->time_count != 1 || request->cutoff_ms <= 0 ||
            step->step_ms <= request->cutoff_ms;
@@ -140,7 +142,7 @@ static bool may_time_observed(const trial *self, const st_step *step) {
            self->program->transfer_count == 0;
 }
 
-static st_status run_steps(const trial *self, st_error *error) {
+static st_status run_steps(trial *self, st_error *error) {
     const st_trial_request *request = self->request;
     st_trial_reply *result = self->result;
     st_step step;
@@ -213,10 +215,9 @@ static st_status judge_finite(const trial *self, st_error *error) {
     st_trial_reply *result = self->result;
     const st_tensor *weight = NULL;
     int64_t steps = result->loss_count;
-    bool loss_is_finite = steps == 0 || isfinite(result->losses[steps - 1]);
-    if (loss_is_finite)
+    if (!self->has_diverged)
         ST_TRY(st_find_non_finite(self->executor, self->program, &weight, error));
-    if (loss_is_finite && !weight)
+    if (!self->has_diverged && !weight)
         return ST_OK;
     if (weight)
         ST_TRY(find_first_fault(self, &steps, &weight, error));

@@ -146,9 +146,13 @@ static json_t *make_document(st_exporter *self, const target_row *target) {
 json_t *st_export(int target, const st_results *results, const st_trial_row *trial, json_t *plan,
                   const char *log_level) {
     const char *format = text_at(plan, "format", "");
-    /* Trials under several budgets may share a plan, and older plans name none. */
+    /* Trials under several budgets may share a plan, and older plans name none. A plan that missed
+     * its budget has none to keep. */
     if (!targets[target].write && strcmp(format, "steptune-plan") == 0)
-        return st_json_put(json_incref(plan), "budget_bytes", json_integer(trial->budget_bytes));
+        return st_json_put(json_incref(plan), "budget_bytes",
+                           trial->planned_peak_bytes > trial->budget_bytes
+                               ? json_null()
+                               : json_integer(trial->budget_bytes));
     if (!targets[target].write)
         return json_incref(plan);
     json_t *candidate = json_loads(trial->candidate, 0, NULL);

@@ -158,6 +158,16 @@ def test_a_loss_that_is_not_finite_saves_nothing(steptune, mpirun, tmp_path, ran
     assert contents(tmp_path) == before
 
 
+def test_one_ranks_batch_of_ignored_targets_is_no_divergence(steptune, mpirun, tmp_path):
+    model, x = save(steptune, make_model()), noise(16, 4)
+    write_data(tmp_path / "data.h5", x)
+    with h5py.File(tmp_path / "data.h5", "r+") as data:
+        data["target"][10:12] = -100
+    mpirun(2, "run", model, "--data", "data.h5", "--save-weights", "w.h5").expect()
+    with h5py.File(tmp_path / "w.h5") as saved:
+        assert np.isfinite(saved["weights/w"]).all()
+
+
 @pytest.mark.parametrize("steps", [2, 4])
 def test_weights_that_are_not_finite_are_found_under_a_finite_loss(steptune, tmp_path, steps):
     """The root has no finite gradient at 0, and the model hides NaNs from the loss."""

@@ -182,5 +182,5 @@ def test_the_results_are_never_overwritten(steptune, tmp_path):
     before = store(tmp_path / "run.h5", [winner(1, 1)]).read_bytes()
     (tmp_path / "link.html").symlink_to("run.h5")
     for output in ("run.h5", "link.html", "run.h5.journal"):
-        assert "holds the results" in steptune("report", "run.h5", "-o", output).expect(2).stderr
+        assert "the results are" in steptune("report", "run.h5", "-o", output).expect(2).stderr
     assert (tmp_path / "run.h5").read_bytes() == before

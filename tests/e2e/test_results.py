@@ -91,6 +91,8 @@ def test_export_chooses_among_several_workloads_and_budgets(steptune, stored):
         trials["workload"][2] = "other"
         trials["budget_bytes"][2] = 3 << 20
         plans = [json.loads(file["plans"][name][()]) for name in "012"]
+        for plan, budget in zip(plans, trials["budget_bytes"], strict=True):
+            plan["budget_bytes"] = budget
     export = ("export", stored, "--to", "plan")
     assert "--workload other --budget 3145728" in steptune(*export).expect(2).stderr
     assert steptune(*export, "--workload", "other").json() == plans[2]
@@ -108,7 +110,8 @@ def test_files_of_format_1_still_open(steptune):
     assert [trial["status"] for trial in shown["trials"]] == ["over_budget", "ok", "ok"]
     assert shown["best"][0]["step_ms"] == trials.step_ms.min()
     plan = json.loads((FORMAT_1 / "plan.json").read_text())
-    assert steptune("export", FORMAT_1 / "run.h5", "--to", "plan").json() == plan
+    exported = steptune("export", FORMAT_1 / "run.h5", "--to", "plan").json()
+    assert exported == plan | {"budget_bytes": shown["best"][0]["budget_bytes"]}
     replay = steptune("run", MODEL, "--plan", FORMAT_1 / "plan.json", "--json").json()
     assert replay["candidate"]["checkpoint"] == plan["candidate"]["checkpoint"]
 

@@ -105,13 +105,12 @@ def test_names_that_clash_in_hdf5_are_refused(steptune, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["data.h5", "linear.onnx"]
 
 
-def test_a_loss_that_is_not_finite_is_null_and_warned_of(steptune, tmp_path):
+def test_a_run_that_diverges_fails_at_that_step(steptune, tmp_path):
     write_linear_model(tmp_path, ["a", "b"], (3, 2))
     options = ("--data", "data.h5", "--optimizer", "sgd", "--lr", "1e30", "--json")
-    result = steptune("run", "linear.onnx", *options)
-    assert result.json()["losses"][0] > 0
-    assert result.json()["losses"][-1] is None
-    assert "not finite" in result.stderr
+    result = steptune("run", "linear.onnx", *options).expect(1)
+    assert "the loss is not finite in step 2" in result.stderr
+    assert result.stdout == ""
 
 
 @pytest.mark.parametrize("path", ["missing/g.h5", ".", "/dev/null"])
