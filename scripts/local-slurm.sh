@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # A throwaway Slurm cluster of one node, on loopback, from the programs in .slurm. It needs root.
 #
-#   scripts/local-slurm.sh start FOLDER
+#   scripts/local-slurm.sh start FOLDER [PID]      it stops by itself once that process is gone
 #   scripts/local-slurm.sh run FOLDER COMMAND...   such as sbatch, for this cluster and no other
 #   scripts/local-slurm.sh stop FOLDER
 #
@@ -53,11 +53,15 @@ import socket
 print(*(each.getsockname()[1] for each in [socket.create_server(("127.0.0.1", 0)) for _ in "ab"]))'
 }
 
-# The node claims its CPUs and memory whatever the machine has, and no limit is enforced.
+# The node claims its CPUs and memory whatever the machine has, and no limit is enforced. Open MPI
+# names its shared memory after the job, so clusters side by side must number their jobs apart.
 write_configuration() {
     local ports
     read -ra ports < <(free_ports)
     touch "$folder/plugstack.conf"
+    # No control group is used. But where the machine has version 2, slurmd would load that plugin,
+    # which fails without systemd.
+    echo CgroupPlugin=cgroup/v1 >"$folder/cgroup.conf"
     cat >"$SLURM_CONF" <<END
 ClusterName=local
 SlurmctldHost=localhost(127.0.0.1)
@@ -74,6 +78,7 @@ SlurmctldPidFile=$folder/slurmctld.pid
 SlurmdPidFile=$folder/slurmd.pid
 SlurmctldLogFile=$folder/slurmctld.log
 SlurmdLogFile=$folder/slurmd.log
+FirstJobId=${ports[0]}000
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
@@ -87,6 +92,15 @@ PartitionName=local Nodes=localhost Default=YES
 END
 }
 
+# For an owner that is killed before it can stop the cluster.
+stop_after() {
+    while [[ -e /proc/$1 ]] && is_running munged; do
+        sleep 0.2
+    done
+    [[ -e /proc/$1 ]] || stop
+}
+
+# start [PID]
 start() {
     has_ended munged || refuse "a cluster already runs in $folder"
     mkdir -p "$folder"/{state,spool,tmp}
@@ -99,6 +113,11 @@ start() {
         --seed-file="$folder/munged.seed"
     slurmctld-wlm -c -f "$SLURM_CONF"
     slurmd-wlm -c -N localhost -d "$programs/sbin/slurmstepd-wlm" -f "$SLURM_CONF"
+    if (($# > 0)); then
+        set -m # Gives it a process group of its own, apart from the owner's.
+        stop_after "$1" </dev/null &>/dev/null &
+        set +m
+    fi
     within 30 is_ready
     trap - EXIT
 }
@@ -137,5 +156,5 @@ export SLURM_CONF=$folder/slurm.conf PATH=$programs/bin:$programs/sbin:$PATH
 export LD_LIBRARY_PATH=$libraries/slurm-wlm:$libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 case $1 in
 run) exec "${@:3}" ;;
-*) "$1" ;;
+*) "$1" "${@:3}" ;;
 esac

@@ -105,12 +105,12 @@ install_oldest() {
 # Installing these packages would start their services, and could replace a Slurm that the machine
 # runs. So they are only unpacked, for scripts/local-slurm.sh.
 install_slurm() {
-    [[ ! -d .slurm ]] || return 0
     if ((EUID != 0)) || ! command -v apt-get >/dev/null; then
         say "The Slurm tests need root and apt-get, and will be skipped"
         return
     fi
-    install_packages "${slurm_libraries[@]}"
+    install_packages python3 "${slurm_libraries[@]}"
+    [[ ! -d .slurm ]] || return 0
     say "Unpacking ${slurm_packages[*]} into .slurm"
     local package download=(apt-get -q -o Acquire::Retries=3 -o APT::Sandbox::User=root download)
     rm -rf .slurm-new

@@ -15,12 +15,14 @@ typedef ST_LIST(const char *) word_list;
 /* Its arguments are the folders that may hold our package. It loads that alone and leaves sys.path
  * as it is, so the user's imports find what they always do. A refusal is the reply to `open`. */
 static const char python_starter[] =
-    "import importlib.util as util, json, os, runpy, sys\n"
-    "def refuse(why):\n"
+    "import importlib.util as util, json, os, resource, runpy, sys\n"
+    "def fail(status, message):\n"
     "    os.fdopen(os.dup(3), 'rb').readline()\n"
-    "    message = '%s %s; choose another with --python' % (sys.executable, why)\n"
-    "    os.write(3, json.dumps({'error': {'status': 2, 'message': message}}).encode() + b'\\n')\n"
-    "    sys.exit(os.read(3, 1) and 2 or 0)\n"
+    "    reply = {'error': {'status': status, 'message': message}}\n"
+    "    os.write(3, json.dumps(reply).encode() + b'\\n')\n"
+    "    sys.exit(os.read(3, 1) and status or 0)\n"
+    "def refuse(why):\n"
+    "    fail(2, '%s %s; choose another with --python' % (sys.executable, why))\n"
     "def lacks(name):\n"
     "    return not getattr(util.find_spec(name), 'origin', None)\n"
     "ours = [os.path.join(folder, 'steptune', '__init__.py') for folder in sys.argv[1:]]\n"
@@ -36,6 +38,13 @@ static const char python_starter[] =
     "    spec = util.spec_from_file_location('steptune', ours[0])\n"
     "    sys.modules['steptune'] = util.module_from_spec(spec)\n"
     "    spec.loader.exec_module(sys.modules['steptune'])\n"
+    "try:\n"
+    "    import steptune.torch.runner.server\n"
+    "except (MemoryError, ImportError, OSError) as error:\n"
+    "    limited = resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY\n"
+    "    if isinstance(error, MemoryError) or limited and 'to map segment' in str(error):\n"
+    "        fail(1, '" ST_NO_MEMORY ": PyTorch cannot be loaded (%r)' % error)\n"
+    "    raise\n"
     "runpy.run_module('steptune.torch.runner', run_name='__main__', alter_sys=True)\n";
 
 static const char *installed_python_folder(st_pool *pool) {

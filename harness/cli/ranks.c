@@ -7,6 +7,7 @@
 #include "harness/mpi/launcher.h"
 #include "results/text.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static volatile sig_atomic_t stop_signal;
@@ -89,6 +90,21 @@ static st_status announce(const st_options *options, int rank, st_error *error) 
     return error->status;
 }
 
+/* glibc keeps freed blocks of up to 32 MiB in its heap, and often cannot use them again for aligned
+ * tensors, so that recomputing saves nothing. We leave that setting to the user, since the training
+ * needs it as much as the trials do. */
+static void explain_limit(const st_options *options, const st_worker *worker, st_error *error) {
+    if (error->status == ST_NO_FIT && options->budgets.count == 0)
+        st_error_set(error, ST_NO_FIT, "%s; free memory is limited by %s", error->message,
+                     worker->room.limit);
+    else if (options->torch && strstr(error->message, ST_NO_MEMORY) &&
+             !getenv("MALLOC_MMAP_THRESHOLD_"))
+        st_error_set(error, error->status,
+                     "%s; raise it, or keep gaps out of the heap with "
+                     "MALLOC_MMAP_THRESHOLD_=131072, here and in training",
+                     error->message);
+}
+
 /* Does this rank's part, and parts from the others. */
 static st_status take_part(const st_options *options, st_leader *lead, st_worker *worker,
                            st_error *error) {
@@ -98,9 +114,8 @@ static st_status take_part(const st_options *options, st_leader *lead, st_worker
     st_status status = options->command->uses_ranks ? form_teams(options, transport, error) : ST_OK;
     if (status == ST_OK && rank == 0) {
         status = lead(options, worker, error);
-        if (status == ST_NO_FIT && options->budgets.count == 0 && *worker->room.limit)
-            st_error_set(error, status, "%s; free memory is limited by %s", error->message,
-                         worker->room.limit);
+        if (status != ST_OK && *worker->room.limit)
+            explain_limit(options, worker, error);
         together = st_dismiss_workers(transport, status, &(st_error){0}) == ST_OK;
     } else if (status == ST_OK) {
         status = follow(worker, error);

@@ -111,9 +111,9 @@ static st_status refuse(const launcher *found, st_error *error) {
                        number_in(TASKS), ours.text);
     return ST_FAIL(error, ST_BAD_INPUT,
                    "%s started several processes (%s=%s), but this steptune was built with %s, "
-                   "which cannot join them, so each would do the whole job; start it with that "
-                   "MPI's own mpirun, or build steptune with the launcher's MPI",
-                   found->name, found->rank, getenv(found->rank), ours.text);
+                   "which cannot join them, so each would do the whole job; start it with the "
+                   "mpirun of %s, or build steptune with the launcher's MPI",
+                   found->name, found->rank, getenv(found->rank), ours.text, ours.text);
 }
 
 st_status st_launcher_check(st_error *error) {

@@ -17,6 +17,7 @@
 enum {
     FEWEST_TICKS = 20,  /* to a timeout; a beat may take several to arrive */
     DEAF_TIMEOUTS = 10, /* a large job takes minutes to start from a shared disk */
+    STUCK_TIMEOUTS = 10, /* a killed runner may take a minute to give its memory back */
     STACK_BYTES = 1 << 20,
 };
 
@@ -26,6 +27,7 @@ struct st_watch {
     double timeout_seconds, tick_seconds;
     pthread_t thread;
     atomic_bool lost;
+    atomic_long unchecked_ticks; /* since the main thread last asked for the verdict */
     st_error verdict; /* written once, before `lost` */
 
     pthread_mutex_t lock; /* over the rest */
@@ -70,9 +72,17 @@ static void blame(st_watch *watch, int rank, const char *host) {
     watch->lost = true;
 }
 
+/* A worker's main thread does nothing slow, but it waits for ever for a runner that cannot be
+ * killed, as in a hung driver. Rank 0 may rightly wait, for a disk or a terminal. */
+static bool is_stuck(st_watch *watch) {
+    return watch->transport->rank != 0 &&
+           timeouts_in(watch, watch->unchecked_ticks++) >= STUCK_TIMEOUTS;
+}
+
 static void listen_once(st_watch *watch) {
     const st_transport *transport = watch->transport;
-    st_pulse_beat(watch->pulse);
+    if (!is_stuck(watch))
+        st_pulse_beat(watch->pulse);
     for (int rank; (rank = st_pulse_hear(watch->pulse)) >= 0;)
         watch->silent_ticks[rank] = 0;
     /* All find rank 0 silent at once. The higher ranks wait, so that few of them say so. */
@@ -169,14 +179,17 @@ void st_watch_go_deaf(st_watch *watch) {
     pthread_mutex_unlock(&watch->lock);
 }
 
-st_status st_watch_check(const st_watch *watch, st_error *error) {
-    if (!watch || !watch->lost)
+st_status st_watch_check(st_watch *watch, st_error *error) {
+    if (!watch)
+        return ST_OK;
+    watch->unchecked_ticks = 0;
+    if (!watch->lost)
         return ST_OK;
     *error = watch->verdict;
     return ST_STOPPED;
 }
 
-st_status st_watch_call(const st_watch *watch, void *(*function)(void *), void *argument,
+st_status st_watch_call(st_watch *watch, void *(*function)(void *), void *argument,
                         st_error *error) {
     ST_TRY(st_watch_check(watch, error));
     pthread_t thread;

@@ -23,10 +23,11 @@ st_status st_watch_listen(st_watch *watch, st_pulse *pulse, const st_transport *
 /* Gives the pulse back, as MPI is about to end. */
 void st_watch_go_deaf(st_watch *watch);
 
-/* Fails with ST_STOPPED once a rank is lost, and names it. A NULL watch finds none. */
-st_status st_watch_check(const st_watch *watch, st_error *error);
+/* Fails with ST_STOPPED once a rank is lost, and names it. A NULL watch finds none. A rank
+ * other than 0 that neither checks nor calls for ten times the timeout stops showing life. */
+st_status st_watch_check(st_watch *watch, st_error *error);
 
 /* Calls a function that waits for other ranks, on a thread of its own. If a rank is lost meanwhile,
  * this fails and leaves the thread waiting, and the process must end soon. */
-st_status st_watch_call(const st_watch *watch, void *(*function)(void *), void *argument,
+st_status st_watch_call(st_watch *watch, void *(*function)(void *), void *argument,
                         st_error *error);

@@ -157,6 +157,16 @@ static int64_t cpus_on_node(int sharers) {
     return cpus ? cpus : sharers * (each ? each : 1);
 }
 
+/* An srun outside any job sets no variable, and nor does a site's default limit. But Slurm also puts
+ * the node's limit into `ulimit -m`, which Linux itself ignores. */
+static st_room room_under_slurms_ulimit(int64_t used_bytes) {
+    struct rlimit limit;
+    if (!getenv("SLURM_JOB_ID") || getrlimit(RLIMIT_RSS, &limit) != 0 || limit.rlim_cur == 0 ||
+        limit.rlim_cur >= INT64_MAX)
+        return unlimited;
+    return room_under("Slurm's memory for this node", (int64_t)limit.rlim_cur, used_bytes);
+}
+
 /* Slurm tells it in MiB, and 0 is all that the node has. */
 static st_room room_under_slurm(int sharers, int64_t used_bytes) {
     const struct {
@@ -173,7 +183,7 @@ static st_room room_under_slurm(int sharers, int64_t used_bytes) {
         if (bytes > 0 && bytes < 0x1p62)
             room = st_tighter_room(room, room_under(ways[i].name, (int64_t)bytes, used_bytes));
     }
-    return room;
+    return st_tighter_room(room, room_under_slurms_ulimit(used_bytes));
 }
 
 st_room st_shared_room(const char *root, int sharers, int64_t resident_bytes) {

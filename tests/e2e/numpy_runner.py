@@ -117,6 +117,11 @@ def answer_trial(request):
         os.abort()
     if fault == "deserted":  # As when a framework's own collective waits for a peer that has died.
         os.abort() if request["group"]["rank"] == 1 else time.sleep(1000)
+    if fault == "bloated":
+        try:
+            np.empty(1 << 30)
+        except MemoryError:
+            return {"error": {"status": 1, "message": "out of memory"}}
     if fault == "held":
         print("numpy is held", flush=True)
         while Path("hold").exists():

@@ -1,5 +1,6 @@
 """Ranks that stop answering, ranks that only seem to, and runners whose peer has died."""
 
+import ctypes
 import os
 import signal
 import socket
@@ -11,12 +12,13 @@ from helpers import (
     faults,
     is_running,
     measured,
-    process_of_rank,
+    rank_among,
     read_until,
     tune_numpy,
     wait_until,
 )
 
+PTRACE_SEIZE = 0x4206
 TIMEOUT_SECONDS = 2
 IMPATIENT = ("--rank-timeout", f"{TIMEOUT_SECONDS}s")
 
@@ -39,7 +41,7 @@ def start_held(mpirun, steptune, tmp_path):
 def test_a_stopped_rank_is_named_and_the_run_resumes(start_held, mpirun, steptune, rank, group):
     process = start_held("--ranks-per-trial", group)
     before, job = measured(steptune), descendants(process.pid)
-    os.kill(process_of_rank(rank, process.pid), signal.SIGSTOP)
+    os.kill(rank_among(rank, job), signal.SIGSTOP)
     message = mpirun.finish(process).expect(75).stderr
     assert f"rank {rank} on {socket.gethostname()} has not answered" in message
     assert "--resume" in message
@@ -58,6 +60,20 @@ def test_a_rank_that_is_stopped_before_mpi_starts_is_named(mpirun, tmp_path):
     wrapper.chmod(0o755)
     mpirun.program = wrapper
     message = mpirun(2, *tune_numpy(), *IMPATIENT).expect(75).stderr
+    assert f"rank 1 on {socket.gethostname()} has not answered" in message
+
+
+def test_a_rank_whose_runner_cannot_be_ended_is_named(start_held, mpirun):
+    """As in a hung driver: the parent of a traced process hears of its end only after the tracer."""
+    process = start_held("--ranks-per-trial", 2, "--rank-timeout", "1s")
+    (runner,) = descendants(rank_among(1, descendants(process.pid)))
+    if ctypes.CDLL(None).ptrace(PTRACE_SEIZE, runner, None, None) != 0:
+        pytest.skip("ptrace is not allowed here")
+    os.kill(runner, signal.SIGKILL)
+    try:
+        message = mpirun.finish(process).expect(75).stderr
+    finally:
+        os.waitpid(runner, 0)
     assert f"rank 1 on {socket.gethostname()} has not answered" in message
 
 

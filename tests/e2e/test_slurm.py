@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from conftest import MPI_ENVIRONMENT, NO_SPINNING, ROOT
-from helpers import faults, measured, process_of_rank, tune_numpy, wait_until
+from conftest import MPI_ENVIRONMENT, MPIRUN, NO_SPINNING, ROOT
+from helpers import faults, is_running, measured, rank_among, tune_numpy, wait_until
 
 CANNOT_RUN_HERE = 77
 each_script = pytest.mark.parametrize("script", ["one-node", "many-nodes"])
@@ -54,8 +54,9 @@ class Cluster:
         return self.state(job)
 
     def restart(self, job):
-        """Slurm would hold a requeued job for 2 min. A start within the second in which the last
-        attempt's credential was revoked fails the job."""
+        """Slurm would hold a requeued job for 2 min. A start fails while the last attempt's step
+        keeps its socket, and within the second in which its credential was revoked."""
+        wait_until(lambda: not any(self.folder.glob("spool/stepd.slurm.pmix.*")))
         self("scontrol", "update", f"JobId={job}", "StartTime=now+2")
         wait_until(lambda: self.state(job)[0] != "PENDING", self.log)
 
@@ -66,7 +67,7 @@ def slurm(program, tmp_path):
     (tmp_path / "hold").touch()
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # Short, for the sockets in it.
         cluster = Cluster(Path(folder), tmp_path, program)
-        started = cluster.manage("start")
+        started = cluster.manage("start", os.getpid())
         if started.returncode == CANNOT_RUN_HERE:
             pytest.skip(started.stderr)
         assert started.returncode == 0, started.stderr
@@ -86,9 +87,9 @@ def test_a_warned_task_is_requeued_alone_and_completes(slurm, steptune, tmp_path
     before = measured(steptune, "run_1.h5")
 
     (tmp_path / "hold").unlink()
+    assert slurm.wait_for_end(other) == ("COMPLETED", 0), slurm.log()
     slurm.restart(warned)
-    ends = slurm.wait_for_end(other), slurm.wait_for_end(warned)
-    assert ends == (("COMPLETED", 0), ("COMPLETED", 1)), slurm.log()
+    assert slurm.wait_for_end(warned) == ("COMPLETED", 1), slurm.log()
     after = measured(steptune, "run_1.h5")
     assert (len(before), len(after), len(measured(steptune, "run_0.h5"))) == (1, 2, 2)
     assert before.items() <= after.items()
@@ -99,8 +100,7 @@ def test_a_job_of_srun_that_loses_a_rank_is_requeued(slurm, steptune, rank):
     job = slurm.submit("many-nodes", arguments=("--rank-timeout", "2s"))
     wait_until(lambda: measured(steptune), slurm.log)
     listed = slurm("scontrol", "listpids", f"{job}.0").stdout.splitlines()[1:]
-    step = min(int(line.split()[0]) for line in listed)
-    os.kill(process_of_rank(rank, step), signal.SIGSTOP)
+    os.kill(rank_among(rank, [int(line.split()[0]) for line in listed]), signal.SIGSTOP)
     assert slurm.wait_for_end(job) == ("PENDING", 1), slurm.log()
     assert f"rank {rank} on " in slurm.log()
 
@@ -111,10 +111,22 @@ def test_srun_gives_its_memory_limit_and_needs_mpi_support(slurm, program):
         result = slurm("srun", "--mpi=pmix", "--ntasks=2", limit, *run)
         assert result.returncode == 0, result.stderr
         assert 100 << 20 < json.loads(result.stdout)["budget_bytes"] < 300 << 20
+    result = slurm("salloc", "--ntasks=2", "--mem=600M", *MPIRUN, *run)
+    assert 100 << 20 < json.loads(result.stdout)["budget_bytes"] < 300 << 20
     for kind in ("none", "pmi2"):
         result = slurm("srun", f"--mpi={kind}", "--ntasks=2", *run)
         assert (result.returncode, result.stdout) == (2, "")
         assert "--mpi=pmix" in result.stderr
+
+
+def test_a_cluster_stops_when_its_owner_is_killed(slurm):
+    slurm.manage("stop")
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as owner:
+        slurm.manage("start", owner.pid)
+        daemons = [int(path.read_text()) for path in slurm.folder.glob("*.pid")]
+        assert list(map(is_running, daemons)) == [True] * 3
+        owner.kill()
+    wait_until(lambda: not any(map(is_running, daemons)))
 
 
 @each_script
