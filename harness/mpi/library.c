@@ -10,7 +10,15 @@ st_mpi_name st_mpi_library(void) {
     int length;
     MPI_Get_library_version(version, &length);
     st_mpi_name name;
-    snprintf(name.text, sizeof name.text, "%.*s", (int)strcspn(version, ",\n"), version);
+    version[strcspn(version, ",\n")] = '\0';
+    /* MPICH and its descendants say "MPICH Version:\t4.0.2". */
+    const char *colon = strchr(version, ':');
+    const char *number = colon ? colon + strspn(colon, ": \t") : NULL;
+    if (number)
+        snprintf(name.text, sizeof name.text, "%.*s %.30s", (int)strcspn(version, " "), version,
+                 number);
+    else
+        snprintf(name.text, sizeof name.text, "%.63s", version);
     return name;
 }
 

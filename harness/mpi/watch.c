@@ -15,8 +15,8 @@
 #include <unistd.h>
 
 enum {
-    FEWEST_TICKS = 20,  /* to a timeout; a beat may take several to arrive */
-    DEAF_TIMEOUTS = 10, /* a large job takes minutes to start from a shared disk */
+    FEWEST_TICKS = 20,   /* to a timeout; a beat may take several to arrive */
+    DEAF_TIMEOUTS = 10,  /* a large job takes minutes to start from a shared disk */
     STUCK_TIMEOUTS = 10, /* a killed runner may take a minute to give its memory back */
     STACK_BYTES = 1 << 20,
 };
@@ -28,7 +28,7 @@ struct st_watch {
     pthread_t thread;
     atomic_bool lost;
     atomic_long unchecked_ticks; /* since the main thread last asked for the verdict */
-    st_error verdict; /* written once, before `lost` */
+    st_error verdict;            /* written once, before `lost` */
 
     pthread_mutex_t lock; /* over the rest */
     pthread_cond_t ending;

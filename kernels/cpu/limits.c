@@ -157,8 +157,8 @@ static int64_t cpus_on_node(int sharers) {
     return cpus ? cpus : sharers * (each ? each : 1);
 }
 
-/* An srun outside any job sets no variable, and nor does a site's default limit. But Slurm also puts
- * the node's limit into `ulimit -m`, which Linux itself ignores. */
+/* An srun outside any job sets no variable, and nor does a site's default limit. But Slurm also
+ * puts the node's limit into `ulimit -m`, which Linux itself ignores. */
 static st_room room_under_slurms_ulimit(int64_t used_bytes) {
     struct rlimit limit;
     if (!getenv("SLURM_JOB_ID") || getrlimit(RLIMIT_RSS, &limit) != 0 || limit.rlim_cur == 0 ||

@@ -60,7 +60,9 @@ def rank_among(rank, processes):
     """A runner is not told its rank's number, so only the rank itself matches."""
     for pid in processes:
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            if f"PMIX_RANK={rank}".encode() in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
+            if f"PMIX_RANK={rank}".encode() in Path(f"/proc/{pid}/environ").read_bytes().split(
+                b"\0"
+            ):
                 return pid
     raise AssertionError(f"rank {rank} is none of the processes {processes}")
 

@@ -1,6 +1,5 @@
 """Outside runners: one in numpy, written from docs/runners.md, and how --torch starts Python."""
 
-import json
 import shlex
 import shutil
 import sys

@@ -134,7 +134,10 @@ def test_a_cluster_stops_when_its_owner_is_killed(slurm):
     ("given", "expected"),
     [
         ("a.onnx -o run.h5 --log-file out.d/log", "a.onnx -o run_7.h5 --log-file out.d/log_7"),
-        ("--Output=../a.b.h5 --log_file=/dev/stderr", "--Output=../a.b_7.h5 --log_file=/dev/stderr"),
+        (
+            "--Output=../a.b.h5 --log_file=/dev/stderr",
+            "--Output=../a.b_7.h5 --log_file=/dev/stderr",
+        ),
         ("-orun.h5 --data d.h5", "-orun_7.h5 --data d.h5"),
         ("m%a.onnx --seed %a --output %a/run.h5", "m7.onnx --seed 7 --output 7/run.h5"),
     ],
@@ -146,5 +149,7 @@ def test_an_array_task_gets_files_of_its_own(tmp_path, script, given, expected):
     job = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "12"}
     task = job | {"SLURM_ARRAY_JOB_ID": "12", "SLURM_ARRAY_TASK_ID": "7"}
     for env, words in ((task, expected), (job, given)):
-        said = subprocess.check_output(["bash", path_of(script), *given.split()], env=env, text=True)
+        said = subprocess.check_output(
+            ["bash", path_of(script), *given.split()], env=env, text=True
+        )
         assert said.endswith(f" tune {words} --resume\n")
