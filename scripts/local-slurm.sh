@@ -29,13 +29,31 @@ within() {
     done
 }
 
-# Its command line must name the folder, so that a stale pid file hits no other process.
-is_running() {
-    [[ -s $folder/$1.pid ]] && grep -qsF "$folder/" "/proc/$(<"$folder/$1.pid")/cmdline"
+# Prints the IDs of our programs that have a file of the folder open, such as their log. Pid files
+# would miss each step's slurmstepd, which may outlive its job by seconds.
+daemons() {
+    local process
+    for process in /proc/[0-9]*; do
+        [[ $process/exe -ef $programs/sbin/munged || $process/exe -ef $programs/sbin/slurmd-wlm ||
+            $process/exe -ef $programs/sbin/slurmctld-wlm ||
+            $process/exe -ef $programs/sbin/slurmstepd-wlm ]] || continue
+        if [[ $(readlink "$process"/fd/* 2>/dev/null) == *"$folder/"* ]]; then
+            echo "${process#/proc/}"
+        fi
+    done
 }
 
-has_ended() {
-    ! is_running "$1"
+is_running() {
+    [[ $(daemons) ]]
+}
+
+# Nothing of the cluster is worth saving. Succeeds once there is none left to kill.
+kill_daemons() {
+    local ids
+    mapfile -t ids < <(daemons)
+    ((${#ids[@]} > 0)) || return 0
+    kill -KILL "${ids[@]}" 2>/dev/null
+    return 1
 }
 
 is_ready() {
@@ -94,15 +112,15 @@ END
 
 # For an owner that is killed before it can stop the cluster.
 stop_after() {
-    while [[ -e /proc/$1 ]] && is_running munged; do
-        sleep 0.2
+    while [[ -e /proc/$1 ]] && is_running; do
+        sleep 0.5
     done
     [[ -e /proc/$1 ]] || stop
 }
 
 # start [PID]
 start() {
-    has_ended munged || refuse "a cluster already runs in $folder"
+    ! is_running || refuse "a cluster already runs in $folder"
     mkdir -p "$folder"/{state,spool,tmp}
     chmod 755 "$folder"
     (umask 077 && head --bytes=128 /dev/urandom >"$folder/munge.key")
@@ -123,16 +141,10 @@ start() {
 }
 
 stop() {
-    if is_running slurmctld && is_running slurmd; then
-        scancel --partition=local || true
+    if is_running && scancel --partition=local; then
         within 15 has_no_jobs || say "Some jobs did not end"
     fi
-    local daemon
-    for daemon in slurmd slurmctld munged; do
-        is_running $daemon || continue
-        kill "$(<"$folder/$daemon.pid")"
-        within 15 has_ended $daemon || kill -KILL "$(<"$folder/$daemon.pid")"
-    done
+    within 15 kill_daemons
 }
 
 [[ $# -ge 2 && $1 =~ ^(start|run|stop)$ ]] || refuse "expected start, run or stop, and a folder"

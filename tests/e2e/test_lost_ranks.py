@@ -25,7 +25,7 @@ IMPATIENT = ("--rank-timeout", f"{TIMEOUT_SECONDS}s")
 
 @pytest.fixture
 def start_held(mpirun, steptune, tmp_path):
-    """Starts two ranks, and returns once one trial is stored. The other waits on the file `hold`."""
+    """Starts two ranks, and returns once one trial is stored. The other waits on `hold`."""
 
     def start(*options):
         (tmp_path / "hold").touch()
@@ -64,7 +64,7 @@ def test_a_rank_that_is_stopped_before_mpi_starts_is_named(mpirun, tmp_path):
 
 
 def test_a_rank_whose_runner_cannot_be_ended_is_named(start_held, mpirun):
-    """As in a hung driver: the parent of a traced process hears of its end only after the tracer."""
+    """As in a hung driver: a parent hears of a traced child's end only after the tracer."""
     process = start_held("--ranks-per-trial", 2, "--rank-timeout", "1s")
     (runner,) = descendants(rank_among(1, descendants(process.pid)))
     if ctypes.CDLL(None).ptrace(PTRACE_SEIZE, runner, None, None) != 0:

@@ -26,6 +26,8 @@ class Cluster:
         self.folder, self.work = folder, work
         self.env = os.environ | MPI_ENVIRONMENT | NO_SPINNING | faults(block="held")
         self.env["STEPTUNE"] = str(program)
+        # Ranks that are killed leave these files behind.
+        self.env["OMPI_MCA_btl_vader_backing_directory"] = str(folder)
 
     def manage(self, action, *command):
         words = [ROOT / "scripts" / "local-slurm.sh", action, self.folder, *command]
