@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # A throwaway Slurm cluster of one node, on loopback, from the programs in .slurm. It needs root.
 #
-#   scripts/local-slurm.sh start FOLDER
+#   scripts/local-slurm.sh start FOLDER [PID]      it stops by itself once that process is gone
 #   scripts/local-slurm.sh run FOLDER COMMAND...   such as sbatch, for this cluster and no other
 #   scripts/local-slurm.sh stop FOLDER
 #
@@ -29,13 +29,31 @@ within() {
     done
 }
 
-# Its command line must name the folder, so that a stale pid file hits no other process.
-is_running() {
-    [[ -s $folder/$1.pid ]] && grep -qsF "$folder/" "/proc/$(<"$folder/$1.pid")/cmdline"
+# Prints the IDs of our programs that have a file of the folder open, such as their log. Pid files
+# would miss each step's slurmstepd, which may outlive its job by seconds.
+daemons() {
+    local process
+    for process in /proc/[0-9]*; do
+        [[ $process/exe -ef $programs/sbin/munged || $process/exe -ef $programs/sbin/slurmd-wlm ||
+            $process/exe -ef $programs/sbin/slurmctld-wlm ||
+            $process/exe -ef $programs/sbin/slurmstepd-wlm ]] || continue
+        if [[ $(readlink "$process"/fd/* 2>/dev/null) == *"$folder/"* ]]; then
+            echo "${process#/proc/}"
+        fi
+    done
 }
 
-has_ended() {
-    ! is_running "$1"
+is_running() {
+    [[ $(daemons) ]]
+}
+
+# Nothing of the cluster is worth saving. Succeeds once there is none left to kill.
+kill_daemons() {
+    local ids
+    mapfile -t ids < <(daemons)
+    ((${#ids[@]} > 0)) || return 0
+    kill -KILL "${ids[@]}" 2>/dev/null
+    return 1
 }
 
 is_ready() {
@@ -53,11 +71,15 @@ import socket
 print(*(each.getsockname()[1] for each in [socket.create_server(("127.0.0.1", 0)) for _ in "ab"]))'
 }
 
-# The node claims its CPUs and memory whatever the machine has, and no limit is enforced.
+# The node claims its CPUs and memory whatever the machine has, and no limit is enforced. Open MPI
+# names its shared memory after the job, so clusters side by side must number their jobs apart.
 write_configuration() {
     local ports
     read -ra ports < <(free_ports)
     touch "$folder/plugstack.conf"
+    # No control group is used. But where the machine has version 2, slurmd would load that plugin,
+    # which fails without systemd.
+    echo CgroupPlugin=cgroup/v1 >"$folder/cgroup.conf"
     cat >"$SLURM_CONF" <<END
 ClusterName=local
 SlurmctldHost=localhost(127.0.0.1)
@@ -74,6 +96,7 @@ SlurmctldPidFile=$folder/slurmctld.pid
 SlurmdPidFile=$folder/slurmd.pid
 SlurmctldLogFile=$folder/slurmctld.log
 SlurmdLogFile=$folder/slurmd.log
+FirstJobId=${ports[0]}000
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
@@ -87,8 +110,17 @@ PartitionName=local Nodes=localhost Default=YES
 END
 }
 
+# For an owner that is killed before it can stop the cluster.
+stop_after() {
+    while [[ -e /proc/$1 ]] && is_running; do
+        sleep 0.5
+    done
+    [[ -e /proc/$1 ]] || stop
+}
+
+# start [PID]
 start() {
-    has_ended munged || refuse "a cluster already runs in $folder"
+    ! is_running || refuse "a cluster already runs in $folder"
     mkdir -p "$folder"/{state,spool,tmp}
     chmod 755 "$folder"
     (umask 077 && head --bytes=128 /dev/urandom >"$folder/munge.key")
@@ -99,21 +131,20 @@ start() {
         --seed-file="$folder/munged.seed"
     slurmctld-wlm -c -f "$SLURM_CONF"
     slurmd-wlm -c -N localhost -d "$programs/sbin/slurmstepd-wlm" -f "$SLURM_CONF"
+    if (($# > 0)); then
+        set -m # Gives it a process group of its own, apart from the owner's.
+        stop_after "$1" </dev/null &>/dev/null &
+        set +m
+    fi
     within 30 is_ready
     trap - EXIT
 }
 
 stop() {
-    if is_running slurmctld && is_running slurmd; then
-        scancel --partition=local || true
+    if is_running && scancel --partition=local; then
         within 15 has_no_jobs || say "Some jobs did not end"
     fi
-    local daemon
-    for daemon in slurmd slurmctld munged; do
-        is_running $daemon || continue
-        kill "$(<"$folder/$daemon.pid")"
-        within 15 has_ended $daemon || kill -KILL "$(<"$folder/$daemon.pid")"
-    done
+    within 15 kill_daemons
 }
 
 [[ $# -ge 2 && $1 =~ ^(start|run|stop)$ ]] || refuse "expected start, run or stop, and a folder"
@@ -137,5 +168,5 @@ export SLURM_CONF=$folder/slurm.conf PATH=$programs/bin:$programs/sbin:$PATH
 export LD_LIBRARY_PATH=$libraries/slurm-wlm:$libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 case $1 in
 run) exec "${@:3}" ;;
-*) "$1" ;;
+*) "$1" "${@:3}" ;;
 esac
