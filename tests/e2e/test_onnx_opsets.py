@@ -65,7 +65,7 @@ NEW = [
         "CumProd<exclusive = 1, reverse = 1>(a, one)",
         opset=29,
         a=A,
-        b=A[::-1],
+        b=np.copysign(abs(A[::-1]) + 0.5, A[::-1]),  # Mod jumps often where b is small.
         c=abs(A) - 0.5,
         one=1,
     ),

@@ -9,6 +9,8 @@ static const struct {
     [ST_CHANGE_FOLDED_NORM] = {"batch norm was folded into convolutions or linear layers",
                                "the model trains without it"},
     [ST_CHANGE_UNTIED] = {"tied weights were untied", "the copies are trained apart"},
+    [ST_CHANGE_MAYBE_UNTIED] = {"layers have equal weights, as when the exporter unties them",
+                                "any tie between them is lost"},
     [ST_CHANGE_LOST] = {"parameters were merged with equal ones or folded away",
                         "they are not trained on their own"},
     [ST_CHANGE_MERGED_WITH_CONSTANT] = {"parameters were merged with equal buffers or constants",

@@ -1,6 +1,7 @@
 /* Finds where one of PyTorch's exporters has made another model of the user's. A finding gets the
- * file refused, so each rests on a trace that an intact export does not leave. A parameter that was
- * only rearranged, as by a transposition, trains as it would have and is no finding. */
+ * file refused, so each rests on a trace of the change. A parameter that was only rearranged, as by
+ * a transposition, trains as it would have and is no finding. docs/models.md lists the few cases in
+ * which a changed model and an intact one give the same file. */
 #pragma once
 
 #include "suite/onnx/review.h"
@@ -8,6 +9,7 @@
 typedef enum {
     ST_CHANGE_FOLDED_NORM,
     ST_CHANGE_UNTIED,
+    ST_CHANGE_MAYBE_UNTIED,
     ST_CHANGE_LOST,
     ST_CHANGE_MERGED_WITH_CONSTANT,
     ST_CHANGE_FOLDED,

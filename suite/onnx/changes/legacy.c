@@ -57,6 +57,8 @@ typedef struct {
 
 /* False if the elements are all alike, as those of unrelated tensors may be, or cannot be read. */
 static bool take_fingerprint(const st_tensor *tensor, bool transposed, fingerprint *print) {
+    if (st_elements(tensor) == 0)
+        return false;
     int64_t width = st_size(tensor, -1), height = st_elements(tensor) / width;
     *print = transposed ? (fingerprint){width, height, {0}} : (fingerprint){height, width, {0}};
     bool varies = false;
@@ -112,20 +114,41 @@ static bool has_a_bias_of_its_own(const st_onnx_importer *importer, const char *
     return bias && bias->initializer;
 }
 
-/* Whether two nodes that read equal tensors had one parameter. If not, they had two that merely
- * start out equal, as do zeros or the weights of a layer and its deep copy. */
-static bool were_tied(const st_onnx_importer *importer, const st_tensor *tensor, const st_origin *a,
-                      const st_origin *b) {
+static bool varies(const st_tensor *tensor) {
+    fingerprint print;
+    return tensor->shape.rank > 0 && take_fingerprint(tensor, false, &print);
+}
+
+/* Whether layers are deep copies of one another. Their parameters that were not computed show it:
+ * each has a name of its own, which the second use of a tied one has not. */
+static bool has_copied_layers(const st_onnx_importer *importer) {
+    for (int32_t i = 0; i < importer->scope.steps.count; i++) {
+        const st_onnx_step *step = importer->scope.steps.items[i];
+        const st_onnx_value *copy = is_a(step, "Identity") ? step->outputs[0] : NULL;
+        if (st_onnx_is_trained(copy) && !is_computed(copy) && varies(copy->tensor))
+            return true;
+    }
+    return false;
+}
+
+/* What it means that two nodes read equal tensors. They had one parameter, or two that merely start
+ * out equal, as do zeros or the weights of a layer and its deep copy. Where the file does not tell,
+ * a needless refusal is the lesser harm. */
+static void judge_equal_copy(const st_onnx_importer *importer, const st_tensor *tensor,
+                             const st_origin *a, const st_origin *b, bool layers_are_copied,
+                             st_onnx_findings *found) {
     if (a->name[0] != '/' || b->name[0] != '/')
-        return false;
+        return;
     size_t length = call_length(a->name);
     bool same_module = strcmp(a->module, b->module) == 0;
-    if (same_module && (length != call_length(b->name) || memcmp(a->name, b->name, length) != 0))
-        return true;
-    fingerprint print;
-    return (same_module || (has_a_bias_of_its_own(importer, a->module) &&
-                            has_a_bias_of_its_own(importer, b->module))) &&
-           tensor->shape.rank > 0 && take_fingerprint(tensor, false, &print);
+    bool same_call = length == call_length(b->name) && memcmp(a->name, b->name, length) == 0;
+    if (!(same_module && !same_call) && !varies(tensor))
+        return;
+    if (same_module ||
+        (has_a_bias_of_its_own(importer, a->module) && has_a_bias_of_its_own(importer, b->module)))
+        st_onnx_note_change(found, ST_CHANGE_UNTIED, tensor->name);
+    else if (!layers_are_copied)
+        st_onnx_note_change(found, ST_CHANGE_MAYBE_UNTIED, tensor->name);
 }
 
 /* The exporter computes a tensor anew for each use, and then keeps the equal ones as Identity nodes
@@ -134,6 +157,7 @@ static bool find_equal_copies(const st_onnx_importer *importer, st_onnx_findings
     const st_graph *graph = importer->graph;
     st_pool *pool = importer->pool;
     bool *seen = ST_NEW(pool, bool, graph->tensors.count);
+    bool layers_are_copied = has_copied_layers(importer);
     st_map first_readers = {0}; /* by source, and by source and module */
     for (int32_t n = 0; seen && n < graph->nodes.count; n++) {
         st_node *node = graph->nodes.items[n];
@@ -149,8 +173,8 @@ static bool find_equal_copies(const st_onnx_importer *importer, st_onnx_findings
                 return false;
             const st_origin *nearby = st_map_get(&first_readers, here);
             const st_origin *first = nearby ? nearby : st_map_get(&first_readers, anywhere);
-            if (first && were_tied(importer, leaf, first, &node->origin))
-                st_onnx_note_change(found, ST_CHANGE_UNTIED, leaf->name);
+            if (first)
+                judge_equal_copy(importer, leaf, first, &node->origin, layers_are_copied, found);
             if ((!nearby && !st_map_put(pool, &first_readers, here, &node->origin)) ||
                 (!first && !st_map_put(pool, &first_readers, anywhere, &node->origin)))
                 return false;
