@@ -1,11 +1,13 @@
-"""What inspect says of an export. The models are the traces that PyTorch's exporters leave."""
+"""What is said of an export. The models are the traces that PyTorch's exporters leave."""
 
 import numpy as np
 import pytest
+from helpers import only
 from onnx import helper
 from test_onnx import make_model, noise, save
 
 IMAGE = "float[2, 3, 4, 4] x"
+BY_US = "steptune.torch.export"
 BY_LEGACY = "training=torch.onnx.TrainingMode.TRAINING"
 BY_DYNAMO = "dynamo=True, optimize=False"
 NORM = {name: np.ones(3, np.float32) for name in ("scale", "bias", "mean", "variance")}
@@ -70,20 +72,65 @@ def shared_bias(more=""):
 @pytest.mark.parametrize(
     ("build", "finding", "recipe"),
     [
-        (inference_norm, "inference mode", BY_LEGACY),
-        (legacy_folded_norm, "batch norm was probably folded", BY_LEGACY),
-        (dynamo_folded_norm, "batch norm was probably folded", BY_LEGACY),
+        (legacy_folded_norm, "batch norm was folded", BY_LEGACY),
+        (dynamo_folded_norm, "batch norm was folded", BY_LEGACY),
         (legacy_untied, 'untied ("w")', BY_DYNAMO),
         (dynamo_untied, 'untied ("w")', BY_DYNAMO),
         (dynamo_folded_table, 'folded into other tensors ("table")', BY_DYNAMO),
         (shared_bias, 'merged with equal ones or folded away ("b.bias")', BY_DYNAMO),
     ],
 )
-def test_a_damaged_export_gets_one_warning_with_the_recipe(steptune, build, finding, recipe):
-    lines = steptune("inspect", save(steptune, build())).expect(0).stderr.splitlines()
-    (warning,) = (line for line in lines if "warning" in line)
-    assert finding in warning
-    assert recipe in warning
+def test_a_changed_export_is_refused_with_the_recipe(steptune, build, finding, recipe):
+    message = steptune("run", save(steptune, build()), "--steps", 1).expect(2).stderr
+    assert message.startswith("steptune: model.onnx: ")
+    assert message.count("export with") == 1
+    places = [message.index(text) for text in (finding, BY_US, recipe, "--as-exported")]
+    assert places == sorted(places)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [("run", "--save-weights", "out.h5"), ("tune", "-o", "out.h5", "--search", "exhaustive")],
+    ids=["run", "tune"],
+)
+def test_a_changed_export_is_trained_only_as_exported(steptune, tmp_path, command):
+    arguments = (*command, save(steptune, legacy_untied()), *only(), "--steps", 1)
+    assert 'untied ("w")' in steptune(*arguments).expect(2).stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
+    assert steptune(*arguments, "--as-exported").expect(0).stderr.count('untied ("w")') == 1
+    assert (tmp_path / "out.h5").exists()
+
+
+@pytest.mark.parametrize(
+    ("for_all", "for_it", "status"),
+    [
+        ("", "", 2),
+        ("as_exported: true", "", 0),
+        ("", ", as_exported: true", 0),
+        ("as_exported: true", ", as_exported: false", 2),
+    ],
+)
+def test_a_suite_says_which_models_to_take_as_exported(steptune, tmp_path, for_all, for_it, status):
+    model = save(steptune, legacy_untied())
+    suite = f"{for_all}\nworkloads: ['mlp:width=8', {{model: {model}{for_it}}}]"
+    (tmp_path / "suite.yaml").write_text(suite)
+    done = steptune("tune", "suite.yaml", "-o", "run.h5", *only(), "--steps", 1).expect(status)
+    assert 'untied ("w")' in done.stderr
+    assert (tmp_path / "run.h5").exists() == (status == 0)
+
+
+@pytest.mark.parametrize("command", ["inspect", "plan"])
+def test_commands_that_train_nothing_warn_of_a_changed_export(steptune, command):
+    message = steptune(command, save(steptune, legacy_untied())).expect(0).stderr
+    assert 'untied ("w")' in message
+    assert "--as-exported" in message
+
+
+def test_batch_norm_in_inference_mode_is_only_a_warning(steptune):
+    message = steptune("run", save(steptune, inference_norm()), "--steps", 1).expect(0).stderr
+    (warning,) = (line for line in message.splitlines() if "warning" in line)
+    assert "inference mode" in warning
+    assert warning.index(BY_US) < warning.index(BY_LEGACY)
 
 
 def test_safe_exports_get_no_warning(steptune, cases):
@@ -99,7 +146,8 @@ def test_a_convolution_that_took_in_a_batch_norm_is_trained_with_one_warning(ste
     model = save(steptune, dynamo_folded_norm())
     parameters = steptune("inspect", model, "--json").json()["parameters"]
     assert {row["name"] for row in parameters} == {"w", "w_bias"}
-    assert steptune("run", model, "--steps", 1).expect(0).stderr.count("export with") == 1
+    done = steptune("run", model, "--steps", 1, "--as-exported").expect(0)
+    assert done.stderr.count("export with") == 1
 
 
 def test_each_untrained_tensor_has_its_reason(steptune):

@@ -34,6 +34,15 @@ static bool only_rearranges(const char *name, size_t length) {
     return st_onnx_is_result_of(name, length, rearrangements, ST_COUNT(rearrangements));
 }
 
+/* Such as a class token that was expanded to a batch of one, which copies nothing. */
+static bool is_expanded_to_one_row(const st_onnx_value *value) {
+    static const char *const expansions[] = {"expand", "repeat"};
+    return st_onnx_is_result_of(value->name, strlen(value->name), expansions,
+                                ST_COUNT(expansions)) &&
+           value->tensor && value->tensor->shape.rank > 1 &&
+           st_elements(value->tensor) == st_size(value->tensor, -1);
+}
+
 static const st_onnx_value *initializer_named(const st_onnx_dynamo *self, const char *name) {
     const st_onnx_value *value = st_map_get(&self->importer->scope.values, name);
     return value && value->initializer ? value : NULL;
@@ -112,7 +121,7 @@ static void examine_fold(st_onnx_dynamo *self, const st_onnx_value *value,
                          const int64_t *gate_count) {
     const char *list = value->notes->folded_from, *name, *first = NULL;
     bool trained = st_onnx_is_trained(value);
-    bool rearranged = only_rearranges(value->name, strlen(value->name));
+    bool rearranged = only_rearranges(value->name, strlen(value->name)) || is_expanded_to_one_row(value);
     int source_count = 0;
     for (size_t length; st_onnx_next_listed(&list, &name, &length);) {
         st_onnx_source *source = st_map_find(&self->by_name, name, length);

@@ -131,6 +131,16 @@ static bool has_copied_layers(const st_onnx_importer *importer) {
     return false;
 }
 
+/* As have "layers.0.fc" and "layers.1.fc", which is how stacks of deep copies are named. */
+static bool have_same_place(const char *a, const char *b) {
+    static const char digits[] = "0123456789";
+    size_t same = 0;
+    while (a[same] && a[same] == b[same])
+        same++;
+    const char *rest_of_a = a + same + strspn(a + same, digits);
+    return rest_of_a[0] == '.' && strcmp(rest_of_a, b + same + strspn(b + same, digits)) == 0;
+}
+
 /* What it means that two nodes read equal tensors. They had one parameter, or two that merely start
  * out equal, as do zeros or the weights of a layer and its deep copy. Where the file does not tell,
  * a needless refusal is the lesser harm. */
@@ -147,7 +157,7 @@ static void judge_equal_copy(const st_onnx_importer *importer, const st_tensor *
     if (same_module ||
         (has_a_bias_of_its_own(importer, a->module) && has_a_bias_of_its_own(importer, b->module)))
         st_onnx_note_change(found, ST_CHANGE_UNTIED, tensor->name);
-    else if (!layers_are_copied)
+    else if (!layers_are_copied && !have_same_place(a->module, b->module))
         st_onnx_note_change(found, ST_CHANGE_MAYBE_UNTIED, tensor->name);
 }
 
