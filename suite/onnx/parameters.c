@@ -179,8 +179,8 @@ st_status st_onnx_warn_of_doubtful_parameters(st_onnx_importer *importer, st_onn
         const char *warning = st_pool_format(
             &graph->pool,
             "initializer \"%s\" %s is trained, but is not used as a weight, bias, scale or table; "
-            "if it is a buffer, such as a mask or an input mean, export with dynamo=True, which "
-            "marks buffers",
+            "if it is a buffer, such as a mask or an input mean, export with steptune.torch.export "
+            "or dynamo=True, which mark buffers",
             leaf->name, st_format_shape(&leaf->shape).text);
         if (!warning || !ST_PUSH(&graph->pool, &report->warnings, warning))
             return ST_OUT_OF_MEMORY(error);

@@ -14,6 +14,7 @@
 typedef struct {
     st_onnx_texts parameters, buffers;
     st_onnx_texts placeholders; /* what the traced program calls each parameter */
+    st_onnx_texts inputs, outputs; /* and these, which the file may have renamed */
     st_map is_parameter;        /* name -> itself */
 } st_onnx_signature;
 

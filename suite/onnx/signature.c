@@ -5,10 +5,14 @@
 
 #define LINE_BREAK "\\x0a" /* as a printable text has it */
 
-/* Collects the last and first words of lines such as: p_fc_weight: PARAMETER target='fc.weight'
- * `placeholders` may be NULL. */
+/* The signature has lines such as these:
+ *
+ *     p_fc_weight: PARAMETER target='fc.weight'
+ *     x: USER_INPUT
+ *
+ * This collects the quoted names that follow `marker`. */
 static bool read_targets(st_pool *pool, const char *text, const char *marker,
-                         st_onnx_texts *targets, st_onnx_texts *placeholders) {
+                         st_onnx_texts *targets) {
     for (const char *at = text; at && (at = strchr(at, ':')); at++) {
         if (strncmp(at, marker, strlen(marker)) != 0)
             continue;
@@ -16,7 +20,15 @@ static bool read_targets(st_pool *pool, const char *text, const char *marker,
         const char *target = st_pool_text(pool, start, strcspn(start, "'"));
         if (!target || !ST_PUSH(pool, targets, target))
             return false;
-        if (!placeholders)
+    }
+    return true;
+}
+
+/* And this the words that come before it. */
+static bool read_placeholders(st_pool *pool, const char *text, const char *marker,
+                              st_onnx_texts *placeholders) {
+    for (const char *at = text; at && (at = strchr(at, ':')); at++) {
+        if (strncmp(at, marker, strlen(marker)) != 0)
             continue;
         const char *word = at;
         while (word > text && !strchr(" \\", word[-1]))
@@ -31,10 +43,13 @@ static bool read_targets(st_pool *pool, const char *text, const char *marker,
 }
 
 bool st_onnx_read_signature(st_pool *pool, const char *text, st_onnx_signature *signature) {
+    static const char parameter[] = ": PARAMETER target='";
     *signature = (st_onnx_signature){0};
-    bool ok = read_targets(pool, text, ": PARAMETER target='", &signature->parameters,
-                           &signature->placeholders) &&
-              read_targets(pool, text, ": BUFFER target='", &signature->buffers, NULL);
+    bool ok = read_targets(pool, text, parameter, &signature->parameters) &&
+              read_targets(pool, text, ": BUFFER target='", &signature->buffers) &&
+              read_placeholders(pool, text, parameter, &signature->placeholders) &&
+              read_placeholders(pool, text, ": USER_INPUT", &signature->inputs) &&
+              read_placeholders(pool, text, ": USER_OUTPUT", &signature->outputs);
     for (int32_t i = 0; ok && i < signature->parameters.count; i++) {
         const char *name = signature->parameters.items[i];
         ok = st_map_put(pool, &signature->is_parameter, name, (void *)name);

@@ -12,6 +12,7 @@ from torch.nn import functional
 from steptune.torch import export
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # The exporters' own.
+NAMES = {"input_names": ["features"], "output_names": ["logits"]}
 
 
 def folded_norm():
@@ -43,6 +44,21 @@ def equal_norms():
     return Net(lambda net, h: net.b(net.inner(net.a(h))), a=nn.LayerNorm(8), b=nn.LayerNorm(8))
 
 
+def norm_without_parameters():
+    """The first norm's scale of ones equals the second's parameter."""
+    plain = nn.LayerNorm(8, elementwise_affine=False)
+    return nn.Sequential(plain, nn.Linear(8, 8), nn.LayerNorm(8))
+
+
+class Tempered(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.temperature = nn.Linear(8, 4), nn.Parameter(torch.ones(()))
+
+    def forward(self, x):
+        return self.layer(x) / self.temperature
+
+
 def cut_table():
     return Net(lambda net, h: h + net.table[:3], table=nn.Parameter(torch.randn(5, 8)))
 
@@ -63,11 +79,11 @@ def class_token():
 
 
 def by_dynamo(model, x, path, **options):
-    torch.onnx.export(model, (x,), path, input_names=["x"], dynamo=True, verbose=False, **options)
+    torch.onnx.export(model, (x,), path, **NAMES, dynamo=True, verbose=False, **options)
 
 
 def by_legacy(model, x, path, **options):
-    torch.onnx.export(model, (x,), path, input_names=["x"], dynamo=False, **options)
+    torch.onnx.export(model, (x,), path, **NAMES, dynamo=False, **options)
 
 
 def by_dynamo_recipe(model, x, path):
@@ -105,6 +121,8 @@ def in_order(gradients):
         (equal_norms, by_dynamo, "merged"),
         (equal_norms, by_legacy, None),
         (equal_norms, by_dynamo_recipe, None),
+        (norm_without_parameters, by_dynamo, "merged with equal buffers or constants"),
+        (Tempered, by_dynamo, 'folded away ("temperature")'),
         (cut_table, by_dynamo, "folded into other tensors"),
         (cut_table, by_legacy, "folded into other tensors"),
         (copied_blocks, by_dynamo, "merged"),
@@ -121,7 +139,7 @@ def test_only_another_model_is_refused(program, tmp_path, build, write, change):
     target = torch.randn_like(output)
     functional.mse_loss(output, target).backward()
     with h5py.File(tmp_path / "batch.h5", "w") as file:
-        file["inputs/input" if write is by_steptune else "inputs/x"] = x.numpy()
+        file["inputs/input" if write is by_steptune else "inputs/features"] = x.numpy()
         file["target"] = target.numpy()
 
     run = ["run", "model.onnx", "--data", "batch.h5", "--loss", "mse", "--warmup", 0, "--steps", 1]

@@ -22,7 +22,8 @@ typedef struct {
     st_onnx_dynamo *dynamo;
     st_pool *pool;
     st_map by_placeholder; /* of sources */
-    st_map results;        /* of the traced operations that still have a node */
+    st_map results;        /* of the traced operations that still have a node, and the inputs */
+    bool has_traces;
     /* Sets of modules: those that have nodes; that read a weight too large to have been merged;
      * that read another's folded tensor for their own; and in or around which arithmetic is gone.
      */
@@ -51,10 +52,18 @@ static bool index_names(search *self) {
         if (!st_map_put(self->pool, &self->by_placeholder, dynamo->signature.placeholders.items[i],
                         &dynamo->sources[i]))
             return false;
+    for (int32_t i = 0; i < dynamo->signature.inputs.count; i++) {
+        const char *name = dynamo->signature.inputs.items[i];
+        if (!add(self, &self->results, name, strlen(name)))
+            return false;
+    }
     for (int32_t i = 0; i < graph->nodes.count; i++) {
         const char *trace = graph->nodes.items[i].trace, *name;
         size_t length;
-        if (next_name(&trace, &name, &length) && !add(self, &self->results, name, length))
+        if (!next_name(&trace, &name, &length))
+            continue;
+        self->has_traces = true;
+        if (!add(self, &self->results, name, length))
             return false;
     }
     return true;
@@ -198,7 +207,7 @@ static bool is_lost(const search *self, const st_onnx_source *source) {
     size_t owner = st_onnx_owner_length(name);
     bool runs = st_map_find(&self->running, name, owner) != NULL;
     bool is_weight = strstr(name + owner, "weight") != NULL;
-    if (self->results.count == 0) /* the traces were stripped */
+    if (!self->has_traces) /* they were stripped */
         return runs && !(is_weight && st_map_find(&self->sharing, name, owner));
     if (source->is_wanted || st_map_find(&self->borrowing, name, owner))
         return true;
@@ -216,6 +225,15 @@ static bool may_be_optimized(const st_onnx_dynamo *dynamo) {
     return true;
 }
 
+static const char *traced_name_of_output(const st_onnx_dynamo *dynamo) {
+    const st_onnx_scope *scope = &dynamo->importer->scope;
+    const st_onnx_texts *names = &dynamo->signature.outputs;
+    for (int32_t i = 0; i < names->count && i < scope->graph->outputs.count; i++)
+        if (scope->outputs[i] == scope->output)
+            return names->items[i];
+    return scope->output->name;
+}
+
 bool st_onnx_find_merges(st_onnx_dynamo *dynamo) {
     if (dynamo->signature.parameters.count == 0 || !may_be_optimized(dynamo))
         return true;
@@ -225,7 +243,7 @@ bool st_onnx_find_merges(st_onnx_dynamo *dynamo) {
         return false;
     count_readers(dynamo);
     find_merged_statistics(dynamo);
-    const char *stand_in = NULL, *output = scope->output->name;
+    const char *stand_in = NULL, *output = traced_name_of_output(dynamo);
     for (int32_t i = 0; i < scope->steps.count; i++)
         if (is_traced(&self, scope->steps.items[i]) &&
             !examine_step(&self, scope->steps.items[i], &stand_in))
