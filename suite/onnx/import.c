@@ -19,7 +19,7 @@ st_status st_onnx_check_opset(int64_t opset, st_error *error) {
     if (opset < 1 || opset > NEWEST_OPSET)
         return ST_FAIL(error, ST_BAD_INPUT,
                        "opset %" PRId64 " is not supported; export with one up to %d, or convert "
-                                        "the model with onnx.version_converter",
+                       "the model with onnx.version_converter",
                        opset, NEWEST_OPSET);
     return ST_OK;
 }

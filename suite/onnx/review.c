@@ -65,8 +65,7 @@ static bool list_untrained(lister *self) {
     return ok;
 }
 
-/* Frozen statistics are a way to train, but dynamo also writes them for a model in training mode.
- */
+/* Frozen statistics are a way to train, but dynamo writes them in training mode too. */
 static bool warn_of_frozen_statistics(const st_onnx_importer *importer, st_onnx_report *report) {
     const char *example = NULL;
     int count = 0;

@@ -69,7 +69,8 @@ def test_an_export_trains_alike_in_every_encoding(steptune, cases, name):
 def model_of_every_field():
     """Has a list of each type, attributes of each kind, a subgraph and a function."""
     numbers = np.array([-100, 7, -1])
-    types = "float64 float16 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool".split()
+    types = ["float64", "float16", "bool"]
+    types += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
     arrays = {f"a_{t}": (abs(numbers) if t[0] == "u" else numbers).astype(t) for t in types}
     casts = " ".join(f"f{name} = Cast<to = 1>({name})" for name in arrays)
     nodes = f"""{casts} sum = Sum({", ".join(f"f{name}" for name in arrays)})

@@ -69,9 +69,7 @@ NEW = [
         c=abs(A) - 0.5,
         one=1,
     ),
-    case(
-        "n = Range<stash_type = 1>(i, j, i) f = CastLike(n, a) r = Mul(f, a)", 27, i=1, j=5, a=A
-    ),
+    case("n = Range<stash_type = 1>(i, j, i) f = CastLike(n, a) r = Mul(f, a)", 27, i=1, j=5, a=A),
 ]
 
 

@@ -170,7 +170,8 @@ TEST(onnx_a_list_stays_in_its_file_and_is_read_from_anywhere) {
     scratch_file file = file_holding(bytes, sizeof bytes);
     int64_t cut = FIRST_PIECE * sizeof bytes[0];
     st_onnx_span pieces[] = {{0, cut}, {cut, (int64_t)sizeof bytes - cut}};
-    st_onnx_tensor stored = {.type = 7, .dims = {(int64_t[]){COUNT}, 1, 1}, .pieces = {pieces, 2}};
+    st_onnx_tensor stored = {
+        .type = 7, .dims = {(int64_t[]){COUNT}, 1, 1}, .pieces = {pieces, 2, 2}};
     st_error error;
     st_graph *graph;
     st_tensor *leaf;

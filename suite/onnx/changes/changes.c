@@ -24,10 +24,6 @@ void st_onnx_note_change(st_onnx_findings *found, st_onnx_change change, const c
         found->of[change].example = name;
 }
 
-bool st_onnx_is_trained(const st_onnx_value *value) {
-    return value && value->tensor && value->tensor->role == ST_ROLE_PARAMETER;
-}
-
 bool st_onnx_is_recurrent(const st_onnx_node *node) {
     return strcmp(node->op_type, "LSTM") == 0 || strcmp(node->op_type, "GRU") == 0 ||
            strcmp(node->op_type, "RNN") == 0;

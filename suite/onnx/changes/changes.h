@@ -23,9 +23,12 @@ typedef struct {
     } of[ST_CHANGE_COUNT];
 } st_onnx_findings;
 
+static inline bool st_onnx_is_trained(const st_onnx_value *value) {
+    return value && value->tensor && value->tensor->role == ST_ROLE_PARAMETER;
+}
+
 /* changes.c */
 void st_onnx_note_change(st_onnx_findings *found, st_onnx_change change, const char *name);
-bool st_onnx_is_trained(const st_onnx_value *value); /* which may be NULL */
 /* Inputs 1 to 3 of these are made by reordering and joining the gates' parameters. */
 bool st_onnx_is_recurrent(const st_onnx_node *node);
 

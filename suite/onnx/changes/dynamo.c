@@ -121,7 +121,8 @@ static void examine_fold(st_onnx_dynamo *self, const st_onnx_value *value,
                          const int64_t *gate_count) {
     const char *list = value->notes->folded_from, *name, *first = NULL;
     bool trained = st_onnx_is_trained(value);
-    bool rearranged = only_rearranges(value->name, strlen(value->name)) || is_expanded_to_one_row(value);
+    bool rearranged =
+        only_rearranges(value->name, strlen(value->name)) || is_expanded_to_one_row(value);
     int source_count = 0;
     for (size_t length; st_onnx_next_listed(&list, &name, &length);) {
         st_onnx_source *source = st_map_find(&self->by_name, name, length);
