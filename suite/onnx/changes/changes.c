@@ -9,6 +9,8 @@ static const struct {
     [ST_CHANGE_FOLDED_NORM] = {"batch norm was folded into convolutions or linear layers",
                                "the model trains without it"},
     [ST_CHANGE_UNTIED] = {"tied weights were untied", "the copies are trained apart"},
+    [ST_CHANGE_MAYBE_UNTIED] = {"layers have equal weights, as when the exporter unties them",
+                                "any tie between them is lost"},
     [ST_CHANGE_LOST] = {"parameters were merged with equal ones or folded away",
                         "they are not trained on their own"},
     [ST_CHANGE_MERGED_WITH_CONSTANT] = {"parameters were merged with equal buffers or constants",
@@ -20,10 +22,6 @@ static const struct {
 void st_onnx_note_change(st_onnx_findings *found, st_onnx_change change, const char *name) {
     if (found->of[change].count++ == 0)
         found->of[change].example = name;
-}
-
-bool st_onnx_is_trained(const st_onnx_value *value) {
-    return value && value->tensor && value->tensor->role == ST_ROLE_PARAMETER;
 }
 
 bool st_onnx_is_recurrent(const st_onnx_node *node) {

@@ -1,6 +1,7 @@
 /* Finds where one of PyTorch's exporters has made another model of the user's. A finding gets the
- * file refused, so each rests on a trace that an intact export does not leave. A parameter that was
- * only rearranged, as by a transposition, trains as it would have and is no finding. */
+ * file refused, so each rests on a trace of the change. A parameter that was only rearranged, as by
+ * a transposition, trains as it would have and is no finding. docs/models.md lists the few cases in
+ * which a changed model and an intact one give the same file. */
 #pragma once
 
 #include "suite/onnx/review.h"
@@ -8,6 +9,7 @@
 typedef enum {
     ST_CHANGE_FOLDED_NORM,
     ST_CHANGE_UNTIED,
+    ST_CHANGE_MAYBE_UNTIED,
     ST_CHANGE_LOST,
     ST_CHANGE_MERGED_WITH_CONSTANT,
     ST_CHANGE_FOLDED,
@@ -21,9 +23,12 @@ typedef struct {
     } of[ST_CHANGE_COUNT];
 } st_onnx_findings;
 
+static inline bool st_onnx_is_trained(const st_onnx_value *value) {
+    return value && value->tensor && value->tensor->role == ST_ROLE_PARAMETER;
+}
+
 /* changes.c */
 void st_onnx_note_change(st_onnx_findings *found, st_onnx_change change, const char *name);
-bool st_onnx_is_trained(const st_onnx_value *value); /* which may be NULL */
 /* Inputs 1 to 3 of these are made by reordering and joining the gates' parameters. */
 bool st_onnx_is_recurrent(const st_onnx_node *node);
 
