@@ -105,7 +105,7 @@ static st_cut (*const rules[ST_OP_COUNT])(const question *) = {
     [ST_OP_REDUCE_MAX] = same,     [ST_OP_RANDOM_MASK] = draw,       [ST_OP_MATMUL] = matmul,
     [ST_OP_CONV] = images,         [ST_OP_CONV_GRAD_INPUT] = images, [ST_OP_MAX_POOL] = images,
     [ST_OP_AVERAGE_POOL] = images, [ST_OP_SOFTMAX] = rows,           [ST_OP_LAYER_NORM] = rows,
-    [ST_OP_CROSS_ENTROPY] = same,  [ST_OP_ATTENTION] = attention, [ST_OP_DETACH] = broadcast,
+    [ST_OP_CROSS_ENTROPY] = same,  [ST_OP_ATTENTION] = attention,    [ST_OP_DETACH] = broadcast,
 };
 
 /* The loss is linear in its sums. Their divisors are whole, so they count the batch's targets. */

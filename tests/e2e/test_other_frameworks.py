@@ -219,7 +219,9 @@ def test_random_numbers_in_a_submodule_count_for_that_block_alone(steptune, draw
             (f"h.{n}/inner", f"m{n} = Mul(t{n}, r{n})"),
             (f"h.{n}/down", f'{f"x{n + 1}" if n < 2 else "y"} = MatMul(m{n}, "h.{n}.down")'),
         ]
-    model = make_model(" ".join(text for _, text in nodes), half=np.float32(0.5), yes=True, **weights)
+    model = make_model(
+        " ".join(text for _, text in nodes), half=np.float32(0.5), yes=True, **weights
+    )
     for node, (path, _) in zip(model.graph.node, nodes, strict=True):
         node.name = f"/{path}/{node.op_type}"
     marks = ("--recompute", "h.*")

@@ -110,7 +110,9 @@ def _refusal(is_forward: bool, fault: str, seen: Observation) -> ExportError:
             f"{fault}. The exporter has lost or fixed something, such as dropout between recurrent "
             "layers or random numbers from Python or NumPy"
         )
-    names = ", ".join(sorted(seen.custom_functions - {"BackwardHookFunction", "CheckpointFunction"}))
+    names = ", ".join(
+        sorted(seen.custom_functions - {"BackwardHookFunction", "CheckpointFunction"})
+    )
     suspects = f" (the model has {names})" if names else ""
     return refusal(
         f"{fault}. A file cannot hold a custom backward pass{suspects}, nor a hook that changes "

@@ -22,7 +22,6 @@ def refusal(cause: str) -> ExportError:
 def place_among(frames: Iterable[traceback.FrameSummary]) -> str:
     """As in " at model.py:12": the innermost frame that is the model's own code, if any is."""
 
-
     steptune = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     others = (os.path.dirname(torch.__file__) + os.sep, steptune + os.sep, "<")
     standard = sysconfig.get_path("stdlib") + os.sep

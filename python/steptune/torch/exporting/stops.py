@@ -25,7 +25,10 @@ DOMAIN, STOP = "steptune", "StopGradient"  # Read by suite/onnx/lower.c.
 _BOOKKEEPING = {
     "__get__", "__set__", "detach", "detach_", "requires_grad_", "register_hook", "retain_grad",
 }  # fmt: skip
-_IN_PLACE = {f"__{name}__" for name in "setitem iadd isub imul idiv itruediv ipow imod".split()}
+_IN_PLACE = {
+    f"__{name}__"
+    for name in ["setitem", "iadd", "isub", "imul", "idiv", "itruediv", "ipow", "imod"]
+}
 _COPIES_VALUES = {"tensor", "new_tensor"}  # They detach what they copy.
 
 
