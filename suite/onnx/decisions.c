@@ -14,7 +14,8 @@ double st_onnx_decide(st_onnx_call *call, const st_onnx_value *value, const char
     if (st_evaluate(importer->evaluator, value->tensor, &elements, &error) != ST_OK) {
         st_graph_fail(call->graph, error.status,
                       "data-dependent control flow is not supported; its %s (\"%s\") must follow "
-                      "from constants and shapes alone: %s",
+                      "from constants and shapes alone: %s; for such a model, use steptune tune "
+                      "--torch",
                       what, value->name, error.message);
         return 0;
     }
@@ -41,7 +42,8 @@ st_status st_onnx_check_decisions(st_onnx_importer *importer, st_error *error) {
         if (tensor->role == ST_ROLE_STATE || (tensor->role == ST_ROLE_PARAMETER && reached[id]))
             return ST_FAIL(error, ST_BAD_INPUT,
                            "data-dependent control flow is not supported: an If or a Loop is "
-                           "decided by \"%s\", which training changes",
+                           "decided by \"%s\", which training changes; for such a model, use "
+                           "steptune tune --torch",
                            tensor->name);
         for (int i = 0; tensor->producer && i < tensor->producer->input_count; i++)
             decides[tensor->producer->inputs[i]->id] = true;

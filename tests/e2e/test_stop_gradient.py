@@ -105,3 +105,12 @@ def test_a_data_dependent_shape_points_to_pytorch(steptune):
     nodes = "c = Greater(x, zero) n = NonZero(c) f = Cast<to = 1>(n) y = Mul(f, w)"
     model = make_model(nodes, w=np.float32(1), zero=np.float32(0))
     assert "steptune tune --torch" in refusal(steptune, model)
+
+
+@pytest.mark.parametrize("decider", ["x", "w"])
+def test_a_data_dependent_branch_points_to_pytorch(steptune, decider):
+    nodes = f"""s = ReduceSum<keepdims = 0>({decider}) c = Greater(s, zero) h = Mul(x, w)
+                y = If(c) <then_branch = yes () => (a) {{ a = Sin(h) }},
+                           else_branch = no () => (b) {{ b = Cos(h) }}>"""
+    model = make_model(nodes, w=np.float32(1), zero=np.float32(0))
+    assert "steptune tune --torch" in refusal(steptune, model)

@@ -1,17 +1,24 @@
 """Holds the gradients that the program finds for an exported file against autograd's."""
 
+import functools
+
 import h5py
 import onnx
 import torch
 from tiny_models import Case, gradients
 from torch import nn
+from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from steptune.torch import export
+
+# The exporter builds the same table of operators at each call, which is most of a tiny export.
+ONNXRegistry.from_torchlib = functools.cache(ONNXRegistry.from_torchlib)
 
 
 def run_one_step(program, folder, case, *options):
     """steptune's gradients, and its weights after the step."""
-    names = [each.name for each in onnx.load(folder / "model.onnx").graph.input]
+    file = onnx.load(folder / "model.onnx", load_external_data=False)
+    names = [each.name for each in file.graph.input]
     inputs = case.inputs if isinstance(case.inputs, dict) else {names[0]: case.inputs}
     with h5py.File(folder / "batch.h5", "w") as file:
         for name in names:

@@ -1,8 +1,8 @@
 """`export` refuses a file whose gradients are not autograd's, and only such a file."""
 
 import copy
-import os
 import random
+import re
 
 import onnx
 import pytest
@@ -14,7 +14,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from steptune.torch import ExportError, export
-from steptune.torch.exporting import stops
+from steptune.torch.exporting import mending, stops
 
 
 def custom(forward, backward):
@@ -30,7 +30,7 @@ reverse = custom(torch.clone, torch.neg)
 
 
 def refusal(folder, case):
-    with pytest.raises(ExportError, match="model.onnx was not written.*tune --torch") as caught:
+    with pytest.raises(ExportError, match=r"model\.onnx was not written.*tune --torch") as caught:
         export(case.model, case.inputs, folder / "model.onnx")
     assert not list(folder.iterdir())
     return str(caught.value)
@@ -84,11 +84,12 @@ def test_weights_that_start_at_zero_hide_nothing(tmp_path):
 
 
 def test_an_example_without_padding_hides_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(stops, "_SPELLED_OUT", {})
+    monkeypatch.setattr(stops, "SPELLED_OUT", {})
     case = Case(nn.Embedding(5, 4, padding_idx=0), torch.tensor([1, 2, 3]), None, [])
     assert 'gradient of "weight"' in refusal(tmp_path, case)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64], ids=str)
 def test_other_precisions_are_judged_too(program, tmp_path, dtype):
     wrong = around(lambda net, h: custom(torch.clone, lambda g: 1.2 * g)(h))
@@ -96,7 +97,8 @@ def test_other_precisions_are_judged_too(program, tmp_path, dtype):
     assert "gradient" in refusal(tmp_path, wrong)
 
     case = build("llama")
-    case.model.to(dtype).model.layers[0].requires_grad_(False)
+    del case.model.model.layers[1]
+    case.model.to(dtype).model.layers[0].mlp.requires_grad_(False)
     export(case.model, case.inputs, tmp_path / "model.onnx")
     assert {each.dtype for each in case.model.parameters()} == {dtype}
     program("inspect", "model.onnx")
@@ -110,6 +112,8 @@ def test_other_precisions_are_judged_too(program, tmp_path, dtype):
         lambda net, h: h * h.new_empty(6, 1).bernoulli_(0.7),
         lambda net, h: h + net.inner(h).exp() * torch.randn_like(h),
         lambda net, h: h * (torch.rand(6, 8) + 0.5).floor(),
+        lambda net, h: h * torch.randint(1, 4, (6, 8)),
+        lambda net, h: torch.distributions.Normal(h, h.exp()).rsample(),
         lambda net, h: F.gumbel_softmax(h, hard=True),
         lambda net, h: h if torch.rand([]) < 0.0 else net.inner(h),
     ],
@@ -122,9 +126,22 @@ def test_randomness_is_no_difference(program, tmp_path, body):
 
 def test_randomness_that_the_file_would_lose_is_refused(tmp_path):
     assert "output 0" in refusal(tmp_path, around(lambda net, h: h * random.random()))
+
+
+def test_dropout_that_the_file_would_lose_is_refused(tmp_path, monkeypatch):
+    def attend(net, h):
+        return F.scaled_dot_product_attention(*[h[None, None]] * 3, dropout_p=0.1)[0, 0]
+
+    monkeypatch.setattr(mending, "_restore_training_mode", lambda _: None)
+    assert "output 0" in refusal(tmp_path, around(attend))
+
+
+def test_dropout_between_recurrent_layers_stays_on(program, tmp_path):
     layers = nn.LSTM(8, 8, 2, dropout=0.5)
     case = around(lambda net, h: net.layers(h[:, None])[0][:, 0], layers=layers)
-    assert "output 0" in refusal(tmp_path, case)
+    export(case.model, case.inputs, tmp_path / "model.onnx")
+    first, second = (run_one_step(program, tmp_path, case, "--seed", seed)[0] for seed in (1, 2))
+    assert not torch.equal(first["first.weight"], second["first.weight"])
 
 
 def test_left_padding_gives_zeros_where_a_query_sees_no_key(program, tmp_path):
@@ -160,12 +177,30 @@ def masked(net, h):
 def test_data_dependent_shapes_and_branches_are_refused(tmp_path, capfd, body):
     message = refusal(tmp_path, around(body))
     assert "data-dependent" in message
-    assert os.path.basename(__file__) in message
+    assert re.search(r"/(test_export_check|exports)\.py:\d+ ", message)
     assert capfd.readouterr() == ("", "")
 
 
 def test_an_operator_that_steptune_lacks_is_refused(tmp_path):
     assert "Det" in refusal(tmp_path, around(lambda net, h: h * net.inner.weight.det()))
+
+
+@pytest.mark.parametrize(
+    ("layer", "cause"),
+    [
+        (nn.LazyLinear(2), '"0.weight" is lazy'),
+        (nn.Linear(2, 2, device="meta"), '"0.weight" is on the meta device'),
+        (nn.BatchNorm1d(2, momentum=None), '"0" has momentum=None'),
+    ],
+)
+def test_a_layer_that_cannot_be_written_is_named(tmp_path, layer, cause):
+    with pytest.raises(ExportError, match=cause):
+        export(nn.Sequential(layer), torch.randn(3, 2), tmp_path / "model.onnx")
+
+
+def test_a_bag_that_scales_by_frequency_is_refused_whatever_the_example_holds(tmp_path):
+    case = Case(nn.EmbeddingBag(5, 4, scale_grad_by_freq=True), torch.tensor([[1, 2]]), None, [])
+    assert "scale_grad_by_freq" in refusal(tmp_path, case)
 
 
 def clamps_its_weight(net, h):
@@ -193,7 +228,8 @@ def test_a_failed_export_leaves_everything_as_it_was(tmp_path):
         random.random()
         return F.dropout(net.norm(reverse(h)))
 
-    case = around(body, norm=nn.BatchNorm1d(8), calls=0, total=torch.zeros(()))
+    case = around(body, norm=nn.BatchNorm1d(8), calls=0)
+    case.model.register_buffer("total", torch.zeros(()))
     case.model.first.weight.grad = gradient = torch.ones(8, 8)
     files = {"model.onnx": "old", "model.onnx.data": "weights"}
     for name, text in files.items():
@@ -208,6 +244,19 @@ def test_a_failed_export_leaves_everything_as_it_was(tmp_path):
     assert case.model.first.weight.grad is gradient and gradient.eq(1).all()
     assert case.model.last.weight.grad is None
     assert torch.equal(torch.get_rng_state(), drawn) and random.getstate() == pythons
+
+
+@pytest.mark.parametrize("error", [OSError("No space left on device"), KeyboardInterrupt()])
+def test_a_write_that_breaks_off_leaves_the_old_file(tmp_path, monkeypatch, error):
+    def save(_program, path):
+        path.write_text("half")
+        raise error
+
+    monkeypatch.setattr(torch.onnx.ONNXProgram, "save", save)
+    (tmp_path / "model.onnx").write_text("old")
+    with pytest.raises(type(error)):
+        export(nn.Linear(2, 2), torch.ones(1, 2), tmp_path / "model.onnx")
+    assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {"model.onnx": "old"}
 
 
 @pytest.mark.parametrize("is_external", [False, True])

@@ -106,7 +106,26 @@ def watched(net, h):
     return net.inner(h)
 
 
+def centred(net, h):
+    with torch.no_grad():
+        net.norm.running_mean.lerp_(h.mean(0), 0.5)
+    return net.inner(h - net.norm.running_mean)
+
+
+def in_full_precision(net, h):
+    with torch.autocast("cpu", enabled=False):
+        return net.inner(h)
+
+
+def tied_extremes(net, h):
+    rounded = h + (h.round() - h).detach()
+    return h * rounded.max(1, keepdim=True).values + torch.min(rounded, dim=0)[0] + h.max()
+
+
 BODIES = {
+    "reversal": lambda net, h: net.inner(2 * h.detach() - h),
+    "autocast": in_full_precision,
+    "ties": tied_extremes,
     "straight_through": lambda net, h: net.inner(h + (h.round() - h).detach()),
     "detached_weight": lambda net, h: net.inner(F.linear(h, net.inner.weight.detach()).tanh()),
     "data": lambda net, h: net.inner(h) * h.data + net.inner.bias.data,
@@ -133,6 +152,10 @@ BODIES = {
 @pytest.mark.parametrize("name", BODIES)
 def test_the_program_finds_autograds_gradients(program, tmp_path, name):
     assert_trains_alike(program, tmp_path, around(BODIES[name]))
+
+
+def test_no_gradient_enters_a_moving_average(program, tmp_path):
+    assert_trains_alike(program, tmp_path, around(centred, norm=nn.BatchNorm1d(8, affine=False)))
 
 
 @pytest.mark.parametrize("norm", [nn.utils.spectral_norm, nn.utils.parametrizations.spectral_norm])
@@ -188,12 +211,20 @@ def test_embeddings_keep_their_options_whatever_the_example_holds(program, tmp_p
     program("run", "model.onnx", "--steps", 1)  # Synthetic tokens still lie within the table.
 
 
-@pytest.mark.parametrize("use_dora", [False, True])
-def test_adapters_that_start_at_zero_train_alike_later(program, tmp_path, use_dora):
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_bags_leave_out_their_padding(program, tmp_path, mode):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.EmbeddingBag(5, 8, mode=mode, padding_idx=-1), nn.Linear(8, 4))
+    ids = torch.tensor([[0, 1, 2], [3, 3, 4], [4, 0, 4], [4, 4, 4]])
+    case = Case(model, ids, torch.arange(4), [])
+    assert_trains_alike(program, tmp_path, case, "--set", "microbatches=2")
+
+
+def test_dora_that_starts_at_zero_trains_alike_later(program, tmp_path):
     import peft
 
     case = build("llama", 0)
-    config = peft.LoraConfig(r=2, target_modules=["q_proj", "v_proj"], use_dora=use_dora)
+    config = peft.LoraConfig(r=2, target_modules=["q_proj", "v_proj"], use_dora=True)
     case.model = peft.get_peft_model(case.model, config)
     export(case.model, case.inputs, tmp_path / "model.onnx")
 

@@ -121,6 +121,13 @@ def test_a_custom_function_is_told_from_no_grad():
         assert not private.is_in_custom_function()
 
 
+def test_distributions_skip_their_checks_for_a_while():
+    with private.unvalidated_distributions():
+        assert torch.distributions.Normal(0, -1).scale == -1
+    with pytest.raises(ValueError, match="scale"):
+        torch.distributions.Normal(0, -1)
+
+
 def test_accumulation_hooks_are_told_from_others():
     weight = nn.Parameter(torch.ones(1))
     weight.register_hook(print)

@@ -27,6 +27,11 @@ def is_within_ddp() -> bool:
     return nn.parallel.DistributedDataParallel._get_active_ddp_module() is not None
 
 
+def unvalidated_distributions() -> AbstractContextManager[Any]:
+    """In the meantime a distribution does not check its arguments, unless it is told to."""
+    return mock.patch.object(torch.distributions.Distribution, "_validate_args", False)
+
+
 def step_without_hooks(optimizer: torch.optim.Optimizer) -> None:
     type(optimizer).step.__wrapped__(optimizer)
 

@@ -1,7 +1,7 @@
 """Exports a model to ONNX as it trains, and checks the file against autograd.
 
-In order: `reference` runs the model, `tracing` traces it with `stops`, `mending` completes the graph,
-`saving` stages the file, and `comparing` differentiates what `graph` reads back from it.
+In order: `reference` runs the model, `tracing` traces it with `stops`, `mending` completes the
+graph, `saving` stages the file, and `comparing` differentiates what `graph` reads back from it.
 """
 
 import os
@@ -10,12 +10,11 @@ from typing import Any
 
 from torch import nn
 
-from ..applying import has_plan
 from .comparing import compare, first_conditions
 from .errors import ExportError
 from .graph import Graph
 from .mending import mend
-from .reference import Observation, run_model
+from .reference import Observation, check_model, run_model
 from .saving import staged
 from .shielding import Example
 from .tracing import trace
@@ -38,8 +37,7 @@ def export(model: nn.Module, example_inputs: Any, path: str | os.PathLike[str]) 
     """
     example, seen = Example.of(example_inputs), Observation()
     try:
-        if has_plan(model):
-            raise ExportError("the model has a plan applied; remove() it first")
+        check_model(model)
         with staged(Path(path)) as draft:
             run_model(model, first_conditions(model, example), seen)
             _write(model, example, seen, draft)

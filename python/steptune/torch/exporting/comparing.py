@@ -107,8 +107,8 @@ def _rounding(
 def _refusal(is_forward: bool, fault: str, seen: Observation) -> ExportError:
     if is_forward:
         return refusal(
-            f"{fault}. The exporter has lost or fixed something, such as dropout between recurrent "
-            "layers or random numbers from Python or NumPy"
+            f"{fault}. The exporter has lost or fixed something, such as random numbers "
+            "from Python or NumPy"
         )
     names = ", ".join(
         sorted(seen.custom_functions - {"BackwardHookFunction", "CheckpointFunction"})

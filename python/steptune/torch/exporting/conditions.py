@@ -16,8 +16,11 @@ from ..nested import map_tensors
 from .shielding import Example, lend, shielded, tensors_of
 
 _NEAR_ZERO = 1e-3
-_DRAWS = {"bernoulli", "native_dropout", "rand", "rand_like", "uniform", "exponential"}
-_NORMAL_DRAWS = {"randn", "randn_like"}
+_NORMAL_DRAWS = {"randn", "randn_like", "normal"}
+_DRAWS = _NORMAL_DRAWS | {
+    "bernoulli", "native_dropout", "rand", "rand_like", "randint", "randint_like", "uniform",
+    "exponential",
+}  # fmt: skip
 
 
 def normals(shape: Any, key: str) -> Tensor:
@@ -61,7 +64,7 @@ def _redrawn(name: str, given: dict[str, Any], result: Any) -> Any:
     and file draw alike, in whatever order, layout and spelling each does."""
     like = result[0] if name == "native_dropout" else result
     generator = torch.Generator().manual_seed(like.numel())
-    draw = torch.randn if name in _NORMAL_DRAWS or name == "normal" else torch.rand
+    draw = torch.randn if name in _NORMAL_DRAWS else torch.rand
     u = draw(like.shape, generator=generator, dtype=torch.float32, device="cpu").to(like.device)
     if name == "native_dropout":
         kept = u < 1 - given["p"]
@@ -70,6 +73,8 @@ def _redrawn(name: str, given: dict[str, Any], result: Any) -> Any:
         u = u < given.get("p", given["self"])
     elif name == "uniform":
         u = given.get("from", 0) + (given.get("to", 1) - given.get("from", 0)) * u
+    elif name in ("randint", "randint_like"):
+        u = (given.get("low", 0) + (given["high"] - given.get("low", 0)) * u).floor()
     elif name == "normal":
         u = given.get("mean", 0) + given.get("std", 1) * u
     elif name == "exponential":
@@ -103,8 +108,7 @@ class _Levelled(private.TorchDispatchMode):
         name = private.name_of(func).removesuffix("_")
         if name == "bernoulli" and private.written_by(func):
             given.setdefault("p", 0.5)
-        is_draw = name in _DRAWS or name in _NORMAL_DRAWS or name == "normal"
-        return _redrawn(name, given, result) if is_draw else result
+        return _redrawn(name, given, result) if name in _DRAWS else result
 
 
 @contextmanager

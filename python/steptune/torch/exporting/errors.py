@@ -1,11 +1,12 @@
 """How an export fails."""
 
 import os
+import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable
 
-import torch
+_PACKAGES = ("steptune", "torch", "onnx", "onnx_ir", "onnxscript")
 
 
 class ExportError(RuntimeError):
@@ -19,15 +20,17 @@ def refusal(cause: str) -> ExportError:
     )
 
 
+def _is_machinery(filename: str) -> bool:
+    """Whether the file is Python's, PyTorch's, the exporter's or this package's."""
+    if filename.startswith(sysconfig.get_path("stdlib") + os.sep) and "-packages" not in filename:
+        return True
+    packages = (getattr(sys.modules.get(name), "__path__", ()) for name in _PACKAGES)
+    return filename.startswith(("<", *(folder + os.sep for each in packages for folder in each)))
+
+
 def place_among(frames: Iterable[traceback.FrameSummary]) -> str:
     """As in " at model.py:12": the innermost frame that is the model's own code, if any is."""
-
-    steptune = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-    others = (os.path.dirname(torch.__file__) + os.sep, steptune + os.sep, "<")
-    standard = sysconfig.get_path("stdlib") + os.sep
-    place = ""
-    for frame in frames:
-        is_standard = frame.filename.startswith(standard) and "-packages" not in frame.filename
-        if not frame.filename.startswith(others) and not is_standard:
-            place = f" at {frame.filename}:{frame.lineno}"
-    return place
+    for frame in reversed(list(frames)):
+        if not _is_machinery(frame.filename):
+            return f" at {frame.filename}:{frame.lineno}"
+    return ""

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from .errors import ExportError, place_among, refusal
+from .marks import DOMAIN, STOP
 from .mending import REQUIRES_GRAD
 from .operators import DTYPES, OPERATORS
-from .stops import DOMAIN, STOP
 
 _STACK = "pkg.torch.onnx.stack_trace"
 

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from .. import private
 from .errors import refusal
+from .marks import DOMAIN, STOP
 from .reference import Observation
-from .stops import DOMAIN, STOP
 
 _KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
 _SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from . import layers
-from .stops import DOMAIN, STOP
+from .marks import DOMAIN, STOP
 
 # By their numbers in ONNX's TensorProto.
 DTYPES = {

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import private
+from ..applying import has_plan
 from .conditions import Conditions, applied
 from .errors import ExportError, place_among, refusal
 from .shielding import tensors_of
@@ -31,8 +32,8 @@ def _address(tensor: Tensor) -> int:
 
 def _written_weight(name: str, place: str) -> ExportError:
     return refusal(
-        f'the model writes to parameter "{name}" as it runs{place}, as an embedding with max_norm '
-        "does, but in a file only the optimizer changes weights"
+        f'the model writes to parameter "{name}" as it runs{place}, as a moving average or '
+        "max_norm does, but in a file only the optimizer changes weights"
     )
 
 
@@ -51,9 +52,9 @@ class _Guard(private.TorchDispatchMode):
         for each in tensors_of([given.get(name) for name in private.written_by(func)]):
             if name := self._weights.get(_address(each)):
                 raise _written_weight(name, place_among(traceback.extract_stack()))
-        if private.name_of(func) == "embedding" and given.get("padding_idx", -1) >= 0:
-            if (number := self._inputs.get(_address(given["indices"]))) is not None:
-                self._seen.padding[number] = given["padding_idx"]
+        is_padded = private.name_of(func) == "embedding" and given.get("padding_idx", -1) >= 0
+        if is_padded and (number := self._inputs.get(_address(given["indices"]))) is not None:
+            self._seen.padding[number] = given["padding_idx"]
         result = func(*args, **(kwargs or {}))
         if not getattr(func, "is_view", True):
             self.own_memory.update(map(_address, tensors_of(result)))
@@ -92,6 +93,26 @@ def _survey(outputs: Iterable[Tensor], own_memory: set[int], seen: Observation) 
             )
 
 
+def check_model(model: nn.Module) -> None:
+    """Refuses what shows without running it."""
+    if has_plan(model):
+        raise ExportError("the model has a plan applied; remove() it first")
+    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+        if nn.parameter.is_lazy(tensor):
+            raise ExportError(f'"{name}" is lazy and has no shape yet; run the model once first')
+        if tensor.is_meta:
+            raise refusal(f'"{name}" is on the meta device, and has no values to write')
+        if private.has_accumulation_hooks(tensor):
+            raise refusal(
+                f'parameter "{name}" has a post-accumulate-grad hook, which may change its '
+                "gradient or step an optimizer; if it does neither, remove it for the export"
+            )
+    for name, module in model.named_modules():
+        is_norm = isinstance(module, private.BatchNorm)
+        if is_norm and module.training and module.track_running_stats and module.momentum is None:
+            raise refusal(f'batch norm "{name}" has momentum=None, but ONNX needs a number')
+
+
 def run_model(
     model: nn.Module,
     conditions: Conditions,
@@ -100,12 +121,6 @@ def run_model(
 ) -> Outcome:
     """Differentiates the outputs of these numbers, by default all, and adds to `seen`."""
     weights = list(model.named_parameters())
-    for name, weight in weights:
-        if private.has_accumulation_hooks(weight):
-            raise refusal(
-                f'parameter "{name}" has a post-accumulate-grad hook, which may change its '
-                "gradient or step an optimizer; if it does neither, remove it for the export"
-            )
     with applied(model, conditions) as undo:
         for module in model.modules():
             undo.enter_context(module.register_forward_pre_hook(lambda m, _: seen.called.add(m)))

@@ -24,7 +24,7 @@ def _destination(path: Path) -> Path:
 def _replace(new: Path, old: Path) -> None:
     if old.exists():
         shutil.copymode(old, new)
-    os.replace(new, old)
+    new.replace(old)
 
 
 def _place_data(written: Path, model: Path, path: Path) -> None:

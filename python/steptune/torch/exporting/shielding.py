@@ -71,7 +71,7 @@ def shielded(
                 undo.callback(setattr, config, "use_cache", True)  # Training needs no such cache.
                 config.use_cache = False
         for each in snapshot.other_tensors:
-            if not (each.requires_grad or each.is_inference()):
-                if each.numel() <= _MOST_COPIED_ELEMENTS:
-                    lend(each, each.clone(), undo)
+            is_small = each.numel() <= _MOST_COPIED_ELEMENTS
+            if is_small and not (each.requires_grad or each.is_inference()):
+                lend(each, each.clone(), undo)
         yield undo

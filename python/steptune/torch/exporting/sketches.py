@@ -31,8 +31,8 @@ class Sketch:
             flat = flat.nan_to_num(0, 0, 0)
         rows, rest = divmod(flat.numel(), _BUCKETS)
         generator = torch.Generator().manual_seed(0)
-        weights = torch.randint(-150, 150, (rows,), generator=generator, device="cpu") / 200
-        weights = (weights + weights.sign() / 2).to(flat)
+        weights = (torch.randint(-150, 150, (rows,), generator=generator, device="cpu") + 0.5) / 200
+        weights = (weights + weights.sign() / 2).to(flat)  # None is near 0, which would hide a row.
         sums = weights @ flat[rest:].view(rows, _BUCKETS)
         sums[:rest] += flat[:rest]
         return cls(sums.cpu().double(), flat.numel(), not_finite)

@@ -1,25 +1,22 @@
 """Writes into the trace where autograd stops a gradient.
 
-In an ONNX graph a gradient follows every edge. Autograd has many ways to cut one: `detach`, `.data`,
-`no_grad` and more. All leave the same sign, a tensor that was computed from a parameter but has no
-`grad_fn`. So nothing is done where the cut is made. A stop goes in where such a tensor is next used
-by an operation that autograd records, and a teacher or a DoRA norm gets one stop, at its end.
+In an ONNX graph a gradient follows every edge. Autograd has many ways to cut one: `detach`,
+`.data`, `no_grad` and more. All leave the same sign, a tensor that was computed from a parameter
+but has no `grad_fn`. So nothing is done where the cut is made. A stop goes in where such a tensor
+is next used by an operation that autograd records, and a teacher or a DoRA norm gets one stop, at
+its end.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import torch
-import torch.nn.functional as F
-import torch.utils.checkpoint
 from torch import Tensor, nn
 
 from .. import private
+from .marks import stop, with_gradient_of
 from .shielding import tensors_of
-
-DOMAIN, STOP = "steptune", "StopGradient"  # Read by suite/onnx/lower.c.
+from .spelling import SPELLED_OUT
 
 # These compute nothing, and must get the very tensor that they were called on.
 _BOOKKEEPING = {
@@ -30,19 +27,6 @@ _IN_PLACE = {
     for name in ["setitem", "iadd", "isub", "imul", "idiv", "itruediv", "ipow", "imod"]
 }
 _COPIES_VALUES = {"tensor", "new_tensor"}  # They detach what they copy.
-
-
-def stop(x: Tensor) -> Tensor:
-    with torch.no_grad():
-        y = torch.onnx.ops.symbolic(
-            f"{DOMAIN}::{STOP}", (x,), dtype=x.dtype, shape=x.shape, version=1
-        )
-        return y if y.device == x.device else y.to(x.device)
-
-
-def _with_gradient_of(value: Tensor, other: Tensor) -> Tensor:
-    """`value`, but the gradient goes to `other`."""
-    return stop(value) + (other - stop(other))
 
 
 def _replaced(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
@@ -57,50 +41,6 @@ def _written(name: str, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
     in_place = name in _IN_PLACE or kwargs.get("inplace") or (name[-1:] == "_" != name[-2:-1])
     target = args[0] if in_place and args else kwargs.get("out")
     return target if isinstance(target, Tensor) and target.is_floating_point() else None
-
-
-# ---- Operations whose gradient is not that of their ONNX form ----
-
-
-def _embedding(
-    weight: Tensor,
-    indices: Tensor,
-    padding_idx: int = -1,
-    scale_grad_by_freq: bool = False,
-    sparse: bool = False,
-) -> Tensor:
-    rows = torch.embedding(weight, indices, -1, False, sparse)
-    if scale_grad_by_freq:
-        flat = indices.flatten().long()
-        ones = torch.ones(flat.shape, device=flat.device)
-        counts = torch.zeros(len(weight), device=flat.device).scatter_add(0, flat, ones)
-        shares = rows / torch.embedding(counts[:, None], indices)
-        rows = _with_gradient_of(rows, shares.to(rows.dtype))
-    if padding_idx >= 0:
-        rows = torch.where((indices == padding_idx).unsqueeze(-1), stop(rows), rows)
-    return rows
-
-
-def _functional_embedding(indices: Tensor, weight: Tensor, **options: Any) -> Tensor:
-    if options["max_norm"] is not None:  # It writes to the table, and the comparison judges that.
-        return F.embedding(indices, weight, **options)
-    padding = -1 if options["padding_idx"] is None else options["padding_idx"] % len(weight)
-    return _embedding(weight, indices, padding, options["scale_grad_by_freq"], options["sparse"])
-
-
-def _gumbel_softmax(logits: Tensor, **options: Any) -> Tensor:
-    soft = F.gumbel_softmax(logits, **options | {"hard": False})
-    if not options["hard"]:
-        return soft
-    chosen = soft.argmax(options["dim"], keepdim=True)
-    return _with_gradient_of(torch.zeros_like(soft).scatter(options["dim"], chosen, 1.0), soft)
-
-
-_SPELLED_OUT: dict[Any, Callable[..., Tensor]] = {
-    torch.embedding: _embedding,
-    F.embedding: _functional_embedding,
-    F.gumbel_softmax: _gumbel_softmax,
-}
 
 
 class Stops(torch.overrides.TorchFunctionMode):
@@ -136,7 +76,7 @@ class Stops(torch.overrides.TorchFunctionMode):
             old = owner.clone()
             with torch.no_grad():
                 result = write()
-            owner.copy_(_with_gradient_of(owner, old))
+            owner.copy_(with_gradient_of(owner, old))
         return result
 
     def _run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -162,7 +102,7 @@ class Stops(torch.overrides.TorchFunctionMode):
                 whole = private.base_of(target)
                 whole.copy_(stop(whole))
         args, kwargs = _replaced((args, kwargs), lambda x: x if x is target else self.stopped(x))
-        result = _SPELLED_OUT.get(func, func)(*args, **kwargs)
+        result = SPELLED_OUT.get(func, func)(*args, **kwargs)
         self._note((result, target), is_derived=False)
         return result
 
@@ -175,32 +115,3 @@ class Stops(torch.overrides.TorchFunctionMode):
         if func in (Tensor.item, Tensor.tolist):
             return func(self.stopped(args[0].detach()))
         return self._run(func, args, kwargs or {})
-
-
-def _run_checkpointed(function: Callable[..., Any], _keeps_random_state: bool, *args: Any) -> Any:
-    with torch.set_grad_enabled(
-        torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in args)
-    ):
-        return function(*args)
-
-
-@contextmanager
-def traceable_grad_modes() -> Iterator[None]:
-    """In the meantime `inference_mode` is `no_grad`, a reentrant checkpoint is a plain call, and
-    the tracer hears of no switch of mode, around which it would drop the modules' paths."""
-    earlier: list[bool] = []
-
-    def enter(context: Any) -> None:
-        earlier.append(torch.is_grad_enabled())
-        torch.set_grad_enabled(not context.mode)
-
-    def leave(*_: Any) -> None:
-        torch.set_grad_enabled(earlier.pop())
-
-    checkpoint = torch.utils.checkpoint.CheckpointFunction
-    with ExitStack() as undo:
-        undo.enter_context(private.unobserved_grad_mode())
-        undo.enter_context(mock.patch.object(torch.inference_mode, "__enter__", enter))
-        undo.enter_context(mock.patch.object(torch.inference_mode, "__exit__", leave))
-        undo.enter_context(mock.patch.object(checkpoint, "apply", _run_checkpointed))
-        yield

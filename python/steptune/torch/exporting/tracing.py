@@ -13,10 +13,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from .errors import place_among, refusal
+from .. import private
+from .errors import ExportError, place_among, refusal
 from .reference import Observation
 from .shielding import Example, shielded
-from .stops import Stops, traceable_grad_modes
+from .stops import Stops
+from .switches import hidden_switches
 
 _LONGEST_CAUSE = 300
 
@@ -32,9 +34,9 @@ class _Detours(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         # LayerDrop branches on `torch.rand([]) < rate`, also where the rate is 0.
-        if func in (Tensor.lt, Tensor.__lt__) and len(args) == 2 and args[0] in self._coins:
-            if isinstance(args[1], int | float) and args[1] <= 0:
-                return False
+        is_toss = func in (Tensor.lt, Tensor.__lt__) and len(args) == 2 and args[0] in self._coins
+        if is_toss and isinstance(args[1], int | float) and args[1] <= 0:
+            return False
         result = func(*args, **kwargs)
         if func is torch.rand and result.dim() == 0:
             self._coins.add(result)
@@ -82,7 +84,7 @@ def _explain(error: BaseException) -> str:
         error = error.__cause__
     place = place_among(traceback.extract_tb(error.__traceback__))
     if isinstance(error, GuardOnDataDependentSymNode):
-        return f"a shape or a branch{place} is data-dependent, as in a mixture of experts"
+        return f"a shape, branch or number{place} is data-dependent, as in a mixture of experts"
     cause = str(error).strip().partition("\n")[0][:_LONGEST_CAUSE].rstrip(".")
     return f"PyTorch's exporter fails{place} with {type(error).__name__}: {cause}"
 
@@ -98,10 +100,10 @@ def trace(model: nn.Module, example: Example, seen: Observation) -> Any:
         _hook(model, seen, undo)
         try:
             # Left to itself, the exporter falls back on tracers that follow the example's branch.
-            with traceable_grad_modes():
+            with hidden_switches(), private.unvalidated_distributions():
                 traced = torch.export.export(model, *example.copy(), strict=False)
             return torch.onnx.export(traced, dynamo=True, optimize=False, verbose=False)
-        except MemoryError:
+        except (ExportError, MemoryError, ImportError):  # These say what is wrong as they are.
             raise
         except Exception as error:
             raise refusal(_explain(error)) from None

@@ -1,0 +1,83 @@
+"""Operations whose gradient is not that of their ONNX form, written out in others whose is."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .errors import refusal
+from .marks import stop, with_gradient_of
+
+
+def _embedding(
+    weight: Tensor,
+    indices: Tensor,
+    padding_idx: int = -1,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    rows = torch.embedding(weight, indices, -1, False, sparse)
+    if scale_grad_by_freq:
+        flat = indices.flatten().long()
+        ones = torch.ones(flat.shape, device=flat.device)
+        counts = torch.zeros(len(weight), device=flat.device).scatter_add(0, flat, ones)
+        shares = rows / torch.embedding(counts[:, None], indices)
+        rows = with_gradient_of(rows, shares.to(rows.dtype))
+    if padding_idx >= 0:
+        rows = torch.where((indices == padding_idx).unsqueeze(-1), stop(rows), rows)
+    return rows
+
+
+def _functional_embedding(indices: Tensor, weight: Tensor, **options: Any) -> Tensor:
+    if options["max_norm"] is not None:  # It writes to the table, which only a copy survives.
+        return F.embedding(indices, weight, **options)
+    padding = -1 if options["padding_idx"] is None else options["padding_idx"] % len(weight)
+    return _embedding(weight, indices, padding, options["scale_grad_by_freq"], options["sparse"])
+
+
+def _embedding_bag(indices: Tensor, weight: Tensor, **options: Any) -> Tensor:
+    """The exporter skips padding by a branch on each token, which steptune cannot follow."""
+    if options["scale_grad_by_freq"]:
+        raise refusal("an EmbeddingBag has scale_grad_by_freq, which a file cannot hold")
+    if options["padding_idx"] is None or indices.dim() != 2:
+        return F.embedding_bag(indices, weight, **options)
+    rows = torch.embedding(weight, indices)  # [bags, tokens, width]
+    counts = (indices != options["padding_idx"] % len(weight)).unsqueeze(-1)
+    if options["per_sample_weights"] is not None:
+        rows = rows * options["per_sample_weights"].unsqueeze(-1)
+    if options["mode"] == "max":
+        largest = _extremum(torch.max, rows.where(counts, -torch.inf), 1).values
+        return largest.where(counts.any(1), 0)
+    sums = rows.where(counts, 0).sum(1)
+    return sums if options["mode"] == "sum" else sums / counts.sum(1).clamp(min=1)
+
+
+def _extremum(find: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Of equal elements, `max(dim)` trains the first. ReduceMax trains all, as `amax` does."""
+    found = find(*args, **kwargs)
+    if isinstance(found, Tensor):  # No `dim` was given.
+        return found
+    given = dict(zip(("input", "dim"), args, strict=False)) | kwargs
+    x, dim = given["input"], given.get("dim", given.get("axis"))
+    places = found.indices if found.indices.dim() == x.dim() else found.indices.unsqueeze(dim)
+    return type(found)((x.gather(dim, places).reshape(found.indices.shape), found.indices))
+
+
+def _gumbel_softmax(logits: Tensor, **options: Any) -> Tensor:
+    soft = F.gumbel_softmax(logits, **options | {"hard": False})
+    if not options["hard"]:
+        return soft
+    chosen = soft.argmax(options["dim"], keepdim=True)
+    return with_gradient_of(torch.zeros_like(soft).scatter(options["dim"], chosen, 1.0), soft)
+
+
+SPELLED_OUT: dict[Any, Callable[..., Tensor]] = {
+    torch.embedding: _embedding,
+    F.embedding: _functional_embedding,
+    F.embedding_bag: _embedding_bag,
+    F.gumbel_softmax: _gumbel_softmax,
+    **{find: partial(_extremum, find) for find in (torch.max, torch.min, Tensor.max, Tensor.min)},
+}
