@@ -12,7 +12,7 @@ from torch.onnx._internal.exporter._registration import ONNXRegistry
 from steptune.torch import export
 
 # The exporter builds the same table of operators at each call, which is most of a tiny export.
-ONNXRegistry.from_torchlib = functools.cache(ONNXRegistry.from_torchlib)
+ONNXRegistry.from_torchlib = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
 
 
 def run_one_step(program, folder, case, *options):

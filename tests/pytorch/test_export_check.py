@@ -114,7 +114,7 @@ def test_other_precisions_are_judged_too(program, tmp_path, dtype):
         lambda net, h: h * (torch.rand(6, 8) + 0.5).floor(),
         lambda net, h: h * torch.randint(1, 4, (6, 8)),
         lambda net, h: torch.distributions.Normal(h, h.exp()).rsample(),
-        lambda net, h: F.gumbel_softmax(h, hard=True),
+        lambda net, h: F.gumbel_softmax(h, tau=0.5, hard=True),
         lambda net, h: h if torch.rand([]) < 0.0 else net.inner(h),
     ],
 )
@@ -144,6 +144,16 @@ def test_dropout_between_recurrent_layers_stays_on(program, tmp_path):
     assert not torch.equal(first["first.weight"], second["first.weight"])
 
 
+@pytest.mark.parametrize("mode", [torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_the_callers_mode_does_not_reach_the_file(program, tmp_path, mode):
+    case = around(lambda net, h: net.inner(h) * h.detach())
+    with mode():
+        case.model(case.inputs)
+        export(case.model, case.inputs, tmp_path / "model.onnx")
+    assert_gradients_match(run_one_step(program, tmp_path, case)[0], case)
+
+
+@pytest.mark.slow
 def test_left_padding_gives_zeros_where_a_query_sees_no_key(program, tmp_path):
     case = build("llama", 0)
     case.inputs["attention_mask"] = case.inputs["attention_mask"].flip(1)

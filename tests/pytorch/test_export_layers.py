@@ -69,6 +69,7 @@ def sequences():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [images, sequences])
 def test_ordinary_layers_are_exported_and_train_alike(program, tmp_path, kind):
     torch.manual_seed(0)

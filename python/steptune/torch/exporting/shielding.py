@@ -54,6 +54,8 @@ def shielded(
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.enable_grad())
         snapshot = Snapshot(model)
+        for kind in {device.type for device in snapshot.devices}:
+            undo.enter_context(torch.autocast(kind, enabled=False))
         undo.callback(snapshot.restore)
         undo.enter_context(
             model.register_forward_hook(lambda _, __, output: tuple(tensors_of(output)))

@@ -58,16 +58,20 @@ def _embedding_bag(indices: Tensor, weight: Tensor, **options: Any) -> Tensor:
 def _extremum(find: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Of equal elements, `max(dim)` trains the first. ReduceMax trains all, as `amax` does."""
     found = find(*args, **kwargs)
-    if isinstance(found, Tensor):  # No `dim` was given.
-        return found
     given = dict(zip(("input", "dim"), args, strict=False)) | kwargs
+    if isinstance(found, Tensor) or given["input"].dim() == 0:  # There is no axis to search.
+        return found
     x, dim = given["input"], given.get("dim", given.get("axis"))
     places = found.indices if found.indices.dim() == x.dim() else found.indices.unsqueeze(dim)
-    return type(found)((x.gather(dim, places).reshape(found.indices.shape), found.indices))
+    # A mask, since steptune could not cut a gather into microbatches.
+    along = torch.arange(x.shape[dim], device=x.device).view(-1, *[1] * (~dim % x.dim()))
+    values = x.where(along == places, 0).sum(dim, keepdim=found.values.dim() == x.dim())
+    return type(found)((values, found.indices))
 
 
 def _gumbel_softmax(logits: Tensor, **options: Any) -> Tensor:
-    soft = F.gumbel_softmax(logits, **options | {"hard": False})
+    noise = -torch.empty_like(logits).exponential_().log()
+    soft = ((logits + noise) / options["tau"]).softmax(options["dim"])
     if not options["hard"]:
         return soft
     chosen = soft.argmax(options["dim"], keepdim=True)

@@ -23,6 +23,13 @@ from .switches import hidden_switches
 _LONGEST_CAUSE = 300
 
 
+def _exponential(x: Tensor, lambd: float = 1, generator: torch.Generator | None = None) -> Tensor:
+    """Releases of PyTorch derive it from a uniform number in different ways, and the comparison
+    must know which. It is never 0, so that its logarithm is finite."""
+    draws = -torch.log(1 - torch.rand_like(x)) / lambd
+    return x.copy_(draws.clamp(min=torch.finfo(x.dtype).tiny))
+
+
 class _Detours(torch.overrides.TorchFunctionMode):
     """Leads the trace around what the tracer or the exporter would get wrong."""
 
@@ -37,6 +44,8 @@ class _Detours(torch.overrides.TorchFunctionMode):
         is_toss = func in (Tensor.lt, Tensor.__lt__) and len(args) == 2 and args[0] in self._coins
         if is_toss and isinstance(args[1], int | float) and args[1] <= 0:
             return False
+        if func is Tensor.exponential_:
+            return _exponential(*args, **kwargs)
         result = func(*args, **kwargs)
         if func is torch.rand and result.dim() == 0:
             self._coins.add(result)
