@@ -67,7 +67,8 @@ st_status st_onnx_check_operators(st_onnx_importer *importer, const st_onnx_step
     if (first->node->name[0])
         st_error_set(error, ST_BAD_INPUT, "%s (first in node \"%s\")", error->message,
                      first->node->name);
-    return ST_BAD_INPUT;
+    return ST_FAIL(error, ST_BAD_INPUT, "%s; for a PyTorch model, use steptune tune --torch",
+                   error->message);
 }
 
 static void collect_inputs(st_onnx_call *call, const st_onnx_operator *row) {

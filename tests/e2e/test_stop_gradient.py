@@ -56,7 +56,7 @@ def test_no_gradient_passes_the_mark_on_cuda(steptune, standin, monkeypatch):  #
 @pytest.mark.parametrize("in_backward", ["false", "true"])
 def test_a_stopped_weight_follows_its_updates(steptune, in_backward):
     step(steptune, marked(GATED), X, TARGET)
-    options = ("--data", "data.h5", "--loss", "mse", "--optimizer", "sgd", "--learning-rate", 0.01)
+    options = ("--data", "data.h5", "--loss", "mse", "--optimizer", "sgd", "--lr", 0.01)
     steptune(
         "run", "model.onnx", *options, "--warmup", 0, "--steps", 3, "--save-weights", "w.h5",
         *only(optimizer_in_backward=in_backward),
@@ -66,6 +66,21 @@ def test_a_stopped_weight_follows_its_updates(steptune, in_backward):
         w = w - 0.01 * gradient_of_gated(w)
     with h5py.File(steptune.folder / "w.h5") as file:
         np.testing.assert_allclose(file["weights/w"], w, rtol=1e-4, atol=1e-5)
+
+
+def test_an_early_update_waits_for_whatever_reads_the_stopped_weight(steptune):
+    # The gradient of w is complete before that of u, which needs the old w.
+    nodes = "h = MatMul(x, u) v = steptune.StopGradient(w) g = MatMul(h, v) y = MatMul(g, w)"
+    u = noise(4, 4, seed=3)
+    step(steptune, marked(nodes, u=u), X, TARGET)
+    steptune(
+        "run", "model.onnx", "--data", "data.h5", "--loss", "mse", "--optimizer", "sgd",
+        "--lr", 0.01, "--warmup", 0, "--steps", 1, "--save-weights", "w.h5",
+        *only(optimizer_in_backward="true"),
+    ).expect()  # fmt: skip
+    dy = 2 * (X @ u @ W @ W - TARGET) / TARGET.size
+    with h5py.File(steptune.folder / "w.h5") as file:
+        np.testing.assert_allclose(file["weights/u"], u - 0.01 * X.T @ dy @ W.T @ W.T, atol=1e-5)
 
 
 def test_other_readers_see_an_identity():
@@ -85,7 +100,7 @@ def test_the_mark_costs_nothing(steptune):
     def plan(mark):
         model = marked(f"t = Tanh(x) s = {mark}(t) y = MatMul(s, w)")
         found = steptune("plan", save(steptune, model), *only(), "--json").json()
-        return found["instructions"], found["peak_bytes"]
+        return found["flops"], found["planned_peak_bytes"], found["predicted_memory_ms"]
 
     assert plan("steptune.StopGradient") == plan("Identity")
 
@@ -101,8 +116,9 @@ def test_pruning_sees_through_the_mark(steptune, pattern):
     assert sparsity("steptune.StopGradient") == sparsity("Identity") > 0
 
 
-def test_a_data_dependent_shape_points_to_pytorch(steptune):
-    nodes = "c = Greater(x, zero) n = NonZero(c) f = Cast<to = 1>(n) y = Mul(f, w)"
+@pytest.mark.parametrize("operator", ["NonZero", "Unique"])
+def test_a_data_dependent_shape_points_to_pytorch(steptune, operator):
+    nodes = f"c = Greater(x, zero) n = {operator}(c) f = Cast<to = 1>(n) y = Mul(f, w)"
     model = make_model(nodes, w=np.float32(1), zero=np.float32(0))
     assert "steptune tune --torch" in refusal(steptune, model)
 
