@@ -61,7 +61,7 @@ def _extremum(find: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     given = dict(zip(("input", "dim"), args, strict=False)) | kwargs
     if isinstance(found, Tensor) or given["input"].dim() == 0:  # There is no axis to search.
         return found
-    x, dim = given["input"], given.get("dim", given.get("axis"))
+    x, dim = given["input"], given["dim" if "dim" in given else "axis"]
     places = found.indices if found.indices.dim() == x.dim() else found.indices.unsqueeze(dim)
     # A mask, since steptune could not cut a gather into microbatches.
     along = torch.arange(x.shape[dim], device=x.device).view(-1, *[1] * (~dim % x.dim()))
