@@ -189,6 +189,7 @@ def test_data_dependent_shapes_and_branches_are_refused(tmp_path, capfd, body):
     assert "data-dependent" in message
     assert re.search(r"/(test_export_check|exports)\.py:\d+ ", message)
     assert capfd.readouterr() == ("", "")
+    assert not torch.overrides.has_torch_function([torch.ones(1)])  # No mode of the tracer is left.
 
 
 def test_an_operator_that_steptune_lacks_is_refused(tmp_path):

@@ -59,7 +59,9 @@ class _Detours(torch.overrides.TorchFunctionMode):
 
 def _hook(model: nn.Module, seen: Observation, undo: ExitStack) -> None:
     """The modes must be entered within the tracer's own, to see each call before those do."""
-    modes = ExitStack()
+    # A trace that fails skips `leave`, even with `always_call`. Two modes would then stay on
+    # PyTorch's stack, and take part in all that the process does later.
+    modes = undo.enter_context(ExitStack())
     stops: list[Stops] = []
 
     def enter(*_: Any) -> None:
@@ -72,7 +74,7 @@ def _hook(model: nn.Module, seen: Observation, undo: ExitStack) -> None:
         return outputs and tuple(map(stops.pop().stopped, outputs))
 
     undo.enter_context(model.register_forward_pre_hook(enter, prepend=True))
-    undo.enter_context(model.register_forward_hook(leave, always_call=True))
+    undo.enter_context(model.register_forward_hook(leave))
 
 
 @contextmanager
