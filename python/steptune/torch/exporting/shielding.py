@@ -54,6 +54,8 @@ def shielded(
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.enable_grad())
         snapshot = Snapshot(model)
+        for kind in {device.type for device in snapshot.devices}:
+            undo.enter_context(torch.autocast(kind, enabled=False))
         undo.callback(snapshot.restore)
         undo.enter_context(
             model.register_forward_hook(lambda _, __, output: tuple(tensors_of(output)))
@@ -71,7 +73,7 @@ def shielded(
                 undo.callback(setattr, config, "use_cache", True)  # Training needs no such cache.
                 config.use_cache = False
         for each in snapshot.other_tensors:
-            if not (each.requires_grad or each.is_inference()):
-                if each.numel() <= _MOST_COPIED_ELEMENTS:
-                    lend(each, each.clone(), undo)
+            is_small = each.numel() <= _MOST_COPIED_ELEMENTS
+            if is_small and not (each.requires_grad or each.is_inference()):
+                lend(each, each.clone(), undo)
         yield undo
