@@ -28,13 +28,6 @@ typedef struct {
     int rank, length;
 } incoming;
 
-/* The arguments of a collective that waits. */
-typedef struct {
-    MPI_Comm ranks;
-    void *data;
-    int count;
-} collective;
-
 typedef struct {
     st_transport base;
     st_place *places;
@@ -42,7 +35,6 @@ typedef struct {
     MPI_Comm circles[2];
     MPI_Request vote;
     incoming receiving[ST_CHANNEL_COUNT];
-    collective waiting;
     st_watch *watch; /* both NULL for one rank, and where MPI does not allow threads */
     st_pulse *pulse;
 } mpi_transport;
@@ -152,16 +144,14 @@ static st_status destroy(st_transport *transport, bool together, st_error *error
     return ST_OK;
 }
 
-static void *split(void *argument) {
-    mpi_transport *mpi = argument;
-    MPI_Comm_split(MPI_COMM_WORLD, mpi->base.rank / mpi->base.team_size, mpi->base.rank,
-                   &mpi->circles[ST_CIRCLE_TEAM]);
-    return NULL;
-}
-
 static st_status form_teams(st_transport *transport, int size, st_error *error) {
+    mpi_transport *mpi = (mpi_transport *)transport;
     transport->team_size = size;
-    return st_watch_call(((mpi_transport *)transport)->watch, split, transport, error);
+    ST_TRY(st_watch_begin_wait(mpi->watch, error));
+    MPI_Comm_split(MPI_COMM_WORLD, transport->rank / size, transport->rank,
+                   &mpi->circles[ST_CIRCLE_TEAM]);
+    st_watch_end_wait(mpi->watch);
+    return ST_OK;
 }
 
 static void start_vote(st_transport *transport, st_circle circle, int64_t vote[ST_VOTE_FIELDS]) {
@@ -180,31 +170,23 @@ static st_status poll_vote(st_transport *transport, bool *over, st_error *error)
 }
 
 /* Not MPI_Iallreduce, for which Open MPI has slower algorithms: this is part of a timed step. */
-static void *all_reduce(void *argument) {
-    const collective *call = argument;
-    MPI_Allreduce(MPI_IN_PLACE, call->data, call->count, MPI_FLOAT, MPI_SUM, call->ranks);
-    return NULL;
-}
-
 static st_status sum(st_transport *transport, st_circle circle, float *values, int64_t count,
                      st_error *error) {
     mpi_transport *mpi = (mpi_transport *)transport;
-    mpi->waiting = (collective){mpi->circles[circle], values, (int)count};
-    return st_watch_call(mpi->watch, all_reduce, &mpi->waiting, error);
-}
-
-static void *all_gather(void *argument) {
-    const collective *call = argument;
-    MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, call->data, call->count, MPI_BYTE,
-                  call->ranks);
-    return NULL;
+    ST_TRY(st_watch_begin_wait(mpi->watch, error));
+    MPI_Allreduce(MPI_IN_PLACE, values, (int)count, MPI_FLOAT, MPI_SUM, mpi->circles[circle]);
+    st_watch_end_wait(mpi->watch);
+    return ST_OK;
 }
 
 static st_status gather(st_transport *transport, st_circle circle, void *all, int64_t bytes_each,
                         st_error *error) {
     mpi_transport *mpi = (mpi_transport *)transport;
-    mpi->waiting = (collective){mpi->circles[circle], all, (int)bytes_each};
-    return st_watch_call(mpi->watch, all_gather, &mpi->waiting, error);
+    ST_TRY(st_watch_begin_wait(mpi->watch, error));
+    MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, all, (int)bytes_each, MPI_BYTE,
+                  mpi->circles[circle]);
+    st_watch_end_wait(mpi->watch);
+    return ST_OK;
 }
 
 static const st_transport_functions functions = {send_message, receive_message, destroy, form_teams,

@@ -18,6 +18,7 @@ enum {
     FEWEST_TICKS = 20,   /* to a timeout; a beat may take several to arrive */
     DEAF_TIMEOUTS = 10,  /* a large job takes minutes to start from a shared disk */
     STUCK_TIMEOUTS = 10, /* a killed runner may take a minute to give its memory back */
+    GRACE_TICKS = 2,     /* for a collective that does not involve the lost rank */
     STACK_BYTES = 1 << 20,
 };
 
@@ -27,6 +28,7 @@ struct st_watch {
     double timeout_seconds, tick_seconds;
     pthread_t thread;
     atomic_bool lost;
+    atomic_bool waits;           /* the main thread is in a collective */
     atomic_long unchecked_ticks; /* since the main thread last asked for the verdict */
     st_error verdict;            /* written once, before `lost` */
 
@@ -36,12 +38,12 @@ struct st_watch {
     st_pulse *pulse;
     const st_transport *transport;
     int64_t *silent_ticks; /* by rank; all but rank 0 have only rank 0's */
-    int64_t deaf_ticks, stopped_ticks;
+    int64_t deaf_ticks, stopped_ticks, lost_ticks;
 };
 
-static struct timespec time_in(double seconds, clockid_t clock) {
+static struct timespec time_in(double seconds) {
     struct timespec now;
-    clock_gettime(clock, &now);
+    clock_gettime(CLOCK_MONOTONIC, &now);
     int64_t nanoseconds = now.tv_nsec + (int64_t)(1e9 * seconds);
     return (struct timespec){now.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
 }
@@ -72,10 +74,15 @@ static void blame(st_watch *watch, int rank, const char *host) {
     watch->lost = true;
 }
 
+static void end_process(const st_watch *watch) {
+    dprintf(STDERR_FILENO, "steptune: %s; --resume continues a tune\n", watch->verdict.message);
+    _exit(ST_STOPPED);
+}
+
 /* A worker's main thread does nothing slow, but it waits for ever for a runner that cannot be
  * killed, as in a hung driver. Rank 0 may rightly wait, for a disk or a terminal. */
 static bool is_stuck(st_watch *watch) {
-    return watch->transport->rank != 0 &&
+    return watch->transport->rank != 0 && !watch->waits &&
            timeouts_in(watch, watch->unchecked_ticks++) >= STUCK_TIMEOUTS;
 }
 
@@ -91,6 +98,8 @@ static void listen_once(st_watch *watch) {
     for (int rank = transport->rank == 0; rank < end && !watch->lost; rank++)
         if (timeouts_in(watch, watch->silent_ticks[rank]++) >= patience)
             blame(watch, rank, transport->places[rank].host);
+    if (watch->lost && watch->lost_ticks++ >= GRACE_TICKS && watch->waits)
+        end_process(watch);
 }
 
 static void look_around_once(st_watch *watch) {
@@ -108,15 +117,14 @@ static void look_around_once(st_watch *watch) {
                      DEAF_TIMEOUTS, watch->transport ? "end" : "start");
     else
         return;
-    dprintf(STDERR_FILENO, "steptune: %s\n", watch->verdict.message);
-    _exit(ST_STOPPED);
+    end_process(watch);
 }
 
 static void *keep_watch(void *argument) {
     st_watch *watch = argument;
     pthread_mutex_lock(&watch->lock);
     while (!watch->ends) {
-        struct timespec due = time_in(watch->tick_seconds, CLOCK_MONOTONIC);
+        struct timespec due = time_in(watch->tick_seconds);
         if (pthread_cond_timedwait(&watch->ending, &watch->lock, &due) != 0 && !watch->ends)
             (watch->pulse ? listen_once : look_around_once)(watch);
     }
@@ -189,18 +197,14 @@ st_status st_watch_check(st_watch *watch, st_error *error) {
     return ST_STOPPED;
 }
 
-st_status st_watch_call(st_watch *watch, void *(*function)(void *), void *argument,
-                        st_error *error) {
+st_status st_watch_begin_wait(st_watch *watch, st_error *error) {
     ST_TRY(st_watch_check(watch, error));
-    pthread_t thread;
-    if (!watch || start_thread(&thread, function, argument) != 0) {
-        function(argument);
-        return ST_OK;
-    }
-    for (;;) {
-        struct timespec due = time_in(watch->tick_seconds, CLOCK_REALTIME);
-        if (pthread_timedjoin_np(thread, NULL, &due) == 0)
-            return ST_OK;
-        ST_TRY(st_watch_check(watch, error));
-    }
+    if (watch)
+        watch->waits = true;
+    return ST_OK;
+}
+
+void st_watch_end_wait(st_watch *watch) {
+    if (watch)
+        watch->waits = false;
 }

@@ -24,10 +24,11 @@ st_status st_watch_listen(st_watch *watch, st_pulse *pulse, const st_transport *
 void st_watch_go_deaf(st_watch *watch);
 
 /* Fails with ST_STOPPED once a rank is lost, and names it. A NULL watch finds none. A rank
- * other than 0 that neither checks nor calls for ten times the timeout stops showing life. */
+ * other than 0 that neither checks nor waits for ten times the timeout stops showing life. */
 st_status st_watch_check(st_watch *watch, st_error *error);
 
-/* Calls a function that waits for other ranks, on a thread of its own. If a rank is lost meanwhile,
- * this fails and leaves the thread waiting, and the process must end soon. */
-st_status st_watch_call(st_watch *watch, void *(*function)(void *), void *argument,
-                        st_error *error);
+/* These go around a collective, which cannot be called off. If it waits for a lost rank, the watch
+ * ends the process with ST_STOPPED, and the journal has every finished trial. To wait on another
+ * thread instead would add a third of a millisecond or more to each timed step. */
+st_status st_watch_begin_wait(st_watch *watch, st_error *error);
+void st_watch_end_wait(st_watch *watch);

@@ -2,8 +2,10 @@
 
 import ctypes
 import os
+import shutil
 import signal
 import socket
+import subprocess
 import time
 
 import pytest
@@ -12,6 +14,7 @@ from helpers import (
     faults,
     is_running,
     measured,
+    only,
     rank_among,
     read_until,
     tune_numpy,
@@ -61,6 +64,31 @@ def test_a_rank_that_is_stopped_before_mpi_starts_is_named(mpirun, tmp_path):
     mpirun.program = wrapper
     message = mpirun(2, *tune_numpy(), *IMPATIENT).expect(75).stderr
     assert f"rank 1 on {socket.gethostname()} has not answered" in message
+
+
+STOP_IN_ALL_REDUCE = """
+#include <mpi.h>
+#include <signal.h>
+int MPI_Allreduce(const void *in, void *out, int count, MPI_Datatype type, MPI_Op op, MPI_Comm to) {
+    int rank;
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    if (type == MPI_FLOAT && rank == STOPPED_RANK)
+        raise(SIGSTOP);
+    return PMPI_Allreduce(in, out, count, type, op, to);
+}
+"""
+
+
+@pytest.mark.skipif(not shutil.which("mpicc"), reason="mpicc is not installed")
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_rank_that_stops_within_a_collective_is_named(mpirun, tmp_path, rank):
+    shim = tmp_path / "shim.so"
+    compiler = ["mpicc", "-shared", "-fPIC", f"-DSTOPPED_RANK={rank}", "-xc", "-", "-o", shim]
+    subprocess.run(compiler, input=STOP_IN_ALL_REDUCE, text=True, check=True)
+    tune = ("tune", "mlp", *only(), "--ranks-per-trial", 2, *IMPATIENT, "-o", "run.h5", "--resume")
+    message = mpirun(2, *tune, env={"LD_PRELOAD": str(shim)}, timeout=60).expect(75).stderr
+    assert f"rank {rank} on {socket.gethostname()} has not answered" in message
+    assert mpirun(2, *tune, "--json").json()["complete"]
 
 
 def test_a_rank_whose_runner_cannot_be_ended_is_named(start_held, mpirun):

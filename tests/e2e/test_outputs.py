@@ -103,16 +103,16 @@ def test_a_report_replaces_no_results(steptune, project):
 
 
 def test_an_input_is_known_by_any_name(steptune, project):
-    os.symlink("shard.h5", project / "soft")
+    (project / "soft").symlink_to("shard.h5")
     os.link(project / "shard.h5", project / "hard")
-    os.symlink(".", project / "here")
+    (project / "here").symlink_to(".")
     for name in "soft", "hard", "here/here/shard.h5", project / "shard.h5":
         refusal = steptune("run", *WORKLOAD, *LOG, name).expect(2).stderr
         assert "that is a shard of data.h5" in refusal
 
 
 def test_two_outputs_do_not_share_a_file_that_is_yet_to_be_made(steptune, tmp_path):
-    os.symlink("new", tmp_path / "link")
+    (tmp_path / "link").symlink_to("new")
     twice = ("run", "mlp", "--trace", "./new", "--save-weights", "link")
     assert "named for two outputs" in steptune(*twice).expect(2).stderr
     twice = ("tune", "mlp", "-o", "run.h5", *LOG, "run.h5.journal")
@@ -131,7 +131,7 @@ def test_every_output_is_written_through_its_link(steptune, tmp_path):
     names = ["plan", "trace", "weights", "gradients", "log", "results", "page"]
     (tmp_path / "scratch").mkdir()
     for name in names:
-        os.symlink(f"scratch/{name}", tmp_path / name)
+        (tmp_path / name).symlink_to(f"scratch/{name}")
     saving = ("--trace", "trace", "--save-weights", "weights", "--save-gradients", "gradients")
     for _ in "dangling", "existing":
         steptune("plan", "mlp", "-o", "plan").expect()
