@@ -81,7 +81,7 @@ static bool warn_of_frozen_statistics(const st_onnx_importer *importer, st_onnx_
     const char *warning = st_pool_format(
         pool,
         "batch norm is in inference mode (\"%.200s\"%s), so it neither uses the batch's statistics "
-        "nor updates its own; if it should, " ST_ONNX_BATCH_NORM_RECIPE,
+        "nor updates its own; if it should, call model.train() and " ST_ONNX_BATCH_NORM_RECIPE,
         example, others ? others : "");
     return warning && ST_PUSH(pool, &report->warnings, warning);
 }
