@@ -50,7 +50,7 @@ static st_status add_file(st_workload *workload, const char *path, const char *p
 
 static st_status add_shards(st_workload *workload, const st_data_file *file, const char *path,
                             st_error *error) {
-    for (int32_t i = 0; file && i < st_data_file_shards(file)->count; i++) {
+    for (int32_t i = 0; path && i < st_data_file_shards(file)->count; i++) {
         const char *shard = st_data_file_shards(file)->items[i];
         if (strcmp(shard, path) != 0)
             ST_TRY(add_file(workload, shard, "a shard", path, error));

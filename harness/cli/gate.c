@@ -97,6 +97,10 @@ static st_status protect_inputs(const gate *self, st_error *error) {
             ST_TRY(protect(self, path, each->reads,
                            path == spec->weights ? options->weights_path : NULL, error));
     }
+    for (int32_t i = 0; i < options->suite_paths.count; i++)
+        if (access(options->suite_paths.items[i].path, F_OK) == 0)
+            ST_TRY(protect(self, options->suite_paths.items[i].path, "a file that the suite names",
+                           NULL, error));
     return protect_runner(self, error);
 }
 
@@ -105,11 +109,18 @@ static bool has_contents(const char *path) {
     return stat(path, &about) == 0 && S_ISREG(about.st_mode) && about.st_size > 0;
 }
 
+/* A run's journal is empty until its first trial. */
+static bool is_a_runs(const char *journal) {
+    const char *ending = strrchr(journal, '.');
+    return ending && strcmp(ending, ST_JOURNAL_ENDING) == 0 && access(journal, F_OK) == 0 &&
+           st_journal_is_begun(journal);
+}
+
 static st_status check_existing(const gate *self, const output *each, st_error *error) {
     const st_options *options = self->options;
     bool holds_results = st_results_recognize(each->path) || st_journal_recognize(each->path);
     if (!each->is_results &&
-        (holds_results || st_journal_recognize(st_journal_path(each->path).text)))
+        (holds_results || is_a_runs(each->path) || is_a_runs(st_journal_path(each->path).text)))
         return ST_FAIL(error, ST_BAD_INPUT,
                        "%s %s: that holds the results of a run; choose another output",
                        each->option, each->path);

@@ -5,6 +5,7 @@
 #include "suite/models/models.h"
 #include "suite/suite_file.h"
 
+#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -95,9 +96,13 @@ static const char *locate(st_options *options, const char *file, const char *pat
 }
 
 static st_status apply_value(st_options *options, const char *file, const key *known,
-                             const char *member, const char *text, st_error *error) {
-    if (known->takes == PATH)
+                             const char *member, const char *text, int line, st_error *error) {
+    if (known->takes == PATH) {
         text = locate(options, file, text, known == keys);
+        st_workload_file named = {text, st_pool_format(&options->pool, "%s: line %d", file, line)};
+        if (!text || !named.what || !ST_PUSH(&options->pool, &options->suite_paths, named))
+            return ST_OUT_OF_MEMORY(error);
+    }
     if (member)
         text = st_pool_format(&options->pool, "%s=%s", member, text);
     if (!text)
@@ -137,7 +142,7 @@ static st_status apply_setting(st_options *options, const char *file,
     for (int32_t i = 0; i < setting->values.count; i++) {
         *line = setting->values.items[i].line;
         ST_TRY(apply_value(options, file, known, setting->member, setting->values.items[i].text,
-                           error));
+                           *line, error));
     }
     return ST_OK;
 }
@@ -152,6 +157,20 @@ static st_status apply_section(st_options *options, const char *file,
             st_error_locate(error, "%s: line %d", file, line);
             return error->status;
         }
+    }
+    return ST_OK;
+}
+
+/* A runner would find the fault too, but could not say where in the suite it lies. */
+static st_status check_paths(const st_options *options, st_error *error) {
+    const st_workload_spec *spec = &options->setup.workload;
+    for (int32_t i = 0; i < options->suite_paths.count; i++) {
+        const st_workload_file *each = &options->suite_paths.items[i];
+        bool is_read = each->path == spec->data || each->path == spec->weights ||
+                       (each->path == spec->model && strstr(each->path, ".onnx"));
+        if (is_read && access(each->path, R_OK) != 0)
+            return ST_FAIL(error, ST_BAD_INPUT, "%s: %s: %s", each->what, each->path,
+                           strerror(errno));
     }
     return ST_OK;
 }
@@ -198,6 +217,7 @@ static st_status add_workload(st_job_list *job, const st_options *options, st_er
 
 st_status st_job_read(const st_options *given, st_job_list *job, st_error *error) {
     *job = (st_job_list){.options = given};
+    clock_gettime(CLOCK_REALTIME_COARSE, &job->started);
     if (given->runner_command || !st_is_suite_file(given->operand))
         return add_workload(job, given, error);
     st_suite suite;
@@ -211,6 +231,7 @@ st_status st_job_read(const st_options *given, st_job_list *job, st_error *error
                        given->operand, suite.shared.line);
     for (int32_t i = 0; i < suite.workloads.count; i++) {
         ST_TRY(layer(job, given, &suite, &suite.workloads.items[i], &options, error));
+        ST_TRY(check_paths(options, error));
         ST_TRY(add_workload(job, options, error));
     }
     return ST_OK;

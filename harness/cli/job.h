@@ -5,12 +5,15 @@
 
 #include "harness/cli/options.h"
 
+#include <time.h>
+
 typedef struct {
     st_pool pool;
     const st_options *options;     /* for the run as a whole */
     ST_LIST(st_options *) layered; /* those made from a file */
     ST_LIST(st_tuned_workload) workloads;
     ST_LIST(st_setup) setups;
+    struct timespec started; /* by the clock that stamps files */
 } st_job_list;
 
 /* Release it even if this fails. */

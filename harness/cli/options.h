@@ -38,6 +38,9 @@ typedef struct {
     const char *second_operand;  /* of compare */
     ST_LIST(const char *) given; /* the names of the command line's options */
 
+    /* The paths in a suite file, also those that are overridden, each with its place there. */
+    st_file_list suite_paths;
+
     const char *torch, *python, *runner;
     const char *script;                /* the file of --torch */
     const char *const *runner_command; /* what those come to; NULL for steptune's own runner */

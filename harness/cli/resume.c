@@ -2,6 +2,7 @@
 #include "harness/cli/resume.h"
 
 #include "harness/cli/settings.h"
+#include "harness/runner/inputs.h"
 #include "results/wire.h"
 
 #include <string.h>
@@ -32,9 +33,13 @@ static const fixed of_job[] = {
 static const fixed of_setup[] = {
     {"name", "the model's name"},
     {"options", "an option of the model"},
-    {"fingerprint", "the model's code or fingerprint"},
     {"budgets", "--budget"},
     {"knobs", "--set"},
+    {0},
+};
+
+static const fixed of_model[] = {
+    {"fingerprint", "the model, its code or how it is trained has changed, so its fingerprint"},
     {0},
 };
 
@@ -87,12 +92,13 @@ static st_status check_older(const char *path, const char *created, st_error *er
     struct tm utc = {0};
     struct stat about;
     if (!path || stat(path, &about) != 0 ||
-        (strptime(created, "%Y-%m-%dT%H:%M:%SZ", &utc) && about.st_mtime <= timegm(&utc)))
+        (strptime(created, "%Y-%m-%dT%H:%M:%SZ", &utc) && about.st_ctime <= timegm(&utc)))
         return ST_OK;
-    return ST_FAIL(error, ST_BAD_INPUT,
-                   "%s was written after the run began, and the release that began it stored "
-                   "nothing to compare its contents with",
-                   path);
+    return ST_FAIL(
+        error, ST_BAD_INPUT,
+        "%s was written or moved after the run began, and the release that began it stored "
+        "nothing to compare its contents with",
+        path);
 }
 
 /* Results without digests can go only by the files' times. */
@@ -108,16 +114,18 @@ static st_status check_times(const st_workload_spec *spec, const st_file_list *f
 
 static st_status compare_setups(st_pool *pool, const st_workload_spec *spec, json_t *then,
                                 json_t *now, st_error *error) {
-    st_error changed = {ST_OK};
+    st_error changed = {.status = ST_OK};
     if (json_object_get(then, "digests")) {
         compare_contents(then, now, "data", "--data", spec->data ? spec->data : spec->model,
                          &changed);
         compare_contents(then, now, "weights", "--weights",
                          spec->weights ? spec->weights : spec->model, &changed);
     }
-    /* Another option or model changes the contents too, and is then the thing to name. */
+    /* Another option changes the contents too, and is then the thing to name. */
     ST_TRY(compare(pool, then, now, of_setup, error));
-    return changed.status == ST_OK ? ST_OK : ST_FAIL(error, changed.status, "%s", changed.message);
+    if (changed.status != ST_OK)
+        return ST_FAIL(error, changed.status, "%s", changed.message);
+    return compare(pool, then, now, of_model, error);
 }
 
 static st_status compare_jobs(st_pool *pool, const st_job_list *job, const st_results *results,
@@ -126,6 +134,9 @@ static st_status compare_jobs(st_pool *pool, const st_job_list *job, const st_re
         json_object_del(now, "runner_digest");
         json_object_set_new(now, "runner_command", st_wire_text(job->options->runner));
     }
+    /* A word is shown or hidden by whether it names a file, which may have appeared since. */
+    if (json_equal(json_object_get(then, "runner_digest"), json_object_get(now, "runner_digest")))
+        json_object_set(now, "runner_command", json_object_get(then, "runner_command"));
     ST_TRY(compare(pool, then, now, of_job, error));
     const json_t *before = json_object_get(then, "workloads"),
                  *after = json_object_get(now, "workloads");
@@ -139,7 +150,7 @@ static st_status compare_jobs(st_pool *pool, const st_job_list *job, const st_re
         if (!json_object_get(stored, "digests"))
             ST_TRY(check_times(spec, &survey->setups[i].files, results->run.created, error));
     }
-    return ST_OK;
+    return st_runner_inputs_check(json_object_get(then, "runner_files"), error);
 }
 
 st_status st_resume(st_pool *pool, const st_job_list *job, const st_results *results,

@@ -192,8 +192,8 @@ static st_status make_plan(st_session *session, st_error *error) {
     ST_TRY(st_read_plan(st_errand_reply(&session->planning, 0), &session->plan, error));
     if (session->plan.replanned)
         st_warn("%s: this version, device, or number of threads or ranks lowers the model "
-                "differently, so the plan's candidate was planned again",
-                path);
+                "differently, so the plan's candidate was planned again; it needs %s",
+                path, st_format_bytes(session->plan.summary.planned_peak_bytes).text);
     if (session->plan.summary.planned_peak_bytes > session->choice.budget_bytes)
         return refuse_budget(session, error);
     return ST_OK;

@@ -1,6 +1,7 @@
 /* Writes and reads the `settings` attribute. */
 #include "harness/cli/settings.h"
 
+#include "harness/runner/inputs.h"
 #include "harness/runner/secrets.h"
 #include "results/text.h"
 #include "results/wire.h"
@@ -213,10 +214,24 @@ static const char *describe_command(st_pool *pool, const st_options *options) {
     return words && runner ? st_text_quote(pool, words, options->argument_count) : NULL;
 }
 
+static json_t *describe_runner_files(const st_job_list *job, const st_survey *survey) {
+    const st_options *options = job->options;
+    const st_digests *own = &survey->setups[0].digests;
+    return st_runner_inputs_digest(&(st_runner_inputs){
+        options->runner_command,
+        {own->weights ? NULL : options->setup.workload.model,
+         own->data ? NULL : options->setup.workload.data},
+        options->output,
+        job->started,
+    });
+}
+
 st_status st_settings_describe_run(st_pool *pool, const st_job_list *job, const st_survey *survey,
                                    st_run_row *run, st_error *error) {
     const st_options *options = job->options;
     json_t *settings = st_settings_describe(pool, job, survey);
+    if (options->runner)
+        settings = st_json_put(settings, "runner_files", describe_runner_files(job, survey));
     char created[32];
     time_t now = time(NULL);
     struct tm utc;

@@ -8,6 +8,7 @@
 #include "results/wire.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
@@ -19,14 +20,14 @@
 #define SEPARATORS " \t\r\n\"'=:;,&?@/{}"
 
 /* To hide shorter texts wherever they occur would garble ordinary words and numbers. */
-enum { SHORTEST_NAMED = 6, SHORTEST_UNNAMED = 12, LONGEST_NUMBER = 5 };
+enum { SHORTEST_NAMED = 6, SHORTEST_UNNAMED = 12, SHORTEST_LETTERS = 24, LONGEST_NUMBER = 5 };
 
 /* By the end of any of its words: "HF_TOKEN", "--apikey" and "PGPASSWORD", but not "TOKENIZERS". */
 static bool names_a_secret(const char *name, size_t length) {
     static const char *const endings[] = {
-        "token",  "secret",    "password", "passwd",     "passphrase",  "pass",
-        "key",    "auth",      "bearer",   "credential", "credentials", "authorization",
-        "cookie", "signature", "_pwd",     "_pat",       "-pin",        "_pin"};
+        "token", "secret", "password",   "passwd",      "passphrase",    "pass",   "key",
+        "auth",  "bearer", "credential", "credentials", "authorization", "cookie", "signature",
+        "-pwd",  "_pwd",   "_pat",       "-pin",        "_pin"};
     for (size_t end = 1; end <= length; end++) {
         if (end < length && isalpha((unsigned char)name[end]))
             continue;
@@ -53,7 +54,7 @@ static bool is_option(const char *word) {
            (strlen(word) <= 2 || (word[1] == '-' && !word[strspn(word, LOWER "_-")]));
 }
 
-static bool follows_secret_name(const char *const *command, const char *const *word) {
+bool st_word_is_secret(const char *const *command, const char *const *word) {
     size_t offset = value_offset(*word);
     return (offset && names_a_secret(*word, offset)) ||
            (word > command && is_option(word[-1]) && !is_option(*word) &&
@@ -65,14 +66,18 @@ static bool is_public(const char *value) {
            (strlen(value) <= LONGEST_NUMBER && !value[strspn(value, DIGITS ".e-")]);
 }
 
+static bool is_shown(const char *const *command, const char *const *word) {
+    return !st_word_is_secret(command, word) &&
+           (is_option(*word) || st_program_exists(*word) || is_public(*word) ||
+            is_public(*word + value_offset(*word)));
+}
+
 static const char *word_in_public(st_pool *pool, const char *const *command,
                                   const char *const *word) {
-    size_t offset = value_offset(*word);
-    bool is_secret = follows_secret_name(command, word);
-    if (!is_secret && (is_option(*word) || st_program_exists(*word) || is_public(*word) ||
-                       is_public(*word + offset)))
+    if (is_shown(command, word))
         return *word;
-    offset = is_secret && !names_a_secret(*word, offset) ? 0 : offset;
+    size_t offset = value_offset(*word);
+    offset = st_word_is_secret(command, word) && !names_a_secret(*word, offset) ? 0 : offset;
     return st_pool_format(pool, "%.*s" HIDDEN, (int)offset, *word);
 }
 
@@ -86,13 +91,32 @@ const char *st_command_in_public(st_pool *pool, const char *const *command) {
     return st_text_quote(pool, words.items, words.count);
 }
 
+static bool has_any(const char *text, size_t length, const char *characters) {
+    return strcspn(text, characters) < length;
+}
+
+static bool looks_random(const char *text, size_t length) {
+    return has_any(text, length, DIGITS)
+               ? length >= SHORTEST_UNNAMED && has_any(text, length, LOWER UPPER)
+               : length >= SHORTEST_LETTERS && has_any(text, length, LOWER) &&
+                     has_any(text, length, UPPER);
+}
+
+/* A word with blanks may be a whole script, of which the secret is only a part. And in training,
+ * names such as --pad-token and --sort-key are common for what is no secret. */
+static bool may_be_renewed(const char *const *command, const char *const *word) {
+    if (!st_word_is_secret(command, word) || strpbrk(*word, " \t\n"))
+        return false;
+    size_t offset = value_offset(*word);
+    const char *name = offset || word == command ? *word : word[-1], *value = *word + offset;
+    bool is_doubtful = strcasestr(name, "token") || strcasestr(name, "key");
+    return !is_doubtful || looks_random(value, strlen(value)) || strlen(value) >= SHORTEST_LETTERS;
+}
+
 uint32_t st_command_digest(const char *const *command) {
     uint64_t hash = 0;
-    for (const char *const *word = command; *word; word++) {
-        /* A word with blanks may be a whole script, of which the secret is only a part. */
-        bool is_secret = follows_secret_name(command, word) && !strpbrk(*word, " \t\n");
-        hash = st_hash_text(hash, is_secret ? HIDDEN : *word);
-    }
+    for (const char *const *word = command; *word; word++)
+        hash = st_hash_text(hash, may_be_renewed(command, word) ? HIDDEN : *word);
     return (uint32_t)hash;
 }
 
@@ -102,43 +126,49 @@ typedef struct {
     bool out_of_memory;
 } finder;
 
-static bool has_any(const char *text, size_t length, const char *characters) {
-    return strcspn(text, characters) < length;
-}
-
-static void consider(finder *self, const char *text, size_t length, bool is_named) {
-    bool counts = is_named ? length >= SHORTEST_NAMED
-                           : length >= SHORTEST_UNNAMED && has_any(text, length, DIGITS) &&
-                                 has_any(text, length, LOWER UPPER);
-    if (counts && !ST_PUSH(self->pool, self->secrets, ((st_secret){text, length, is_named})))
+static void add(finder *self, const char *text, size_t length, bool is_named) {
+    if (length >= SHORTEST_NAMED &&
+        !ST_PUSH(self->pool, self->secrets, ((st_secret){text, length, is_named})))
         self->out_of_memory = true;
 }
 
+static void consider(finder *self, const char *text, size_t length, bool is_named) {
+    if (is_named || looks_random(text, length))
+        add(self, text, length, is_named);
+}
+
 /* A text may be a script, a URL or a header, with secrets among its pieces. The folders of a path
- * are not taken for secrets by their looks. */
+ * are not taken for secrets by their looks, unless it is a URL's. */
 static void scan(finder *self, const char *text) {
     bool after_name = false;
-    const char *address = strstr(text, "://");
+    const char *address = strstr(text, "://"), *query = address ? strchr(address, '?') : NULL;
     for (const char *at = text + strspn(text, SEPARATORS); *at; at += strspn(at, SEPARATORS)) {
         size_t length = strcspn(at, SEPARATORS);
         bool in_path = at[length] == '/' || (at > text && at[-1] == '/');
-        bool is_login = at[length] == '@' && address && address < at;
+        bool in_address = address && address < at;
         bool is_name = names_a_secret(at, length);
-        if (is_login || !in_path)
-            consider(self, at, length, is_login || (after_name && *at != '-' && !is_name));
+        if (in_address && at[length] == '@') /* a login */
+            add(self, at, length, true);
+        else if (query && query < at && at[-1] == '=')
+            add(self, at, strcspn(at, "& \t\n\"'"), true);
+        else if (!in_path || in_address)
+            consider(self, at, length, after_name && *at != '-' && !is_name);
         after_name = is_name && at[length] != '/';
         at += length;
     }
 }
 
-static void scan_words(finder *self, const char *const *words) {
+/* Of a command, whatever is stored as HIDDEN may be a secret, however it looks. */
+static void scan_words(finder *self, const char *const *words, bool is_command) {
     for (const char *const *word = words; *word; word++) {
         const char *value = *word + value_offset(*word);
-        bool is_secret = follows_secret_name(words, word);
+        bool is_secret = st_word_is_secret(words, word);
         if (access(value, F_OK) == 0)
             continue;
-        if (is_secret)
-            consider(self, value, strlen(value), true);
+        if (is_secret || (is_command && !is_shown(words, word)))
+            add(self, value, strlen(value), is_secret);
+        else if (!strchr("/.~", *value) && !strpbrk(value, " \t\n")) /* base64 has slashes */
+            consider(self, value, strlen(value), false);
         scan(self, is_secret ? *word : value);
     }
 }
@@ -147,14 +177,29 @@ bool st_secrets_find(st_pool *pool, const char *const *command, const char *mode
                      st_secrets *secrets) {
     finder self = {pool, secrets, false};
     *secrets = (st_secrets){0};
-    scan_words(&self, command);
-    scan_words(&self, (const char *const *)environ);
+    scan_words(&self, command, true);
+    scan_words(&self, (const char *const *)environ, false);
     int32_t own = secrets->count;
-    scan_words(&self, (const char *const[]){model ? model : "", data ? data : "", NULL});
+    scan_words(&self, (const char *const[]){model ? model : "", data ? data : "", NULL}, false);
     for (int32_t i = own; i < secrets->count; i++) /* a model's name often looks like a token */
         if (!secrets->items[i].is_named)
             secrets->items[i].length = 0;
     return !self.out_of_memory;
+}
+
+/* How much of the text's start spells the secret, perhaps with escapes as in a URL; or 0. */
+static size_t match(const char *text, const st_secret *secret) {
+    size_t length = 0;
+    for (size_t i = 0; i < secret->length; i++) {
+        char escape[4] = "";
+        if (text[length] == '%')
+            snprintf(escape, sizeof escape, "%%%02x", (unsigned char)secret->text[i]);
+        if (*escape && strncasecmp(text + length, escape, 3) == 0)
+            length += 3;
+        else if (text[length++] != secret->text[i])
+            return 0;
+    }
+    return length;
 }
 
 /* HIDDEN is shorter than any secret. */
@@ -165,9 +210,8 @@ static const char *hide(st_pool *pool, const st_secrets *secrets, bool only_name
         size_t longest = 0;
         for (int32_t i = 0; i < secrets->count; i++) {
             const st_secret *each = &secrets->items[i];
-            if ((each->is_named || !only_named) && each->length > longest &&
-                strncmp(text, each->text, each->length) == 0)
-                longest = each->length;
+            size_t length = each->is_named || !only_named ? match(text, each) : 0;
+            longest = length > longest ? length : longest;
         }
         end = longest ? stpcpy(end, HIDDEN) : mempcpy(end, text, 1);
         text += longest ? longest : 1;

@@ -8,6 +8,9 @@
 
 #include <jansson.h>
 
+/* Whether the name of its option or variable says so, as in "--token WORD" or "HF_TOKEN=...". */
+bool st_word_is_secret(const char *const *command, const char *const *word);
+
 /* A command as it is stored, quoted for a shell. Nobody can tell every secret by its looks, so it
  * keeps only what is known to be none: programs, files, the names of options and variables, and
  * short numbers. All else is "***". */
@@ -20,7 +23,7 @@ uint32_t st_command_digest(const char *const *command);
 typedef struct {
     const char *text;
     size_t length;
-    bool is_named; /* as in HUB_TOKEN=..., or by its place in a URL; else it only looks like one */
+    bool is_named; /* as in HUB_TOKEN=..., or by its place in a URL; else it only may be one */
 } st_secret;
 
 typedef ST_LIST(st_secret) st_secrets;

@@ -24,7 +24,7 @@ if [[ ${SLURM_ARRAY_TASK_ID:-} ]]; then
     previous=
     for word; do
         if [[ $word != *%a* && ($previous =~ ^(-o|--output|--log.file)$ ||
-            ${word,,} =~ ^(-o.|--output=|--log.file=)) && ! $word =~ (^|=)/dev/[a-z]+$ ]]; then
+            ${word,,} =~ ^(-o.|--output=|--log.file=)) && ! $word =~ (^|=)/dev/([a-z]+|fd/.)$ ]]; then
             [[ ${word##*/} == ?*.* ]] && word=${word%.*}_%a.${word##*.} || word+=_%a
         fi
         arguments+=("${word//%a/$SLURM_ARRAY_TASK_ID}")

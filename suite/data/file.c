@@ -2,6 +2,7 @@
 #include "suite/data/file.h"
 
 #include "suite/data/chunks.h"
+#include "suite/data/links.h"
 #include "suite/data/shards.h"
 
 #include <errno.h>
@@ -90,6 +91,7 @@ static herr_t add_name(hid_t group, const char *name, const H5L_info_t *link, vo
 
 st_status st_data_file_list(const st_data_file *file, const char *group, st_pool *pool,
                             st_data_names *names, st_error *error) {
+    ST_TRY(st_follow_links(file->handle, group, pool, &(st_data_names){0}, error));
     listing list = {pool, names, false};
     hid_t opened = H5Gopen2(file->handle, group, H5P_DEFAULT);
     if (opened >= 0) {
@@ -129,9 +131,10 @@ static hid_t open_with_cache(hid_t file, const char *path) {
 
 st_status st_dataset_open(st_data_file *file, const char *path, st_dataset *dataset,
                           st_error *error) {
+    ST_TRY(st_follow_links(file->handle, path, &file->pool, &file->shards, error));
     *dataset = (st_dataset){.path = path, .handle = open_with_cache(file->handle, path)};
     if (dataset->handle < 0)
-        return st_refuse_missing(file->handle, path, error);
+        return ST_FAIL(error, ST_BAD_INPUT, "%s is not a dataset", path);
     if (st_check_shards(dataset->handle, &file->pool, &file->shards, error) != ST_OK) {
         st_error_locate(error, "%s", path);
         return error->status;

@@ -18,7 +18,7 @@ typedef ST_LIST(const char *) st_data_names;
 st_status st_data_file_open(const char *path, st_data_file **file, st_error *error);
 void st_data_file_close(st_data_file *file); /* and its datasets */
 
-/* Every file in which the datasets that have been opened lie. */
+/* Every file in which the datasets that have been opened lie, or that links to one. */
 const st_data_names *st_data_file_shards(const st_data_file *file);
 
 int64_t st_data_file_handle(const st_data_file *file); /* HDF5's */

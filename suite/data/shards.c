@@ -3,6 +3,7 @@
 
 #include "core/map.h"
 #include "suite/data/chunks.h"
+#include "suite/data/links.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -133,10 +134,13 @@ static st_status check_source(search *self, hid_t dataset, const mapping *map, i
     st_data_file *opened = NULL;
     st_status status =
         st_data_file_open(is_own ? file_of(dataset).text : path.text, &opened, error);
+    if (status == ST_OK)
+        status =
+            st_follow_links(st_data_file_handle(opened), name.text, self->pool, self->files, error);
     if (status == ST_OK) {
         hid_t handle = st_data_file_handle(opened),
               source = H5Dopen2(handle, name.text, H5P_DEFAULT);
-        status = source < 0 ? st_refuse_missing(handle, name.text, error)
+        status = source < 0 ? ST_FAIL(error, ST_BAD_INPUT, "%s is not a dataset", name.text)
                             : check_extent(source, map, wanted, error);
         if (status == ST_OK)
             status = note_file(self, file_of(handle).text, error);
@@ -302,17 +306,4 @@ st_status st_check_shards(hid_t dataset, st_pool *pool, st_data_names *files, st
             return ST_OUT_OF_MEMORY(error);
     ST_TRY(check_dataset(&self, dataset, error));
     return files->count > 1 ? allow_open_files((rlim_t)files->count, error) : ST_OK;
-}
-
-st_status st_refuse_missing(hid_t file, const char *path, st_error *error) {
-    char value[2 * PATH_MAX];
-    const char *other_file, *other_path;
-    H5L_info_t link;
-    if (H5Lget_info(file, path, &link, H5P_DEFAULT) >= 0 && link.type == H5L_TYPE_EXTERNAL &&
-        link.u.val_size <= sizeof value &&
-        H5Lget_val(file, path, value, sizeof value, H5P_DEFAULT) >= 0 &&
-        H5Lunpack_elink_val(value, link.u.val_size, NULL, &other_file, &other_path) >= 0)
-        return ST_FAIL(error, ST_BAD_INPUT, "%s links to %s in %s, where there is no dataset", path,
-                       other_path, other_file);
-    return ST_FAIL(error, ST_BAD_INPUT, "%s is not a dataset", path);
 }

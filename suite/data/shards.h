@@ -10,6 +10,3 @@
 /* Fails unless every value can be read from where it is said to lie. Adds the files concerned, the
  * dataset's own among them, to `files`. */
 st_status st_check_shards(hid_t dataset, st_pool *pool, st_data_names *files, st_error *error);
-
-/* Says why `path` leads to no dataset. */
-st_status st_refuse_missing(hid_t file, const char *path, st_error *error);

@@ -135,6 +135,8 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaM
     const void *host = kind == cudaMemcpyHostToDevice ? src : dst;
     REQUIRE(standin_on_device(kind == cudaMemcpyHostToDevice ? dst : src, count));
     REQUIRE(!standin_on_device(host, 0));
+    if (kind == cudaMemcpyDeviceToHost && standin_is_dry())
+        src = NULL; /* nothing was computed, so what lies there may be any bytes, even a NaN's */
     cudaError_t result =
         standin_enqueue(stream, move, &(transfer){dst, src, count, 0}, sizeof(transfer));
     if (!block_of(host, 0))

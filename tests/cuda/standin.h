@@ -7,7 +7,7 @@
  *   STANDIN_MAJOR   their compute capability; 8 by default, and NVRTC knows none after 9
  *   STANDIN_GREED   cuDNN's best usable algorithm wants so many copies of its images; by default,
  *                   one of the result alone
- *   STANDIN_DRY     1 only collects sources: no kernel is compiled or run, and memory starts as 0
+ *   STANDIN_DRY     1 only collects sources: no kernel is compiled or run, and memory reads as 0
  *   STANDIN_ORDER   "early" runs side streams as soon as events allow, and threads last to first;
  *                   otherwise a stream runs only when it is waited for
  *   STANDIN_FOLDER  shared by a test's processes; it gets NCCL's messages, the sources that NVRTC

@@ -75,6 +75,35 @@ def test_no_output_replaces_an_input_or_results(steptune, project, command, prot
         assert contents(project) == before
 
 
+@pytest.mark.parametrize("linked", ["inputs", "inputs/x"])
+def test_a_file_that_only_passes_a_link_on_is_an_input(steptune, project, linked):
+    for name, target in ("middle.h5", "shard.h5"), ("first.h5", "middle.h5"):
+        with h5py.File(project / name, "w") as data:
+            data[linked], data["target"] = h5py.ExternalLink(target, linked), np.arange(8) % 3
+    run = ("run", "model.onnx", *ONCE, "--data", "first.h5")
+    assert "middle.h5" in steptune(*run, "--trace", "middle.h5").expect(2).stderr
+    steptune(*run).expect()
+    (project / "shard.h5").unlink()
+    assert "shard.h5, which is missing" in steptune(*run).expect(2).stderr
+
+
+def test_what_a_suite_names_is_kept_though_it_is_overridden(steptune, project):
+    tune = ("tune", "suite.yaml", *TUNE, "--data", "shard.h5", "--force", "-o", "data.h5")
+    assert "a file that the suite names" in steptune(*tune).expect(2).stderr
+
+
+def test_a_run_that_has_only_begun_keeps_its_files(steptune, tmp_path):
+    (tmp_path / "run.h5.journal").touch()
+    for name in "run.h5", "run.h5.journal":
+        assert "the results of a run" in steptune("run", "mlp", "--trace", name).expect(2).stderr
+
+
+def test_a_missing_file_is_placed_in_its_suite(steptune, project):
+    (project / "weights.h5").unlink()
+    refusal = steptune("tune", "suite.yaml", "-o", "run.h5").expect(2).stderr
+    assert "suite.yaml: line 3: weights.h5: No such file" in refusal
+
+
 def test_new_weights_replace_only_the_old_ones(steptune, project):
     before = contents(project)
     for name in WORKLOAD_FILES[:-1] + RESULTS_FILES:

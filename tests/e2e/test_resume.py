@@ -2,10 +2,13 @@
 
 import json
 import os
+import shlex
+import sys
 import time
 
 import h5py
 import numpy as np
+import numpy_runner
 import onnx
 import pytest
 from test_onnx import make_model, noise
@@ -74,6 +77,40 @@ def test_an_outside_runners_files_count(steptune, tmp_path):
         assert not message or f"the {message} changed" in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("words", "operands", "name"),
+    [
+        (["--weights", "w.bin"], [], "w.bin"),
+        (["--config=w.bin"], [], "w.bin"),
+        (["--data-dir", "set"], [], "set/a/part"),
+        ([], ["set"], "set/a/part"),
+        ([], ["--data", "."], "set/a/part"),
+    ],
+    ids=range(5),
+)
+def test_what_a_runner_is_handed_counts(steptune, tmp_path, words, operands, name):
+    (tmp_path / "set/a").mkdir(parents=True)
+    (tmp_path / name).write_text("1")
+    command = shlex.join([sys.executable, numpy_runner.__file__, *words])
+    arguments = ("tune", "--runner", command, *operands, *BRIEF, "-o", "run.h5")
+    for start in "--resume", "--force", "--resume":
+        steptune(*arguments, start).expect()
+    (tmp_path / name).write_text("2")
+    assert (
+        f"{name}, which the runner is handed" in steptune(*arguments, "--resume").expect(2).stderr
+    )
+
+
+def test_what_a_runner_writes_and_its_secrets_do_not_count(steptune, tmp_path):
+    words = ["--log", "old", "--notes", "new", "--token-file", "token", "--pid", "pid"]
+    start = ["sh", "-c", 'echo $$ >pid; exec "$@"', "sh", sys.executable, numpy_runner.__file__]
+    arguments = ("tune", "--runner", shlex.join(start + words), *BRIEF, "-o", "run.h5", "--resume")
+    for names in ["old", "token"], ["old", "new", "token"]:
+        for name in names:
+            (tmp_path / name).write_text(str(names))
+        steptune(*arguments).expect()
+
+
 def test_results_without_digests_go_by_the_files_times(steptune, project):
     steptune("tune", *WORKLOAD, *RESUME).expect()
     with h5py.File(project / "run.h5", "r+") as file:
@@ -81,5 +118,7 @@ def test_results_without_digests_go_by_the_files_times(steptune, project):
         del settings["workloads"][0]["digests"]
         file.attrs["settings"] = json.dumps(settings)
     steptune("tune", *WORKLOAD, *RESUME).expect()
-    os.utime(project / "shard.h5", (time.time() + 5,) * 2)
-    assert "shard.h5 was written after" in steptune("tune", *WORKLOAD, *RESUME).expect(2).stderr
+    time.sleep(1.1)  # the run's start is stored to the second
+    os.utime(project / "shard.h5", (0, 0))  # as when an older file takes its place
+    refusal = steptune("tune", *WORKLOAD, *RESUME).expect(2).stderr
+    assert "shard.h5 was written or moved after" in refusal

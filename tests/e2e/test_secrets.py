@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+import urllib.parse
 
 import h5py
 import numpy_runner
@@ -61,6 +62,38 @@ def test_a_runners_messages_are_stored_without_them(steptune, source):
     stored = passed_around(steptune)
     assert SECRET not in stored
     assert "401 for ***, sorry" in stored
+
+
+KEY = "madeUp0/withSlash+AndPlus"
+
+
+@pytest.mark.parametrize(
+    ("words", "environment", "quoted"),
+    [
+        (["-k", KEY], {}, KEY),
+        (["-p", "madeup"], {}, "madeup"),
+        ([], {"STORE": KEY}, KEY),
+        ([], {"API_KEY": KEY}, urllib.parse.quote(KEY, safe="")),
+        ([], {"HOOK": f"https://example.org/services/{SECRET}"}, SECRET),
+        ([], {"HF": "hf_madeUpOfLettersAloneAsTheseAre"}, "hf_madeUpOfLettersAloneAsTheseAre"),
+    ],
+    ids=range(6),
+)
+def test_secrets_without_a_telling_name_are_hidden_too(steptune, words, environment, quoted):
+    env = faults(block={"error": {"status": 1, "message": "401 for @, sorry"}})
+    env = {name: text.replace("@", quoted) for name, text in env.items()} | environment
+    steptune(*tune([*RUNNER, *words]), env=env).expect()
+    assert "401 for ***, sorry" in passed_around(steptune)
+
+
+def test_a_signed_address_is_stored_without_its_signature(steptune):
+    steptune(*tune(RUNNER, f"https://example.org/net?v=2&sig={SECRET}")).expect()
+    assert SECRET not in passed_around(steptune)
+
+
+def test_a_padding_token_is_no_secret_that_may_change(steptune):
+    steptune(*tune([*RUNNER, "--pad-token", "eos"], "--resume")).expect()
+    steptune(*tune([*RUNNER, "--pad-token", "pad"], "--resume")).expect(2)
 
 
 def test_a_run_resumes_with_a_new_token_but_no_other_change(steptune):

@@ -49,3 +49,22 @@ class Loader:
 more = Loader(), [(inputs, target)]
 """
     assert digests(tmp_path, change, 0) == digests(tmp_path, change, 0)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "optimizer = [torch.optim.Adam, torch.optim.AdamW][loaded](model.parameters(), 0.01)",
+        "optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9 * loaded)",
+        "model.blocks[1].drop = [nn.ReLU, nn.GELU][loaded]()",
+        "model.blocks[1].drop.p = 0.5 * loaded",
+        "loss = lambda y, t: nn.functional.cross_entropy(y, t, label_smoothing=0.1 * loaded)",
+    ],
+    ids=["optimizer", "momentum", "activation", "dropout", "loss"],
+)
+def test_a_setting_that_the_script_reads_changes_the_fingerprint(tmp_path, change):
+    found = []
+    for value in 0, 1, 0:
+        torch.save(value, tmp_path / "value.pt")
+        found.append(Runner(tmp_path, LOADED + change).opened["fingerprint"])
+    assert found[0] == found[2] != found[1]

@@ -14,6 +14,7 @@ from .digests import digests
 from .faults import blaming
 from .group import Group
 from .planner import Planner, offered_knobs
+from .recipe import recipe
 from .step import EAGER, FIRST_STEP_SECONDS, Bench
 from .survey import Survey
 from .trial import run_trial
@@ -64,7 +65,7 @@ class Server:
             workload = Workload(source, device, int(request.get("seed", "0"), 16), loop)
             self.expect(FIRST_STEP_SECONDS)
             self.bench = Bench(workload, Survey(workload), self.expect, folder)
-            fingerprint = workload.fingerprint()
+            fingerprint = workload.fingerprint(recipe(self.bench.survey))
             batches = request.get("digest_batches") if request.get("check_data") else 0
             contents = digests(workload, batches, self.expect) if batches else {}
         self.planner = Planner(self.bench)

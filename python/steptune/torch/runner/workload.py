@@ -165,11 +165,12 @@ class Workload:
         self.optimizer.load_state_dict(copy.deepcopy(self.initial_optimizer))
         seed_everything(self.seed)
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, recipe: str) -> str:
         """Take it after a forward pass, which may import more."""
         digest = hashlib.sha256(
             self.path.read_bytes() + code_digest(self.roots, self.loss_function, self.loaded_files)
         )
+        digest.update(recipe.encode())
         for tensor in (*self.weights(), *tensors_in(self.batch)):
             values = [] if tensor.is_sparse else tensor.detach().flatten()
             sample = [value.item() for value in values[:: len(values) // 4 + 1]]
