@@ -76,7 +76,10 @@ static void find_side_effects(const st_checkpointing *pass, const st_block *bloc
         const st_node *node = pass->layouts->graph->nodes.items[n];
         bool random = node->op == ST_OP_RANDOM_MASK ||
                       (node->op == ST_OP_ATTENTION && node->attributes.attention.drop > 0);
-        bool batch_norm = node->op == ST_OP_BATCH_NORM;
+        /* An exporter may have written it in inference mode, where only its name is left. */
+        bool batch_norm = node->op == ST_OP_BATCH_NORM ||
+                          strstr(node->origin.name, "BatchNormalization") ||
+                          strstr(node->origin.name, "batch_norm");
         if ((random || batch_norm) &&
             ((n >= block->first && n < block->end) || st_may_lie_in(node, sum->module))) {
             sum->random |= random;

@@ -5,7 +5,7 @@
 #include "suite/data/data.h"
 #include "suite/data/features.h"
 
-enum { NO_CLASSES = -1 };
+enum { NO_CLASSES = -1, CHECKED_LABELS = 1 << 24 };
 
 static st_shape without_axis(const st_shape *shape, int left_out) {
     st_shape rest = {0};
@@ -46,17 +46,20 @@ static st_status find_axis(st_workload *workload, const st_dataset *labels, int 
                            st_error *error) {
     const st_shape *output = &workload->output_shape;
     *axis = output->rank - 1;
-    if (output->rank == 0 || output->rank == 2)
+    if (output->rank == 0)
         return ST_OK;
     st_features features;
     ST_TRY(st_find_features(workload->forward, &features, error));
     if (output->rank == 1) { /* a value for each sample, or the classes of a single one */
-        *axis = !features.axes && output->sizes[0] == workload->batch ? NO_CLASSES : 0;
-        return ST_OK;
+        if (features.single || (!features.axes && output->sizes[0] == workload->batch))
+            *axis = NO_CLASSES;
+        bool is_clear = *axis == NO_CLASSES || features.axes || !features.has_layers;
+        return is_clear ? ST_OK : doubt(workload, labels, error);
     }
     unsigned fitting = labels ? possible_axes(output, labels) : 0;
     unsigned axes = fitting ? fitting : possible_axes(output, NULL);
-    if (!axes || (!fitting && features.single)) {
+    bool is_grey_image = !features.axes && output->rank >= 4 && output->sizes[1] == 1;
+    if (!axes || (!fitting && (features.single || is_grey_image))) {
         *axis = NO_CLASSES;
         return ST_OK;
     }
@@ -89,6 +92,22 @@ static st_status move_last(st_graph *graph, int axis, st_error *error) {
     graph->output = st_transpose(graph, graph->output, order);
     graph->origin = origin;
     return st_graph_status(graph, error);
+}
+
+st_status st_refuse_ignored_labels(const st_dataset *labels, st_error *error) {
+    int64_t piece[1024], count = st_shape_elements(&labels->shape);
+    for (int64_t first = 0; first < count && first < CHECKED_LABELS; first += ST_COUNT(piece)) {
+        int64_t taken = count - first < ST_COUNT(piece) ? count - first : ST_COUNT(piece);
+        ST_TRY(st_dataset_read(labels, ST_I64, first, taken, piece, error));
+        for (int64_t i = 0; i < taken; i++)
+            if (piece[i] == ST_IGNORED_TARGET)
+                return ST_FAIL(error, ST_BAD_INPUT,
+                               "%s holds -100, which only cross_entropy ignores, and a model with "
+                               "one output value gets mse; tune it with --torch, or give --loss "
+                               "mse if -100 is a value to learn",
+                               labels->path);
+    }
+    return ST_OK;
 }
 
 st_status st_choose_loss(st_workload *workload, const st_workload_spec *spec,

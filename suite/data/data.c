@@ -107,6 +107,8 @@ st_status st_data_create(st_workload *workload, const st_workload_spec *spec, st
     if (!path)
         return ST_OK;
     ST_TRY(in_file(data, st_data_match_datasets(workload, error), error));
+    if (workload->training.loss == ST_LOSS_MSE && !spec->loss && !target.is_float)
+        ST_TRY(in_file(data, st_refuse_ignored_labels(&target, error), error));
     return in_file(data, warn_if_all_ignored(workload, error), error);
 }
 

@@ -43,6 +43,9 @@ bool st_target_fits(const st_shape *stored, const st_shape *of_batch);
 st_status st_choose_loss(st_workload *workload, const st_workload_spec *spec,
                          const st_dataset *target, st_error *error);
 
+/* For labels of a model that got mse, which would learn as numbers those meant to be ignored. */
+st_status st_refuse_ignored_labels(const st_dataset *labels, st_error *error);
+
 /* weights.c */
 st_status st_workload_take_weights(st_workload *workload, const char *path, st_error *error);
 

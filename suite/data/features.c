@@ -80,7 +80,19 @@ static void multiply(trail *out, const st_node *node, const trail *a, const trai
     const st_tensor *y = node->outputs[0];
     int rows = y->shape.rank - 2, columns = y->shape.rank - 1;
     if (is_weights(a) || is_weights(b)) {
+        /* Only a linear layer on features is sure to make the next ones. Another product may just
+         * mix positions, as a graph's adjacency does, so the features before it stay in question.
+         */
+        bool is_linear = is_weights(b) && is_whole(a, node->inputs[0], columns);
+        trail before = *out;
+        if (is_weights(b))
+            inherit(&before, y, a, node->inputs[0], 1U << columns);
+        else
+            inherit(&before, y, b, node->inputs[1], 1U << rows);
         begin_layer(out, y, is_weights(b) ? columns : rows);
+        for (int axis = 0; axis <= columns && !is_linear && !out->single; axis++)
+            if (is_whole(&before, y, axis))
+                out->axes[axis] = before.axes[axis];
         return;
     }
     inherit(out, y, a, node->inputs[0], 1U << columns);
@@ -131,6 +143,11 @@ static void follow(const st_node *node, const trail *trails, trail *out) {
         break;
     case ST_OP_GATHER:
         gather(out, node, in);
+        break;
+    case ST_OP_REDUCE_SUM:
+    case ST_OP_REDUCE_MAX: /* it may leave one value, or one for each of several prototypes */
+        inherit(out, y, in, x, 0);
+        out->single = in->single;
         break;
     case ST_OP_BATCH_NORM:
     case ST_OP_LAYER_NORM:

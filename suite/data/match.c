@@ -48,8 +48,8 @@ static st_status check_type(const st_feed *feed, const st_dataset *dataset, st_e
         return ST_OK;
     if (feed->role == ST_ROLE_TARGET)
         return ST_FAIL(error, ST_BAD_INPUT,
-                       "%s holds floats, but cross_entropy needs integer labels; for float "
-                       "targets, give --loss mse",
+                       "%s holds floats, but cross_entropy needs integer labels; store them "
+                       "as integers, or give --loss mse",
                        dataset->path);
     return ST_FAIL(error, ST_BAD_INPUT, "%s holds floats, but the model's input is %s",
                    dataset->path, st_dtype_name(feed->type.dtype));
@@ -68,6 +68,15 @@ bool st_target_fits(const st_shape *stored, const st_shape *of_batch) {
     return st_shape_equal(&a, &b) && (stored->rank > 0 || of_batch->rank == 0);
 }
 
+/* Advice for a target that may be meant for the other loss. */
+static const char *other_loss(const st_workload *workload, const st_dataset *target) {
+    if (workload->training.loss == ST_LOSS_MSE)
+        return target->is_float ? ". If these are class labels, store them as integers" : "";
+    return st_target_fits(&target->shape, &workload->output_shape)
+               ? ". For a target of the output's own shape, give --loss mse"
+               : "";
+}
+
 static st_status check_shape(const st_workload *workload, const st_feed *feed,
                              const st_dataset *dataset, st_error *error) {
     const st_shape *found = &dataset->shape;
@@ -78,11 +87,12 @@ static st_status check_shape(const st_workload *workload, const st_feed *feed,
                                      : !st_shape_equal(found, &expected))
         return ST_FAIL(error, ST_BAD_INPUT,
                        "%s has shape %s, but %s takes %s; only the first axis, of samples, may "
-                       "differ",
+                       "differ%s",
                        dataset->path, st_format_shape(found).text,
                        feed->role == ST_ROLE_TARGET ? st_loss_names[workload->training.loss]
                                                     : "the model",
-                       st_format_shape(&feed->type.shape).text);
+                       st_format_shape(&feed->type.shape).text,
+                       feed->role == ST_ROLE_TARGET ? other_loss(workload, dataset) : "");
     if (rows_of(found) == 0 && rows_of(&feed->type.shape) > 0)
         return ST_FAIL(error, ST_BAD_INPUT, "%s holds no samples", dataset->path);
     return ST_OK;

@@ -65,6 +65,34 @@ def test_the_targets_shape_outranks_the_graph(steptune):
     assert first_loss(steptune, model, x, labels) == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "m = MatMul(x, w)  y = MatMul(a, m)",
+        f"m = MatMul(x, w)  {shape_of('s', 2)}  u = Unsqueeze(m, s)  d = Mul(u, a)"
+        f"  {shape_of('t', 3)}  y = ReduceSum<keepdims = 0>(d, t)",
+    ],
+    ids=["adjacency", "prototypes"],
+)
+def test_what_follows_the_classifier_may_leave_the_axis_open(steptune, nodes):
+    model = build(nodes, TOKENS, LINEAR | {"a": noise(4, 4, seed=1)})
+    assert "--class-axis" in steptune("run", save(steptune, model)).expect(2).stderr
+
+
+def test_one_score_for_each_choice_is_scored_over_the_choices(steptune):
+    nodes = f"m = MatMul(x, w)  {shape_of('s', 2)}  y = Squeeze(m, s)"
+    model, x = build(nodes, TOKENS, {"w": noise(4, 1)}), noise(*TOKENS)
+    labels, expected = cross_entropy(model, x, 1)
+    assert first_loss(steptune, model, x, labels) == pytest.approx(expected, rel=1e-5)
+
+
+def test_ignored_labels_are_not_learnt_as_numbers(steptune):
+    model, x = build("y = MatMul(x, w)", (2, 4), {"w": noise(4, 1)}), noise(2, 4)
+    assert first_loss(steptune, model, x, [1, -100], "--loss", "mse") > 1000
+    refusal = steptune("run", "model.onnx", "--data", "data.h5").expect(2).stderr
+    assert "data.h5: /target holds -100" in refusal
+
+
 def test_the_option_settles_what_nothing_tells(steptune):
     nodes = f"m = MatMul(x, w)  {shape_of('s', 2, 4, 4)}  y = Reshape(m, s)"
     model, x = build(nodes, (2, 4), {"w": noise(4, 16)}), noise(2, 4)
@@ -95,8 +123,11 @@ def test_labels_may_have_an_axis_of_one(steptune, nodes, shape, weights):
         ("y = MatMul(x, w)", TOKENS, (4, 1)),
         (f"m = MatMul(x, w)  {shape_of('s', 1)}  y = Squeeze(m, s)", (2, 4), (4, 1)),
         ("y = Conv(x, w)", IMAGE, (1, 4, 1, 1)),
+        (f"m = MatMul(x, w)  {shape_of('s', 2)}  y = Squeeze(m, s)", TOKENS, (4, 1)),
+        (f"m = MatMul(x, w)  {shape_of('s', -1)}  y = Reshape(m, s)", TOKENS, (4, 1)),
+        ("c = Conv(x, w)  y = DepthToSpace<blocksize = 2>(c)", IMAGE, (4, 4, 1, 1)),
     ],
-    ids=range(5),
+    ids=range(8),
 )
 def test_one_value_gets_the_squared_error(steptune, nodes, shape, weight):
     model, x = build(nodes, shape, {"w": noise(*weight)}), noise(*shape, seed=2)

@@ -207,9 +207,12 @@ def test_tensorflow_is_not_told_to_rerun_dropout_or_batch_norm(steptune, model, 
     assert whole and recommended(document) == [[], whole]
 
 
-@pytest.mark.parametrize("draw", ["Dropout(t1, half, yes)", "RandomUniformLike(t1)"])
-def test_random_numbers_in_a_submodule_count_for_that_block_alone(steptune, draw):
-    nodes, weights = [], {}
+@pytest.mark.parametrize(
+    "draw",
+    ["Dropout(t1, half, yes)", "RandomUniformLike(t1)", "BatchNormalization(t1, v, v, m, m)"],
+)
+def test_side_effects_in_a_submodule_count_for_that_block_alone(steptune, draw):
+    nodes, weights = [], {"v": noise(4), "m": np.ones(4, "f4")}
     for n in range(3):
         weights |= {f"h.{n}.{name}": noise(4, 4, seed=n) for name in ("up", "down")}
         nodes += [

@@ -6,7 +6,7 @@ Each test has many side by side, since an export takes long however small the mo
 import pytest
 import torch
 import torch.nn.functional as F
-from exports import assert_trains_alike
+from exports import around, assert_trains_alike
 from tiny_models import Case
 from torch import nn
 
@@ -76,4 +76,33 @@ def test_ordinary_layers_are_exported_and_train_alike(program, tmp_path, kind):
     shape, branches = kind()
     case = Case(SideBySide(branches, shape), torch.randn(shape), torch.tensor([0, 2]), [])
     case.model(case.inputs)  # Sizes the heads.
+    assert_trains_alike(program, tmp_path, case)
+
+
+def test_values_on_a_bound_get_autograds_gradient(program, tmp_path):
+    bounded = [
+        lambda x: x.clamp(0, 1),
+        lambda x: torch.clamp(x, min=0),
+        lambda x: x.clone().clip_(max=1),
+        lambda x: x.clamp_max(1).clamp_min(-1),
+        lambda x: F.hardtanh(x.clone(), inplace=True),
+        lambda x: F.hardtanh(x, 0, 1),
+        F.relu6,
+        nn.ReLU6(),
+    ]
+    start = torch.tensor([-2, -1, -0.5, 0, 0, 0.5, 1, 2])
+    case = around(
+        lambda self, x: sum(x * f(p) + f(p) for f, p in zip(bounded, self.values, strict=True)),
+        values=nn.ParameterList(start.clone() for _ in bounded),
+    )
+    assert_trains_alike(program, tmp_path, case)
+
+
+def test_weights_may_be_named_like_an_operation_or_the_input(program, tmp_path):
+    case = around(
+        lambda self, x: F.linear(x - x.mean(1, True) - self.mean, self.linear) + self.x,
+        linear=nn.Parameter(torch.eye(8)),
+        x=nn.Parameter(torch.ones(8)),
+    )
+    case.model.register_buffer("mean", torch.randn(8))
     assert_trains_alike(program, tmp_path, case)

@@ -116,7 +116,7 @@ def _refusal(is_forward: bool, fault: str, seen: Observation) -> ExportError:
     suspects = f" (the model has {names})" if names else ""
     return refusal(
         f"{fault}. A file cannot hold a custom backward pass{suspects}, nor a hook that changes "
-        "gradients"
+        "gradients, and may share the gradient of equal values otherwise"
     )
 
 

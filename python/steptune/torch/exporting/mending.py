@@ -1,6 +1,7 @@
 """Puts back into the ONNX graph what PyTorch's exporter leaves out of it."""
 
 import ast
+import itertools
 from collections.abc import Collection
 from typing import Any
 
@@ -66,6 +67,18 @@ def _restore_training_mode(program: Any) -> None:
                 output.name = f"{node.outputs[0].name}_running_{role}"
 
 
+def _avoid_clashes(graph: Any, model: nn.Module) -> None:
+    """The exporter may name an input or a result as the model does a weight, such as "mean"."""
+    weights = {*graph.initializers, *dict(model.named_parameters())}
+    values = [*graph.inputs, *(each for node in graph.all_nodes() for each in node.outputs)]
+    taken = weights | {each.name for each in values}
+    for value in values:
+        if value.name in weights and not value.is_initializer():
+            names = (f"{value.name}_{number}" for number in itertools.count(1))
+            value.name = next(name for name in names if name not in taken)
+            taken.add(value.name)
+
+
 def _mark_parameters(graph: Any, model: nn.Module, reached: Collection[str]) -> None:
     """Leaves one initializer for each parameter, named as `named_parameters()` names it."""
     from onnxscript import ir
@@ -119,6 +132,7 @@ def _check_paths(graph: Any, model: nn.Module, seen: Observation) -> None:
 
 def mend(program: Any, model: nn.Module, seen: Observation) -> None:
     graph = program.model.graph
+    _avoid_clashes(graph, model)
     _restore_training_mode(program)
     _respell_modules(graph, model)
     _mark_parameters(graph, model, seen.reached)

@@ -198,6 +198,14 @@ def _normal(shape: Any, mean: float = 0, scale: float = 1, dtype: int = 1) -> Te
     return mean + scale * torch.randn(list(shape))
 
 
+def _clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    """With the program's gradient on the bounds."""
+    if low is not None and not low.requires_grad and not low.any():
+        return x.relu() if high is None else x.relu().minimum(high)
+    x = x if low is None else torch.where(x < low, low, x)
+    return x if high is None else torch.where(x > high, high, x)
+
+
 def _is_inf(x: Tensor, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
     return (x.isneginf() & bool(detect_negative)) | (x.isposinf() & bool(detect_positive))
 
@@ -217,7 +225,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Max": _folding(torch.maximum),
     "Min": _folding(torch.minimum),
     "Sum": _folding(torch.add),
-    "Clip": lambda x, low=None, high=None: x if low is high is None else x.clamp(low, high),
+    "Clip": _clip,
     "Equal": torch.eq,
     "GreaterOrEqual": torch.ge,
     "LessOrEqual": torch.le,

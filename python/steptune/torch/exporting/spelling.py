@@ -69,6 +69,43 @@ def _extremum(find: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return type(found)((values, found.indices))
 
 
+def _clamp_passes_on_bounds() -> bool:
+    """Whether a value that lies on a bound gets a gradient. Releases of PyTorch differ."""
+    with torch.inference_mode(False), torch.enable_grad():
+        zero = torch.zeros((), device="cpu", requires_grad=True)
+        return bool(torch.autograd.grad(zero.clamp(min=0), zero)[0])
+
+
+_CLAMP_PASSES = _clamp_passes_on_bounds()
+
+
+def _within(x: Tensor, low: float | None, high: float | None, passes: bool) -> Tensor:
+    if low is not None:
+        x = x.masked_fill(x < low if passes else x <= low, low)
+    if high is not None:
+        x = x.masked_fill(x > high if passes else x >= high, high)
+    return x
+
+
+def _clamp(clamp: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+    """The exporter writes Max and Min, which give a value on a bound half of its gradient."""
+    name = clamp.__name__
+    bounds = ("max",) if "max" in name else ("min", "max")
+    given = dict(zip(("input", *bounds), args, strict=False)) | kwargs
+    x, low, high = given["input"], given.get("min"), given.get("max")
+    if "out" in given or isinstance(low, Tensor) or isinstance(high, Tensor):
+        return clamp(*args, **kwargs)
+    y = _within(x, low, high, _CLAMP_PASSES)
+    return x.copy_(y) if name.endswith("_") else y
+
+
+def _hardtanh(x: Tensor, min_val: float, max_val: float, inplace: bool) -> Tensor:
+    if (min_val, max_val) == (0, 6):  # steptune takes this Clip for ReLU6, and has kernels for it.
+        return F.hardtanh(x, min_val, max_val, inplace)
+    y = _within(x, min_val, max_val, passes=False)
+    return x.copy_(y) if inplace else y
+
+
 def _gumbel_softmax(logits: Tensor, **options: Any) -> Tensor:
     noise = -torch.empty_like(logits).exponential_().log()
     soft = ((logits + noise) / options["tau"]).softmax(options["dim"])
@@ -83,5 +120,12 @@ SPELLED_OUT: dict[Any, Callable[..., Tensor]] = {
     F.embedding: _functional_embedding,
     F.embedding_bag: _embedding_bag,
     F.gumbel_softmax: _gumbel_softmax,
+    F.hardtanh: _hardtanh,
+    **{
+        clamp: partial(_clamp, clamp)
+        for owner in (torch, Tensor)
+        for name in ("clamp", "clip", "clamp_min", "clamp_max")
+        for clamp in (getattr(owner, name), getattr(owner, name + "_"))
+    },
     **{find: partial(_extremum, find) for find in (torch.max, torch.min, Tensor.max, Tensor.min)},
 }
