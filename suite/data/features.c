@@ -91,7 +91,7 @@ static void multiply(trail *out, const st_node *node, const trail *a, const trai
             inherit(&before, y, b, node->inputs[1], 1U << rows);
         begin_layer(out, y, is_weights(b) ? columns : rows);
         for (int axis = 0; axis <= columns && !is_linear && !out->single; axis++)
-            if (is_whole(&before, y, axis))
+            if (before.axes[axis].high)
                 out->axes[axis] = before.axes[axis];
         return;
     }

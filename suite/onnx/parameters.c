@@ -138,6 +138,11 @@ bool st_onnx_is_vector(const st_tensor *tensor) {
     return long_axes == 1;
 }
 
+/* That of a layer with one output has one element. */
+static bool may_be_bias(const st_tensor *tensor) {
+    return st_onnx_is_vector(tensor) || (tensor && tensor->shape.rank == 1);
+}
+
 static void mark_weights(const st_onnx_step *step) {
     int row = 0;
     while (row < ST_COUNT(uses) && strcmp(uses[row].op_type, step->node->op_type) != 0)
@@ -153,8 +158,7 @@ static void mark_weights(const st_onnx_step *step) {
         st_onnx_value *input = step->inputs[i];
         if (input)
             input->used_as_weight |=
-                kind == WEIGHT ||
-                (kind == IF_VECTOR ? st_onnx_is_vector(input->tensor) : result_is);
+                kind == WEIGHT || (kind == IF_VECTOR ? may_be_bias(input->tensor) : result_is);
     }
 }
 

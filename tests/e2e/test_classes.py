@@ -69,14 +69,20 @@ def test_the_targets_shape_outranks_the_graph(steptune):
     "nodes",
     [
         "m = MatMul(x, w)  y = MatMul(a, m)",
+        "m = MatMul(x, w)  t = Transpose<perm = [0, 2, 1]>(m)  y = MatMul(t, a)",
         f"m = MatMul(x, w)  {shape_of('s', 2)}  u = Unsqueeze(m, s)  d = Mul(u, a)"
         f"  {shape_of('t', 3)}  y = ReduceSum<keepdims = 0>(d, t)",
     ],
-    ids=["adjacency", "prototypes"],
+    ids=["adjacency", "mixer", "prototypes"],
 )
 def test_what_follows_the_classifier_may_leave_the_axis_open(steptune, nodes):
     model = build(nodes, TOKENS, LINEAR | {"a": noise(4, 4, seed=1)})
     assert "--class-axis" in steptune("run", save(steptune, model)).expect(2).stderr
+
+
+def test_the_bias_of_one_value_is_not_taken_for_a_buffer(steptune):
+    model = build("m = MatMul(x, w)  y = Add(m, b)", TOKENS, {"w": noise(4, 1), "b": noise(1)})
+    assert "warning" not in steptune("inspect", save(steptune, model)).expect().stderr
 
 
 def test_one_score_for_each_choice_is_scored_over_the_choices(steptune):

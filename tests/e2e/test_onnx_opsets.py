@@ -5,7 +5,15 @@ import onnx
 import onnxruntime
 import pytest
 from test_onnx import refusal
-from test_operators import assert_like_the_reference, case, joined, make_model, noise, step
+from test_operators import (
+    assert_like_the_reference,
+    case,
+    joined,
+    make_model,
+    noise,
+    reference,
+    step,
+)
 
 NEWEST = onnx.defs.onnx_opset_version()
 A, IMAGE = noise(3, 4), noise(2, 2, 4, 6)
@@ -119,3 +127,12 @@ def test_old_operators_give_what_onnx_runtime_gives(steptune, opset, nodes):
 )
 def test_what_is_not_honoured_is_refused_by_name(steptune, opset, nodes, cause):
     assert cause in refusal(steptune, make_model(nodes, {"a": A, "i": [0], **HEADS}, opset))
+
+
+def test_a_group_norm_of_opset_18_may_have_a_scale_for_each_channel(steptune):
+    """As PyTorch writes it when it cannot convert to the opset that was asked for."""
+    nodes = "r = GroupNormalization<num_groups = 2>(a, scale, bias)"
+    operands = {"a": noise(2, 4, 3), "scale": noise(4), "bias": noise(4)}
+    expected = reference(nodes, operands, 21)
+    loss, _ = step(steptune, make_model(nodes, operands, 18), np.ones_like(expected))
+    assert loss == pytest.approx(np.mean((expected - 1) ** 2), rel=1e-4)

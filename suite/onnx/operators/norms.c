@@ -157,8 +157,12 @@ st_tensor *st_lower_instance_norm(st_onnx_call *call) {
     return normalise_groups(call, st_size(call->inputs[0], 1), false);
 }
 
+/* Before opset 21 the scale is by group. But PyTorch's exporter, asked for an opset that it cannot
+ * reach, declares 18 and still writes a scale for each channel. */
 st_tensor *st_lower_group_norm(st_onnx_call *call) {
-    return normalise_groups(call, st_onnx_required(call, "num_groups"), call->opset < 21);
+    int64_t groups = st_onnx_required(call, "num_groups");
+    return normalise_groups(call, groups,
+                            call->opset < 21 && st_elements(call->inputs[1]) == groups);
 }
 
 st_tensor *st_lower_mean_variance_norm(st_onnx_call *call) {
