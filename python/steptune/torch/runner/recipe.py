@@ -1,4 +1,4 @@
-"""How the model is trained, which a config file or the environment may change under the same code."""
+"""How the model is trained, which a config file or a variable may change under the same code."""
 
 from collections.abc import Callable
 from typing import Any
