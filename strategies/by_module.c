@@ -69,21 +69,37 @@ static void count_block(summary *self, const st_block *block, tally *sum) {
     }
 }
 
-/* A block that was found from the graph's structure may lack the first or last nodes of its module,
- * such as a closing dropout, so the whole forward pass is searched. */
-static void find_side_effects(const st_checkpointing *pass, const st_block *block, tally *sum) {
+static bool is_random(const st_node *node) {
+    return node->op == ST_OP_RANDOM_MASK ||
+           (node->op == ST_OP_ATTENTION && node->attributes.attention.drop > 0);
+}
+
+/* An exporter may have written it in inference mode, where only its name is left. */
+static bool is_batch_norm(const st_node *node) {
+    return node->op == ST_OP_BATCH_NORM || strstr(node->origin.name, "BatchNormalization") ||
+           strstr(node->origin.name, "batch_norm");
+}
+
+typedef ST_LIST(const st_node *) node_list;
+
+static bool list_side_effects(const st_checkpointing *pass, st_pool *pool, node_list *effects) {
     for (int32_t n = pass->forward_first; n < pass->forward_end; n++) {
         const st_node *node = pass->layouts->graph->nodes.items[n];
-        bool random = node->op == ST_OP_RANDOM_MASK ||
-                      (node->op == ST_OP_ATTENTION && node->attributes.attention.drop > 0);
-        /* An exporter may have written it in inference mode, where only its name is left. */
-        bool batch_norm = node->op == ST_OP_BATCH_NORM ||
-                          strstr(node->origin.name, "BatchNormalization") ||
-                          strstr(node->origin.name, "batch_norm");
-        if ((random || batch_norm) &&
-            ((n >= block->first && n < block->end) || st_may_lie_in(node, sum->module))) {
-            sum->random |= random;
-            sum->batch_norm |= batch_norm;
+        if ((is_random(node) || is_batch_norm(node)) && !ST_PUSH(pool, effects, node))
+            return false;
+    }
+    return true;
+}
+
+/* A block that was found from the graph's structure may lack the first or last nodes of its module,
+ * such as a closing dropout, so those of the whole forward pass are searched. */
+static void find_side_effects(const node_list *effects, const st_block *block, tally *sum) {
+    for (int32_t i = 0; i < effects->count; i++) {
+        const st_node *node = effects->items[i];
+        if ((node->id >= block->first && node->id < block->end) ||
+            st_may_lie_in(node, sum->module)) {
+            sum->random |= is_random(node);
+            sum->batch_norm |= is_batch_norm(node);
         }
     }
 }
@@ -107,6 +123,9 @@ static bool count_pass(summary *self, st_pool *scratch) {
     if (st_find_blocks_from(scratch, pass->layouts->graph, pass->forward_first, &blocks, &error) !=
         ST_OK)
         return false;
+    node_list effects = {0};
+    if (!list_side_effects(pass, scratch, &effects))
+        return false;
     for (int32_t b = 0; b < blocks.count; b++) {
         const char *path;
         if (!st_block_path(&self->pool, pass->layouts, &blocks.items[b], pass->forward_first,
@@ -120,7 +139,7 @@ static bool count_pass(summary *self, st_pool *scratch) {
         if (!sum)
             return false;
         count_block(self, &blocks.items[b], sum);
-        find_side_effects(pass, &blocks.items[b], sum);
+        find_side_effects(&effects, &blocks.items[b], sum);
     }
     return true;
 }
