@@ -2,6 +2,7 @@
 #include "harness/cli/gate.h"
 
 #include "harness/cli/commands.h"
+#include "harness/runner/inputs.h"
 #include "results/file.h"
 #include "results/journal.h"
 #include "results/store.h"
@@ -73,9 +74,8 @@ static st_status protect_runner(const gate *self, st_error *error) {
     if (options->script)
         ST_TRY(protect(self, options->script, "the script of --torch", NULL, error));
     for (const char *const *word = options->runner_command; word && *word; word++) {
-        const char *value = strchr(*word, '=');
-        const char *path = value && access(*word, F_OK) != 0 ? value + 1 : *word;
-        if (access(path, F_OK) == 0)
+        const char *path = st_path_in_word(*word);
+        if (path)
             ST_TRY(protect(self, path, "a file that the runner needs", NULL, error));
     }
     return ST_OK;

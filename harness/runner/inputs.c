@@ -10,8 +10,16 @@
 #include <fts.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 enum { MAX_FOLDER_FILES = 1024, MAX_FOLDER_GIB = 8, GIB = 1 << 30 };
+
+const char *st_path_in_word(const char *word) {
+    if (access(word, F_OK) == 0)
+        return word;
+    const char *equals = strchr(word, '=');
+    return equals && access(equals + 1, F_OK) == 0 ? equals + 1 : NULL;
+}
 
 static json_t *digest_of(const char *path) {
     return json_integer((uint32_t)st_file_digest(path)); /* too short to confirm a secret */
@@ -65,13 +73,11 @@ static void add_word(json_t *digests, const st_runner_inputs *inputs, const char
     static const char *const outputs[] = {"log", "out", "save", "cache", NULL};
     static const char *const folders[] = {"data", "weight", "model", NULL};
     struct stat about;
-    const char *path = *word, *option = word > inputs->command && *word[-1] == '-' ? word[-1] : "";
-    if (stat(path, &about) != 0) {
-        option = *word;
-        path = strchr(*word, '=');
-        if (!path || stat(++path, &about) != 0)
-            return;
-    }
+    const char *path = st_path_in_word(*word);
+    if (!path || stat(path, &about) != 0)
+        return;
+    const char *before = word > inputs->command && *word[-1] == '-' ? word[-1] : "";
+    const char *option = path == *word ? before : *word;
     if (mentions(option, outputs) || st_word_is_secret(inputs->command, word))
         return;
     if (is_input(inputs, path, &about))

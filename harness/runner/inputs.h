@@ -7,6 +7,10 @@
 #include <jansson.h>
 #include <time.h>
 
+/* The file or folder that a command's word names, as a whole or after "="; NULL if there is none.
+ */
+const char *st_path_in_word(const char *word);
+
 typedef struct {
     const char *const *command;
     const char *folders[2];  /* the model and the data, if nothing else covers them; or NULL */
