@@ -35,12 +35,6 @@ static st_status parse_training(const st_workload_spec *spec, st_training *train
     return ST_OK;
 }
 
-static st_status object(st_workload *workload, const char *objection, st_error *error) {
-    const char *copy = st_pool_format(&workload->pool, "%s", objection);
-    return copy && ST_PUSH(&workload->pool, &workload->objections, copy) ? ST_OK
-                                                                         : ST_OUT_OF_MEMORY(error);
-}
-
 static st_status add_file(st_workload *workload, const char *path, const char *part,
                           const char *whole, st_error *error) {
     st_workload_file file = {path, st_pool_format(&workload->pool, "%s of %s", part, whole)};
@@ -72,9 +66,10 @@ static st_status load_file(const st_workload_spec *spec, st_workload *workload, 
         ST_TRY(st_workload_warn(workload, report.warnings.items[i], error));
     for (int32_t i = 0; i < report.changes.count; i++)
         ST_TRY(spec->as_exported ? st_workload_warn(workload, report.changes.items[i], error)
-                                 : object(workload, report.changes.items[i], error));
+                                 : st_workload_object(workload, report.changes.items[i], error));
     if (report.changes.count > 0 && !spec->as_exported)
-        ST_TRY(object(workload, "to train the file as it is, give --as-exported", error));
+        ST_TRY(
+            st_workload_object(workload, "to train the file as it is, give --as-exported", error));
     for (int32_t i = 0; i < report.external_file_count; i++)
         ST_TRY(add_file(workload, report.external_files[i], "external data", spec->model, error));
     return ST_OK;
@@ -185,7 +180,7 @@ static st_status fill(const st_workload_spec *spec, st_workload *workload, st_er
     st_error absence;
     return st_onnx_check_present(workload->forward, &absence) == ST_OK
                ? ST_OK
-               : object(workload, absence.message, error);
+               : st_workload_object(workload, absence.message, error);
 }
 
 st_status st_workload_check_runnable(const st_workload *workload, const char *model,

@@ -5,7 +5,7 @@
 #include "suite/data/data.h"
 #include "suite/data/features.h"
 
-enum { NO_CLASSES = -1, CHECKED_LABELS = 1 << 24 };
+enum { NO_CLASSES = -1 };
 
 static st_shape without_axis(const st_shape *shape, int left_out) {
     st_shape rest = {0};
@@ -38,8 +38,7 @@ static st_status doubt(st_workload *workload, const st_dataset *labels, st_error
         "mse if there are none",
         labels ? "the target's shape" : "any --data",
         st_format_shape(&workload->output_shape).text);
-    return text && ST_PUSH(&workload->pool, &workload->objections, text) ? ST_OK
-                                                                         : ST_OUT_OF_MEMORY(error);
+    return st_workload_object(workload, text, error);
 }
 
 static st_status find_axis(st_workload *workload, const st_dataset *labels, int *axis,
@@ -92,22 +91,6 @@ static st_status move_last(st_graph *graph, int axis, st_error *error) {
     graph->output = st_transpose(graph, graph->output, order);
     graph->origin = origin;
     return st_graph_status(graph, error);
-}
-
-st_status st_refuse_ignored_labels(const st_dataset *labels, st_error *error) {
-    int64_t piece[1024], count = st_shape_elements(&labels->shape);
-    for (int64_t first = 0; first < count && first < CHECKED_LABELS; first += ST_COUNT(piece)) {
-        int64_t taken = count - first < ST_COUNT(piece) ? count - first : ST_COUNT(piece);
-        ST_TRY(st_dataset_read(labels, ST_I64, first, taken, piece, error));
-        for (int64_t i = 0; i < taken; i++)
-            if (piece[i] == ST_IGNORED_TARGET)
-                return ST_FAIL(error, ST_BAD_INPUT,
-                               "%s holds -100, which only cross_entropy ignores, and a model with "
-                               "one output value gets mse; tune it with --torch, or give --loss "
-                               "mse if -100 is a value to learn",
-                               labels->path);
-    }
-    return ST_OK;
 }
 
 st_status st_choose_loss(st_workload *workload, const st_workload_spec *spec,

@@ -20,6 +20,12 @@ st_status st_workload_warn(st_workload *workload, const char *warning, st_error 
     return ST_OK;
 }
 
+st_status st_workload_object(st_workload *workload, const char *objection, st_error *error) {
+    const char *copy = objection ? st_pool_format(&workload->pool, "%s", objection) : NULL;
+    return copy && ST_PUSH(&workload->pool, &workload->objections, copy) ? ST_OK
+                                                                         : ST_OUT_OF_MEMORY(error);
+}
+
 static st_status add_inputs(st_workload *workload, st_error *error) {
     const st_graph *graph = workload->forward;
     const st_range **ranges;
@@ -61,22 +67,48 @@ static int64_t find_batch(const st_workload *workload) {
     return batch > 0 ? batch : outputs;
 }
 
+/* Whether any of the first `count` labels is ignored, or else whether any is not. */
+static st_status find_label(const st_dataset *labels, int64_t count, bool ignored, bool *found,
+                            st_error *error) {
+    int64_t piece[1024];
+    *found = false;
+    for (int64_t first = 0; first < count && !*found; first += ST_COUNT(piece)) {
+        int64_t taken = count - first < ST_COUNT(piece) ? count - first : ST_COUNT(piece);
+        ST_TRY(st_dataset_read(labels, ST_I64, first, taken, piece, error));
+        for (int64_t i = 0; i < taken; i++)
+            *found |= (piece[i] == ST_IGNORED_TARGET) == ignored;
+    }
+    return ST_OK;
+}
+
+/* A model that got mse would learn as numbers the labels that were meant to be ignored. */
+static st_status refuse_ignored_labels(const st_dataset *labels, st_error *error) {
+    int64_t count = st_shape_elements(&labels->shape);
+    bool found;
+    ST_TRY(find_label(labels, count < CHECKED_AT_START ? count : CHECKED_AT_START, true, &found,
+                      error));
+    if (!found)
+        return ST_OK;
+    return ST_FAIL(error, ST_BAD_INPUT,
+                   "%s holds -100, which only cross_entropy ignores, and a model with one output "
+                   "value gets mse; tune it with --torch, or give --loss mse if -100 is a value to "
+                   "learn",
+                   labels->path);
+}
+
 static st_status warn_if_all_ignored(st_workload *workload, st_error *error) {
     const st_data *data = workload->data;
     const st_feed *feed = &data->feeds.items[data->feeds.count - 1];
     const st_dataset *dataset = &feed->datasets[ST_FOR_TRAINING];
-    int64_t labels[1024], stored = st_shape_elements(&dataset->shape);
+    int64_t stored = st_shape_elements(&dataset->shape);
     int64_t count = st_shape_elements(&feed->type.shape);
     count = count < stored ? count : stored;
     if (feed->classes == 0 || count == 0)
         return ST_OK;
-    for (int64_t first = 0; first < count; first += ST_COUNT(labels)) {
-        int64_t taken = count - first < ST_COUNT(labels) ? count - first : ST_COUNT(labels);
-        ST_TRY(st_dataset_read(dataset, ST_I64, first, taken, labels, error));
-        for (int64_t i = 0; i < taken; i++)
-            if (labels[i] != ST_IGNORED_TARGET)
-                return ST_OK;
-    }
+    bool has_targets;
+    ST_TRY(find_label(dataset, count, false, &has_targets, error));
+    if (has_targets)
+        return ST_OK;
     return st_workload_warn(
         workload,
         st_pool_format(
@@ -108,7 +140,7 @@ st_status st_data_create(st_workload *workload, const st_workload_spec *spec, st
         return ST_OK;
     ST_TRY(in_file(data, st_data_match_datasets(workload, error), error));
     if (workload->training.loss == ST_LOSS_MSE && !spec->loss && !target.is_float)
-        ST_TRY(in_file(data, st_refuse_ignored_labels(&target, error), error));
+        ST_TRY(in_file(data, refuse_ignored_labels(&target, error), error));
     return in_file(data, warn_if_all_ignored(workload, error), error);
 }
 

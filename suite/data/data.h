@@ -30,6 +30,9 @@ st_status st_data_create(st_workload *workload, const st_workload_spec *spec, st
 /* For the user. */
 st_status st_workload_warn(st_workload *workload, const char *warning, st_error *error);
 
+/* Adds a copy to `objections`. NULL stands for a text that memory did not suffice for. */
+st_status st_workload_object(st_workload *workload, const char *objection, st_error *error);
+
 /* match.c. Messages do not name the file. */
 st_status st_data_open_target(const st_data *data, st_split split, st_dataset *dataset,
                               st_error *error);
@@ -42,9 +45,6 @@ bool st_target_fits(const st_shape *stored, const st_shape *of_batch);
 /* classes.c. `target` is NULL for synthetic data. Messages do not name the model. */
 st_status st_choose_loss(st_workload *workload, const st_workload_spec *spec,
                          const st_dataset *target, st_error *error);
-
-/* For labels of a model that got mse, which would learn as numbers those meant to be ignored. */
-st_status st_refuse_ignored_labels(const st_dataset *labels, st_error *error);
 
 /* weights.c */
 st_status st_workload_take_weights(st_workload *workload, const char *path, st_error *error);
