@@ -1,7 +1,7 @@
 /* Prints, as JSON, the best rate of float32 GEMM that oneDNN reaches just now: by sgemm or by its
  * matmul primitive with weights packed beforehand, on any of a few shapes that suit it.
  * OMP_NUM_THREADS gives the threads. */
-#include "core/clock.h"
+#include "core/base/clock.h"
 
 #include <math.h>
 #include <oneapi/dnnl/dnnl.h>

@@ -3,7 +3,7 @@
  * `run` on. Each step is answered by a line of JSON.
  *
  * With --avx2 before `run`, it keeps our kernels and oneDNN's to AVX2, as most processors must. */
-#include "core/clock.h"
+#include "core/base/clock.h"
 #include "harness/cli/options.h"
 #include "harness/trial/executor.h"
 #include "kernels/cpu/cpu.h"

@@ -24,7 +24,7 @@ st_tensor *st_constant(st_graph *graph, st_dtype dtype, st_shape shape, const vo
     if (graph->error.status != ST_OK)
         return constant;
     constant->value = st_pool_copy(&graph->pool, values, st_bytes(constant), 1);
-    return constant->value ? constant : st_graph_fail(graph, ST_FAILED, "out of memory");
+    return constant->value ? constant : st_graph_out_of_memory(graph);
 }
 
 st_tensor *st_scalar(st_graph *graph, st_dtype dtype, double value) {
@@ -117,7 +117,7 @@ st_tensor *st_expand(st_graph *graph, st_tensor *x, st_shape shape) {
 st_tensor *st_concat(st_graph *graph, st_tensor *const *parts, int count, int axis) {
     st_tensor **filled = ST_NEW(&graph->pool, st_tensor *, count);
     if (!filled)
-        return st_graph_fail(graph, ST_FAILED, "out of memory");
+        return st_graph_out_of_memory(graph);
     int kept = 0;
     for (int i = 0; i < count; i++)
         if (st_size(parts[i], axis) > 0 || (kept == 0 && i == count - 1))

@@ -1,8 +1,8 @@
 /* Grows graphs, and answers questions about their nodes. */
 #include "core/graph.h"
 
-#include "core/hash.h"
-#include "core/names.h"
+#include "core/base/hash.h"
+#include "core/text/names.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -79,7 +79,7 @@ st_tensor *st_graph_leaf(st_graph *graph, st_role role, st_dtype dtype, st_shape
     st_tensor *tensor = ST_NEW(&graph->structure, st_tensor, 1);
     const char *copy = name ? st_pool_text(&graph->pool, name, strlen(name)) : NULL;
     if (!tensor || (name && !copy) || !ST_PUSH(&graph->structure, &graph->tensors, tensor))
-        return st_graph_fail(graph, ST_FAILED, "out of memory");
+        return st_graph_out_of_memory(graph);
     *tensor = (st_tensor){
         .id = graph->tensors.count - 1, .dtype = dtype, .shape = shape, .role = role, .name = copy};
     return tensor;
@@ -121,7 +121,7 @@ st_node *st_graph_add(st_graph *graph, st_op op, st_tensor *const *inputs, int i
     st_node *node = ST_NEW(&graph->structure, st_node, 1);
     st_tensor **copies = st_pool_copy(&graph->structure, inputs, input_count, sizeof *inputs);
     if (!node || !copies) {
-        st_graph_fail(graph, ST_FAILED, "out of memory");
+        st_graph_out_of_memory(graph);
         return &graph->placeholder_node;
     }
     node->id = graph->nodes.count;
@@ -142,7 +142,7 @@ st_node *st_graph_add(st_graph *graph, st_op op, st_tensor *const *inputs, int i
         node->outputs[i] =
             st_graph_leaf(graph, ST_ROLE_COMPUTED, types[i].dtype, types[i].shape, NULL);
     if (graph->error.status == ST_OK && !ST_PUSH(&graph->structure, &graph->nodes, node))
-        st_graph_fail(graph, ST_FAILED, "out of memory");
+        st_graph_out_of_memory(graph);
     if (graph->error.status != ST_OK)
         return &graph->placeholder_node;
     for (int i = 0; i < node->output_count; i++)

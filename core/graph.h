@@ -5,8 +5,8 @@
  * scalar, never NULL. So build freely, and ask `st_graph_status` at the end. */
 #pragma once
 
+#include "core/base/pool.h"
 #include "core/ops.h"
-#include "core/pool.h"
 
 /* The three execution steps, to which time is charged. */
 typedef enum { ST_FORWARD, ST_BACKWARD, ST_OPTIMIZER, ST_PHASE_COUNT } st_phase;
@@ -92,6 +92,10 @@ st_status st_graph_status(const st_graph *graph, st_error *error);
 
 /* Records an error of the caller's own, unless there is one already. Returns the placeholder. */
 st_tensor *st_graph_fail(st_graph *graph, st_status status, const char *format, ...) ST_PRINTF(3);
+
+static inline st_tensor *st_graph_out_of_memory(st_graph *graph) {
+    return st_graph_fail(graph, ST_NO_MEMORY, "out of memory");
+}
 
 /* Adds a leaf. The name, which may be NULL, is copied. */
 st_tensor *st_graph_leaf(st_graph *graph, st_role role, st_dtype dtype, st_shape shape,

@@ -6,7 +6,7 @@
  * see only that type; `st_storage_rule` says which operands may be stored in fewer bits. */
 #pragma once
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/shape.h"
 
 #include <stddef.h>

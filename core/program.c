@@ -1,7 +1,7 @@
 /* Questions about a whole program. */
 #include "core/program.h"
 
-#include "core/hash.h"
+#include "core/base/hash.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -39,7 +39,7 @@ void st_rebuild_with_inputs(st_rebuilder *rebuilder, const st_node *node,
 void st_rebuild_copy(st_rebuilder *rebuilder, const st_node *node) {
     st_tensor **inputs = calloc((size_t)node->input_count, sizeof *inputs);
     if (!inputs) {
-        st_graph_fail(rebuilder->to, ST_FAILED, "out of memory");
+        st_graph_out_of_memory(rebuilder->to);
         return;
     }
     for (int i = 0; i < node->input_count; i++)
@@ -99,7 +99,7 @@ st_status st_rebuild(const st_graph *graph, st_rebuild_rule rule, void *context,
         mark_live(graph, live);
         rebuild(&rebuilder, rule, live);
     } else {
-        st_graph_fail(rebuilder.to, ST_FAILED, "out of memory");
+        st_graph_out_of_memory(rebuilder.to);
     }
     st_pool_release(&scratch);
     st_status status = st_graph_status(rebuilder.to, error);

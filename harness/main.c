@@ -1,11 +1,11 @@
 /* The program: reads the command line, runs the command, and reports how it went. */
+#include "core/text/utf8.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/manual.h"
 #include "harness/mpi/launcher.h"
 #include "harness/runner/runner.h"
 #include "harness/runner/serve.h"
 #include "kernels/cpu/limits.h"
-#include "results/text.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -76,5 +76,5 @@ int main(int count, char **arguments) {
         fprintf(stderr, "steptune: %s\n", st_text_tame_lines(error.message));
     else
         poll(NULL, 0, COURTESY_MS);
-    return status == ST_RULED_OUT ? ST_BAD_INPUT : (int)status;
+    return (int)st_exit_status(status);
 }

@@ -1,7 +1,7 @@
 /* The table of device kinds. */
 #include "kernels/device.h"
 
-#include "core/names.h"
+#include "core/text/names.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/module.h"
 

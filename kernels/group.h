@@ -3,12 +3,12 @@
  * fail once another member has failed or left. */
 #pragma once
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <stdint.h>
 
-/* In the message of a collective that failed through no fault of this member. */
-#define ST_GROUP_BROKEN "another rank of the group failed"
+/* The message of ST_GROUP_BROKEN. */
+#define ST_GROUP_BROKEN_MESSAGE "another rank of the group failed"
 
 typedef struct st_group {
     int rank, size;

@@ -1,7 +1,7 @@
 find_package(HDF5 REQUIRED COMPONENTS C HL)
 
 steptune_folder(results USES core)
-target_link_libraries(steptune_results PUBLIC PkgConfig::jansson PRIVATE HDF5::HDF5 ${HDF5_HL_LIBRARIES})
+target_link_libraries(steptune_results PRIVATE HDF5::HDF5 ${HDF5_HL_LIBRARIES})
 
 set(page ${CMAKE_CURRENT_SOURCE_DIR}/report/page)
 set(embed ${CMAKE_CURRENT_SOURCE_DIR}/report/embed.cmake)

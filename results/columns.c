@@ -1,10 +1,10 @@
 /* The tables of columns, and rows to and from JSON. */
 #include "results/columns.h"
 
-#include "core/names.h"
-#include "results/curve.h"
-#include "results/text.h"
-#include "results/wire.h"
+#include "core/text/json.h"
+#include "core/text/names.h"
+#include "core/text/utf8.h"
+#include "results/analysis/curve.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -175,7 +175,7 @@ static json_t *field_to_json(const st_column *column, const void *row, bool stor
     }
     case ST_COLUMN_NUMBER: {
         double value = ST_FIELD(const double, row, column);
-        return isfinite(value) || (stored && isinf(value)) ? st_wire_number(value) : json_null();
+        return isfinite(value) || (stored && isinf(value)) ? st_json_number(value) : json_null();
     }
     case ST_COLUMN_FLAG:
         return json_boolean(ST_FIELD(const bool, row, column));
@@ -214,7 +214,7 @@ static st_status field_from_json(const st_column *column, const json_t *value, v
     if (type == ST_COLUMN_INTEGER && json_is_integer(value)) {
         ST_FIELD(int64_t, row, column) = json_integer_value(value);
     } else if (type == ST_COLUMN_NUMBER &&
-               st_wire_read_number(value, &ST_FIELD(double, row, column))) {
+               st_json_read_number(value, &ST_FIELD(double, row, column))) {
         return ST_OK;
     } else if (type == ST_COLUMN_FLAG && json_is_boolean(value)) {
         ST_FIELD(bool, row, column) = json_is_true(value);

@@ -1,8 +1,8 @@
 /* Gradient flow as JSON, and in words. */
 #include "results/flow.h"
 
-#include "results/text.h"
-#include "results/wire.h"
+#include "core/text/json.h"
+#include "core/text/utf8.h"
 
 #include <math.h>
 
@@ -34,13 +34,13 @@ bool st_flow_allocate(st_pool *pool, int32_t layers, int32_t steps, st_flow *flo
 json_t *st_flow_to_json(const st_flow *flow) {
     json_t *names = json_array();
     for (int32_t layer = 0; layer < flow->layer_count; layer++)
-        names = st_json_append(names, st_wire_text(flow->layers[layer]));
+        names = st_json_append(names, st_json_text(flow->layers[layer]));
     json_t *object = json_pack("{so}", "layer", names);
     for (int i = 0; i < ST_FLOW_ARRAYS; i++) {
         st_flow_array array = st_flow_array_at(flow, i);
         json_t *values = json_array();
         for (int64_t at = 0; at < st_shape_elements(&array.shape); at++)
-            values = st_json_append(values, st_wire_number((*array.values)[at]));
+            values = st_json_append(values, st_json_number((*array.values)[at]));
         object = st_json_put(object, array.name, values);
     }
     return object;
@@ -61,7 +61,7 @@ st_status st_flow_from_json(st_pool *pool, const json_t *json, st_flow *flow, st
         st_flow_array array = st_flow_array_at(flow, i);
         const json_t *values = json_object_get(json, array.name);
         for (int64_t at = 0; whole && at < st_shape_elements(&array.shape); at++)
-            whole = st_wire_read_number(json_array_get(values, (size_t)at), &(*array.values)[at]);
+            whole = st_json_read_number(json_array_get(values, (size_t)at), &(*array.values)[at]);
     }
     return whole ? ST_OK : ST_FAIL(error, ST_BAD_INPUT, "the gradient flow is malformed");
 }

@@ -2,7 +2,7 @@
  * the statistics. */
 #pragma once
 
-#include "core/pool.h"
+#include "core/base/pool.h"
 #include "core/shape.h"
 
 #include <jansson.h>

@@ -1,8 +1,8 @@
 /* Collecting trials. */
 #include "results/results.h"
 
+#include "core/text/utf8.h"
 #include "results/columns.h"
-#include "results/text.h"
 
 #include <inttypes.h>
 #include <string.h>

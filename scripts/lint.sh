@@ -6,6 +6,7 @@
 #   format  clang-format and ruff format
 #   python  ruff check, and mypy on all but the tests
 #   shell   shellcheck
+#   layout  no folder holds over 25 files, and no files include each other in a circle
 #   tidy    the release build with -Werror, then clang-tidy
 #   fix     rewrites files as the formatters and ruff want them (only when named)
 
@@ -63,6 +64,10 @@ stage_python() {
 
 stage_shell() {
     sources -name '*.sh' -o -name '*.sbatch' -o -path ./.ci/run | xargs -0 shellcheck --external-sources
+}
+
+stage_layout() {
+    .venv/bin/python scripts/layout.py
 }
 
 stage_tidy() {

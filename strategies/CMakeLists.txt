@@ -1,4 +1,3 @@
 steptune_folder(strategies USES core kernels suite)
-target_link_libraries(steptune_strategies PUBLIC PkgConfig::jansson)
 # A fused multiply-add rounds differently, and a solver's seed must give one plan on every machine.
 target_compile_options(steptune_strategies PRIVATE -ffp-contract=off)

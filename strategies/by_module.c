@@ -2,7 +2,7 @@
  * swaps against what it saves for the backward pass. Microbatches add up. */
 #include "strategies/by_module.h"
 
-#include "core/map.h"
+#include "core/base/map.h"
 #include "strategies/blocks/path.h"
 #include "strategies/knobs.h"
 #include "strategies/memory/checkpoint.h"

@@ -1,7 +1,7 @@
 /* The table of knobs, and candidates as text and JSON. */
 #include "strategies/knobs.h"
 
-#include "core/pool.h"
+#include "core/base/pool.h"
 #include "core/program.h"
 #include "strategies/lossy/prune.h"
 #include "strategies/memory/checkpoint.h"

@@ -1,8 +1,8 @@
 /* The knobs. Parsing, help, the search space and the results' columns all follow from one table. */
 #pragma once
 
-#include "core/names.h"
-#include "core/units.h"
+#include "core/text/names.h"
+#include "core/text/units.h"
 
 #include <jansson.h>
 

@@ -1,7 +1,7 @@
 /* The way from a forward graph to a program. */
 #include "strategies/plan.h"
 
-#include "core/clock.h"
+#include "core/base/clock.h"
 #include "core/rebuild.h"
 #include "strategies/kernel_choice.h"
 #include "strategies/memory/accumulate.h"

@@ -1,7 +1,7 @@
 /* Plans as JSON; docs/plans.md describes the format. Three fingerprints say how much of a file
  * still holds: the model's, the training graph's (to which the schedule refers) and the buffers'
  * before any swap (to which swaps and offsets refer). */
-#include "core/hash.h"
+#include "core/base/hash.h"
 #include "strategies/by_module.h"
 #include "strategies/kernel_choice.h"
 #include "strategies/lower/pack.h"

@@ -36,7 +36,7 @@ static st_tensor *norm_of_output(st_graph *graph, const st_layers *layers, int32
 static st_tensor *gather_rows(st_graph *graph, st_tensor *row, int ranks) {
     int64_t *numbers = ST_NEW(&graph->pool, int64_t, ranks);
     if (!numbers)
-        return st_graph_fail(graph, ST_FAILED, "out of memory");
+        return st_graph_out_of_memory(graph);
     for (int rank = 0; rank < ranks; rank++)
         numbers[rank] = rank;
     st_tensor *shard = st_slice(graph, st_graph_clock(graph), 0, ST_CLOCK_SHARD, 1, 1);

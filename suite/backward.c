@@ -71,7 +71,7 @@ bool st_gradient_wanted(const st_derivative *d, int input) {
 static void add_term(const st_derivative *d, int input, st_gradient_term term) {
     st_gradient_terms *terms = &d->backward->terms[d->x[input]->id];
     if (!ST_PUSH(&d->backward->pool, terms, term))
-        st_graph_fail(d->graph, ST_FAILED, "out of memory");
+        st_graph_out_of_memory(d->graph);
 }
 
 void st_gradient_give(const st_derivative *d, int input, st_tensor *gradient) {

@@ -1,7 +1,7 @@
 /* Reads weights and datasets a piece at a time, and hashes the pieces. */
 #include "suite/digest.h"
 
-#include "core/hash.h"
+#include "core/base/hash.h"
 #include "suite/data/data.h"
 
 #include <fcntl.h>

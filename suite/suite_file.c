@@ -1,7 +1,7 @@
 /* From libyaml's document to settings. */
 #include "suite/suite_file.h"
 
-#include "core/names.h"
+#include "core/text/names.h"
 
 #include <errno.h>
 #include <strings.h>

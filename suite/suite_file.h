@@ -2,7 +2,7 @@
  * docs/suites.md says what the keys mean. */
 #pragma once
 
-#include "core/pool.h"
+#include "core/base/pool.h"
 
 typedef struct {
     const char *text;

@@ -1,7 +1,7 @@
 /* The reasons that show in the graph itself. An importer may know better ones. */
 #include "suite/untrained.h"
 
-#include "core/map.h"
+#include "core/base/map.h"
 #include "suite/autodiff.h"
 
 const st_untrained_reason_info st_untrained_reasons[ST_UNTRAINED_COUNT] = {

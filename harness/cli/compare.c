@@ -1,10 +1,10 @@
 /* steptune compare: what became faster or slower between two results files. */
-#include "results/compare.h"
+#include "results/analysis/compare.h"
+#include "core/text/json.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/output.h"
-#include "results/differences.h"
-#include "results/recorder.h"
-#include "results/wire.h"
+#include "results/analysis/differences.h"
+#include "results/store/recorder.h"
 
 #include <inttypes.h>
 #include <math.h>

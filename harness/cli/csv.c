@@ -1,8 +1,8 @@
 /* Prints CSV in which text stays text, and numbers numbers. */
 #include "harness/cli/csv.h"
 
+#include "core/text/utf8.h"
 #include "results/columns.h"
-#include "results/text.h"
 
 #include <stdlib.h>
 #include <string.h>

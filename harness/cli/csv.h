@@ -1,7 +1,7 @@
 /* Trials as CSV, by RFC 4180. */
 #pragma once
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <jansson.h>
 

@@ -1,9 +1,9 @@
 /* Prints the curve, within 80 columns. */
 #include "harness/cli/curve.h"
 
-#include "core/units.h"
+#include "core/text/units.h"
 #include "harness/cli/ranking.h"
-#include "results/curve.h"
+#include "results/analysis/curve.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,13 +1,13 @@
 /* steptune doctor: checks MPI, the devices, binding, an all-reduce and every kernel. Each check is
  * an order of its own, so a kernel that crashes its runner costs that check alone. */
-#include "core/clock.h"
-#include "core/units.h"
+#include "core/base/clock.h"
+#include "core/text/json.h"
+#include "core/text/units.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/output.h"
 #include "harness/cli/ranks.h"
 #include "harness/runner/checks.h"
 #include "kernels/check/check.h"
-#include "results/wire.h"
 
 #include <math.h>
 #include <string.h>
@@ -50,7 +50,7 @@ static void note(checkup *self, const char *name, outcome result, const char *fo
     self->counts[result]++;
     self->checks = st_json_append(self->checks, json_pack("{ss ss so}", "name", name, "status",
                                                           outcome_names[result], "detail",
-                                                          st_wire_text(detail.message)));
+                                                          st_json_text(detail.message)));
     if (self->options->json)
         return;
     st_set_colour(result == FAILED    ? ST_RED
@@ -257,7 +257,7 @@ static json_t *to_json(const checkup *self, double seconds) {
     json_t *ranks = json_array();
     for (int rank = 0; rank < transport->size; rank++) {
         json_t *row =
-            json_pack("{si so}", "rank", rank, "host", st_wire_text(transport->places[rank].host));
+            json_pack("{si so}", "rank", rank, "host", st_json_text(transport->places[rank].host));
         const st_device_reply *device = self->devices ? &self->devices[rank] : NULL;
         if (device)
             row = st_json_merge(

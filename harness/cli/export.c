@@ -3,7 +3,7 @@
 #include "harness/cli/commands.h"
 #include "harness/cli/output.h"
 #include "harness/cli/settings.h"
-#include "results/recorder.h"
+#include "results/store/recorder.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,8 +1,8 @@
 /* A table of layers, the two scores, and warnings. */
 #include "harness/cli/flow.h"
 
+#include "core/text/json.h"
 #include "harness/cli/output.h"
-#include "results/wire.h"
 
 #include <math.h>
 
@@ -29,7 +29,7 @@ static json_t *numbers(const double *values, int32_t count) {
 json_t *st_flow_summary_to_json(const st_flow *flow) {
     json_t *names = json_array();
     for (int32_t i = 0; i < flow->layer_count; i++)
-        names = st_json_append(names, st_wire_text(flow->layers[i]));
+        names = st_json_append(names, st_json_text(flow->layers[i]));
     return json_pack("{so so so so so so sb}", "layer", names, "layer_gradient_norms",
                      numbers(flow->norms, flow->layer_count), "output_gradient_norms",
                      numbers(flow->output_norms, flow->layer_count), "layer_correlations",

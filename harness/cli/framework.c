@@ -43,7 +43,9 @@ static const char python_starter[] =
     "except (MemoryError, ImportError, OSError) as error:\n"
     "    limited = resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY\n"
     "    if isinstance(error, MemoryError) or limited and 'to map segment' in str(error):\n"
-    "        fail(1, '" ST_NO_MEMORY ": PyTorch cannot be loaded (%r)' % error)\n"
+    "        fail(1, '"
+    "out of memory"
+    ": PyTorch cannot be loaded (%r)' % error)\n"
     "    raise\n"
     "runpy.run_module('steptune.torch.runner', run_name='__main__', alter_sys=True)\n";
 

@@ -3,9 +3,9 @@
 
 #include "harness/cli/commands.h"
 #include "harness/runner/inputs.h"
-#include "results/file.h"
-#include "results/journal.h"
-#include "results/store.h"
+#include "results/store/file.h"
+#include "results/store/hdf5_file.h"
+#include "results/store/journal.h"
 #include "suite/suite_file.h"
 
 #include <errno.h>

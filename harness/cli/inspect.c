@@ -1,9 +1,9 @@
 /* steptune inspect: what a model is made of, and where the default candidate's memory goes. */
+#include "core/text/json.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/inventory.h"
 #include "harness/cli/output.h"
 #include "harness/cli/session.h"
-#include "results/wire.h"
 #include "strategies/blocks.h"
 
 #include <stdlib.h>
@@ -93,7 +93,7 @@ static json_t *tensors_to_json(const tensor_list *tensors) {
     json_t *list = json_array();
     for (int32_t i = 0; i < tensors->count; i++) {
         const st_tensor *tensor = tensors->items[i];
-        json_t *name = json_pack("{so}", "name", st_wire_text(tensor->name));
+        json_t *name = json_pack("{so}", "name", st_json_text(tensor->name));
         list = st_json_append(list, st_json_merge(name, type_to_json(tensor)));
     }
     return list;
@@ -102,7 +102,7 @@ static json_t *tensors_to_json(const tensor_list *tensors) {
 static json_t *tallies_to_json(const tally *tallies, int count) {
     json_t *list = json_array();
     for (int i = 0; i < count; i++)
-        list = st_json_append(list, json_pack("{so sI sf}", "name", st_wire_text(tallies[i].name),
+        list = st_json_append(list, json_pack("{so sI sf}", "name", st_json_text(tallies[i].name),
                                               "nodes", (json_int_t)tallies[i].nodes, "flops",
                                               tallies[i].flops));
     return list;

@@ -1,10 +1,10 @@
 /* A section for the parameters, and one for each reason not to train a tensor. */
 #include "harness/cli/inventory.h"
 
-#include "core/map.h"
-#include "core/units.h"
+#include "core/base/map.h"
+#include "core/text/json.h"
+#include "core/text/units.h"
 #include "harness/cli/output.h"
-#include "results/wire.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +19,7 @@ json_t *st_type_to_json(st_type type) {
 }
 
 static json_t *tensor_to_json(const char *name, st_type type) {
-    return st_json_merge(json_pack("{so}", "name", st_wire_text(name)), st_type_to_json(type));
+    return st_json_merge(json_pack("{so}", "name", st_json_text(name)), st_type_to_json(type));
 }
 
 json_t *st_inventory_to_json(const st_workload *workload) {
@@ -31,7 +31,7 @@ json_t *st_inventory_to_json(const st_workload *workload) {
             continue;
         json_t *object = tensor_to_json(tensor->name, (st_type){tensor->dtype, tensor->shape});
         if (tensor->source_name)
-            object = st_json_put(object, "source_name", st_wire_text(tensor->source_name));
+            object = st_json_put(object, "source_name", st_json_text(tensor->source_name));
         trained = st_json_append(trained, object);
         count += st_elements(tensor);
     }

@@ -2,8 +2,8 @@
  */
 #include "harness/cli/output.h"
 
+#include "core/text/utf8.h"
 #include "harness/mpi/launcher.h"
-#include "results/text.h"
 
 #include <locale.h>
 #include <math.h>

@@ -1,8 +1,8 @@
 /* What the commands print alike. */
 #pragma once
 
-#include "core/error.h"
-#include "core/units.h"
+#include "core/base/error.h"
+#include "core/text/units.h"
 
 #include <jansson.h>
 

@@ -2,7 +2,7 @@
 #include "harness/cli/commands.h"
 #include "harness/cli/output.h"
 #include "harness/cli/session.h"
-#include "results/file.h"
+#include "results/store/file.h"
 
 #include <stdlib.h>
 #include <string.h>

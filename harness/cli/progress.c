@@ -1,10 +1,10 @@
 /* The progress display. */
 #include "harness/cli/progress.h"
 
-#include "core/clock.h"
+#include "core/base/clock.h"
+#include "core/text/utf8.h"
 #include "harness/cli/ranking.h"
 #include "harness/mpi/launcher.h"
-#include "results/text.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,13 +1,13 @@
 /* Prints the ranking, within 80 columns. */
 #include "harness/cli/ranking.h"
 
+#include "core/text/utf8.h"
 #include "harness/cli/curve.h"
 #include "harness/cli/output.h"
 #include "harness/cli/selection.h"
 #include "harness/cli/usage.h"
+#include "results/analysis/curve.h"
 #include "results/columns.h"
-#include "results/curve.h"
-#include "results/text.h"
 #include "strategies/knobs.h"
 
 #include <inttypes.h>

@@ -1,11 +1,11 @@
 /* Starting and ending the ranks, and the signals that stop them. */
 #include "harness/cli/ranks.h"
 
-#include "core/map.h"
+#include "core/base/map.h"
+#include "core/text/utf8.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/output.h"
 #include "harness/mpi/launcher.h"
-#include "results/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -98,7 +98,7 @@ static void explain_limit(const st_options *options, const st_worker *worker, st
     if (error->status == ST_NO_FIT && options->budgets.count == 0)
         st_error_set(error, ST_NO_FIT, "%s; free memory is limited by %s", error->message,
                      worker->room.limit);
-    else if (options->torch && strstr(error->message, ST_NO_MEMORY) &&
+    else if (options->torch && strstr(error->message, "out of memory") &&
              !getenv("MALLOC_MMAP_THRESHOLD_"))
         st_error_set(error, error->status,
                      "%s; raise it, or keep gaps out of the heap with "

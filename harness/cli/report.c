@@ -1,11 +1,11 @@
 /* steptune report: a results file as one web page. */
 #include "results/report/report.h"
+#include "core/text/json.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/gate.h"
 #include "harness/cli/usage.h"
-#include "results/file.h"
-#include "results/recorder.h"
-#include "results/wire.h"
+#include "results/store/file.h"
+#include "results/store/recorder.h"
 #include "strategies/knobs.h"
 
 #include <stdio.h>
@@ -19,7 +19,7 @@ static st_status hide_typed_command(st_results *results, st_error *error) {
     if (command && strpbrk(command, " \t\n") && !json_object_get(settings, "runner_digest")) {
         json_object_del(settings, "runner_command");
         results->run.command = "";
-        results->run.settings = st_json_text(&results->pool, settings);
+        results->run.settings = st_json_dump(&results->pool, settings);
     }
     json_decref(settings);
     return results->run.settings ? ST_OK : ST_OUT_OF_MEMORY(error);
@@ -41,7 +41,7 @@ static json_t *describe_knobs(void) {
 static json_t *describe_command(const char *const *parts, int count) {
     json_t *list = json_array();
     for (int i = 0; i < count; i++)
-        list = st_json_append(list, st_wire_text(parts[i]));
+        list = st_json_append(list, st_json_text(parts[i]));
     return list;
 }
 

@@ -1,9 +1,9 @@
 /* Compares the stored settings with today's, key by key. */
 #include "harness/cli/resume.h"
 
+#include "core/text/json.h"
 #include "harness/cli/settings.h"
 #include "harness/runner/inputs.h"
-#include "results/wire.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -56,8 +56,8 @@ static st_status compare(st_pool *pool, const json_t *then, const json_t *now, c
         }
         if (before == after || json_equal(before, after)) /* both may be absent */
             continue;
-        const char *was = st_json_text(pool, member ? json_object_get(before, member) : before);
-        const char *is = st_json_text(pool, member ? json_object_get(after, member) : after);
+        const char *was = st_json_dump(pool, member ? json_object_get(before, member) : before);
+        const char *is = st_json_dump(pool, member ? json_object_get(after, member) : after);
         return ST_FAIL(error, ST_BAD_INPUT, "%s%s%s differs: it was %.400s, and is now %.400s",
                        each->name, member ? " " : "", member ? member : "",
                        was ? was : "not stored", is ? is : "not given");
@@ -132,7 +132,7 @@ static st_status compare_jobs(st_pool *pool, const st_job_list *job, const st_re
                               const st_survey *survey, json_t *then, json_t *now, st_error *error) {
     if (job->options->runner && !json_object_get(then, "runner_digest")) { /* stored as typed */
         json_object_del(now, "runner_digest");
-        json_object_set_new(now, "runner_command", st_wire_text(job->options->runner));
+        json_object_set_new(now, "runner_command", st_json_text(job->options->runner));
     }
     /* A word is shown or hidden by whether it names a file, which may have appeared since. */
     if (json_equal(json_object_get(then, "runner_digest"), json_object_get(now, "runner_digest")))

@@ -1,13 +1,13 @@
 /* steptune run: one trial of one plan, data-parallel over all ranks, and its gradient flow. */
+#include "core/text/json.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/flow.h"
 #include "harness/cli/gate.h"
 #include "harness/cli/output.h"
 #include "harness/cli/session.h"
-#include "results/file.h"
-#include "results/statistics.h"
-#include "results/utilisation.h"
-#include "results/wire.h"
+#include "results/analysis/statistics.h"
+#include "results/analysis/utilisation.h"
+#include "results/store/file.h"
 #include "strategies/lossy/prune.h"
 
 #include <math.h>

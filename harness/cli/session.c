@@ -1,11 +1,11 @@
 /* From the options to a plan that fits, through a runner: only that may touch the device. */
 #include "harness/cli/session.h"
 
+#include "core/text/json.h"
 #include "harness/cli/gate.h"
 #include "harness/cli/output.h"
 #include "harness/cli/ranking.h"
 #include "harness/tuner/miss.h"
-#include "results/wire.h"
 #include "strategies/microbatch/microbatch.h"
 
 #include <errno.h>

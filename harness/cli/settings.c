@@ -1,10 +1,10 @@
 /* Writes and reads the `settings` attribute. */
 #include "harness/cli/settings.h"
 
+#include "core/text/json.h"
+#include "core/text/utf8.h"
 #include "harness/runner/inputs.h"
 #include "harness/runner/secrets.h"
-#include "results/text.h"
-#include "results/wire.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -108,8 +108,8 @@ static json_t *describe_listed(const st_space *space) {
 static json_t *describe_digests(const st_digests *digests) {
     json_t *parts = json_object();
     if (digests->weights)
-        parts = st_json_put(parts, "weights", st_wire_bits(digests->weights));
-    return digests->data ? st_json_put(parts, "data", st_wire_bits(digests->data)) : parts;
+        parts = st_json_put(parts, "weights", st_json_bits(digests->weights));
+    return digests->data ? st_json_put(parts, "data", st_json_bits(digests->data)) : parts;
 }
 
 /* An outside runner's model and data may be addresses with a password or token. */
@@ -144,8 +144,8 @@ static json_t *describe_setup(st_pool *pool, const st_job_list *job,
     }
     /* An outside runner's offer has filled the workload's space. */
     const st_space *listed = survey->runner ? &job->options->space : workload->space;
-    return json_pack("{so sI so so so so so so sf sI so so}", "name", st_wire_text(first->name),
-                     "batch", (json_int_t)own->batch, "fingerprint", st_wire_bits(own->fingerprint),
+    return json_pack("{so sI so so so so so so sf sI so so}", "name", st_json_text(first->name),
+                     "batch", (json_int_t)own->batch, "fingerprint", st_json_bits(own->fingerprint),
                      "digests", describe_digests(&own->digests), "arguments",
                      describe_arguments(pool, setup, survey->devices->threads), "options",
                      describe_options(pool, setup), "knobs", describe_knobs(workload->space),
@@ -173,14 +173,14 @@ json_t *st_settings_describe(st_pool *pool, const st_job_list *job, const st_sur
         (json_int_t)options->quality_steps, "max_loss_increase",
         isnan(options->max_loss_increase) ? json_null() : json_real(options->max_loss_increase),
         "trial_timeout_seconds", options->trial_timeout_seconds, "device", survey->devices->kind,
-        "device_name", st_wire_text(survey->devices->name), "threads", survey->devices->threads,
+        "device_name", st_json_text(survey->devices->name), "threads", survey->devices->threads,
         "workloads", setups);
     if (!survey->runner)
         return settings;
-    settings = st_json_put(settings, "runner", st_wire_text(survey->runner));
+    settings = st_json_put(settings, "runner", st_json_text(survey->runner));
     const char *command = options->torch ? *options->runner_command
                                          : st_command_in_public(pool, options->runner_command);
-    settings = st_json_put(settings, "runner_command", command ? st_wire_text(command) : NULL);
+    settings = st_json_put(settings, "runner_command", command ? st_json_text(command) : NULL);
     return options->torch ? settings
                           : st_json_put(settings, "runner_digest",
                                         json_sprintf("%08" PRIx32,
@@ -242,7 +242,7 @@ st_status st_settings_describe_run(st_pool *pool, const st_job_list *job, const 
         .created = st_pool_text(pool, created, length),
         .slurm_job_id = getenv("SLURM_JOB_ID"),
         .objective = st_objective_names[options->objective],
-        .settings = st_json_text(pool, settings),
+        .settings = st_json_dump(pool, settings),
     };
     json_decref(settings);
     return run->command && run->created && run->settings ? ST_OK : ST_OUT_OF_MEMORY(error);

@@ -1,12 +1,12 @@
 /* steptune show: the ranking in a results file. */
+#include "core/text/json.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/csv.h"
 #include "harness/cli/output.h"
 #include "harness/cli/ranking.h"
 #include "harness/cli/selection.h"
 #include "results/columns.h"
-#include "results/recorder.h"
-#include "results/wire.h"
+#include "results/store/recorder.h"
 
 #include <stdlib.h>
 

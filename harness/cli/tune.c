@@ -1,5 +1,6 @@
 /* steptune tune: every rank works; rank 0 also leads, records and reports. */
-#include "core/clock.h"
+#include "core/base/clock.h"
+#include "core/text/utf8.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/flow.h"
 #include "harness/cli/framework.h"
@@ -12,8 +13,7 @@
 #include "harness/cli/settings.h"
 #include "harness/mpi/coordinator.h"
 #include "harness/mpi/launcher.h"
-#include "results/recorder.h"
-#include "results/text.h"
+#include "results/store/recorder.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,7 +1,7 @@
 /* Words the commands from a run's stored settings. */
 #include "harness/cli/usage.h"
 
-#include "results/text.h"
+#include "core/text/utf8.h"
 
 #include <inttypes.h>
 #include <string.h>

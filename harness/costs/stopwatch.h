@@ -2,7 +2,7 @@
  * It loads programs of its own, so the device must have none loaded. */
 #pragma once
 
-#include "core/map.h"
+#include "core/base/map.h"
 #include "kernels/device.h"
 
 /* Set the first three members, and leave the rest 0. */

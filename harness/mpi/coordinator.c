@@ -1,8 +1,8 @@
 /* Translates between the tuner's tasks and the runners' protocol. */
 #include "harness/mpi/coordinator.h"
 
+#include "core/text/json.h"
 #include "harness/runner/outside.h"
-#include "results/wire.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* What can be told of the launcher, such as mpirun, without starting MPI. */
 #pragma once
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <stdbool.h>
 

@@ -1,8 +1,8 @@
 /* Rank 0's side of the messages. */
 #include "harness/mpi/orders.h"
 
+#include "core/text/json.h"
 #include "harness/runner/protocol.h"
-#include "results/wire.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -77,10 +77,10 @@ st_status st_errand_status(const st_errand *errand, st_runner_state *state, int 
                            st_error *error) {
     int blamed = 0, most_blame = 0;
     for (int member = 0; member < errand->count; member++) {
-        int blame = status_of(errand, member, state, error) == ST_OK ? 0
-                    : strstr(error->message, ST_GROUP_BROKEN)        ? 1
-                    : *state == ST_RUNNER_CRASHED                    ? 3
-                                                                     : 2;
+        int blame = status_of(errand, member, state, error) == ST_OK  ? 0
+                    : strstr(error->message, ST_GROUP_BROKEN_MESSAGE) ? 1
+                    : *state == ST_RUNNER_CRASHED                     ? 3
+                                                                      : 2;
         blamed = blame > most_blame ? member : blamed;
         most_blame = blame > most_blame ? blame : most_blame;
     }

@@ -3,7 +3,7 @@
  * answering, all that receive or wait fail with ST_STOPPED, and name it. */
 #pragma once
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <jansson.h>
 #include <stdbool.h>

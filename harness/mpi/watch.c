@@ -1,7 +1,7 @@
 /* The watch's thread, and its verdict. */
 #include "harness/mpi/watch.h"
 
-#include "core/units.h"
+#include "core/text/units.h"
 #include "harness/mpi/processes.h"
 
 #include <math.h>

@@ -1,12 +1,12 @@
 /* Relays between the transport and the runner, without spinning. */
 #include "harness/mpi/worker.h"
 
-#include "core/clock.h"
+#include "core/base/clock.h"
+#include "core/text/json.h"
 #include "harness/runner/allowance.h"
 #include "harness/runner/outside.h"
 #include "harness/runner/protocol.h"
 #include "harness/runner/secrets.h"
-#include "results/wire.h"
 
 #include <math.h>
 #include <string.h>
@@ -29,7 +29,7 @@ static void forget_opening(st_worker *worker) {
 static st_status conclude(st_worker *worker, st_runner_state state, json_t *reply,
                           const char *message, st_error *error) {
     worker->report = json_pack("{si so* so}", "state", (int)state, "reply", reply, "message",
-                               st_wire_text(message));
+                               st_json_text(message));
     if (!worker->report)
         return ST_OUT_OF_MEMORY(error);
     bool failed = state != ST_RUNNER_REPLIED || st_reply_status(reply, &(st_error){0}) != ST_OK;
@@ -139,7 +139,7 @@ static st_status give_up_order(st_worker *worker, st_error *error) {
     st_runner_destroy(worker->runner);
     worker->runner = NULL;
     forget_opening(worker);
-    return conclude(worker, ST_RUNNER_CRASHED, NULL, ST_GROUP_BROKEN, error);
+    return conclude(worker, ST_RUNNER_CRASHED, NULL, ST_GROUP_BROKEN_MESSAGE, error);
 }
 
 /* Takes the message, and tells whether it is an order. */

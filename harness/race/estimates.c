@@ -1,6 +1,6 @@
 /* From timed steps to estimates of racers, ranks and noise. */
 #include "harness/race/state.h"
-#include "results/statistics.h"
+#include "results/analysis/statistics.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 /* The race's books: who has entered, what is under way, and what has been told. */
 #include "harness/race/state.h"
-#include "results/statistics.h"
+#include "results/analysis/statistics.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -4,7 +4,7 @@
  * machine that knows nothing of plans: ask what a rank should measure, and tell what it took. */
 #pragma once
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <stdbool.h>
 #include <stdint.h>

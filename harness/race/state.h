@@ -3,7 +3,7 @@
  *     a step = its racer's estimate + its rank's effect + its round's shift + noise */
 #pragma once
 
-#include "core/pool.h"
+#include "core/base/pool.h"
 #include "harness/race/race.h"
 
 enum { ST_MAX_FINALISTS = 3, ST_FINAL_BLOCKS = 4 };

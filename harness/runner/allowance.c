@@ -1,8 +1,8 @@
 /* Measures a runner from outside, through /proc. */
 #include "harness/runner/allowance.h"
 
-#include "core/error.h"
-#include "results/wire.h"
+#include "core/base/error.h"
+#include "core/text/json.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -64,14 +64,17 @@ void st_explain_reply(const st_tenant *tenant, json_t *reply) {
     const char *message = json_string_value(json_object_get(failure, "message"));
     if (!message || strcasestr(message, "cuda"))
         return;
-    bool says_so = strstr(message, ST_NO_MEMORY) != NULL;
+    bool says_so = strstr(message, "out of memory") != NULL;
     if (!says_so && !hints_at_memory(tenant, message))
         return;
     st_room room = room_of(tenant);
     st_error explained;
-    st_error_set(&explained, ST_FAILED, "%s%s%s%s", says_so ? "" : ST_NO_MEMORY ": ", message,
-                 *room.limit ? "; the limit is " : "", room.limit);
-    json_object_set_new(failure, "message", st_wire_text(explained.message));
+    st_error_set(&explained, ST_FAILED, "%s%s%s%s",
+                 says_so ? ""
+                         : "out of memory"
+                           ": ",
+                 message, *room.limit ? "; the limit is " : "", room.limit);
+    json_object_set_new(failure, "message", st_json_text(explained.message));
     json_object_set_new(failure, "status", json_integer(ST_FAILED));
 }
 
@@ -79,10 +82,15 @@ void st_explain_fate(pid_t runner, st_runner_fate fate, char *message, size_t ca
     st_room room = fate == ST_DIED ? st_own_room(runner, 0) : st_shared_room("", 1, 0);
     size_t length = strlen(message);
     if (fate == ST_OOM_KILLED)
-        snprintf(message, capacity, ST_NO_MEMORY ": the kernel killed the runner; the limit is %s",
+        snprintf(message, capacity,
+                 "out of memory"
+                 ": the kernel killed the runner; the limit is %s",
                  *room.limit ? room.limit : "the host's memory");
     else if (fate == ST_STALLED && *room.limit && room.free_bytes < STIFLED_BYTES)
-        snprintf(message + length, capacity - length, ", " ST_NO_MEMORY "; the limit is %s",
+        snprintf(message + length, capacity - length,
+                 ", "
+                 "out of memory"
+                 "; the limit is %s",
                  room.limit);
     else if (fate == ST_DIED && *room.limit)
         snprintf(message + length, capacity - length, ", perhaps for lack of memory under %s",

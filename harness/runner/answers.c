@@ -1,10 +1,10 @@
 /* The runner's answer to each request. */
+#include "core/text/json.h"
 #include "harness/runner/requests.h"
 #include "harness/runner/server.h"
 #include "harness/trial/probe.h"
 #include "harness/trial/quality.h"
 #include "harness/trial/trial.h"
-#include "results/wire.h"
 
 #include <malloc.h>
 #include <math.h>
@@ -55,16 +55,16 @@ static json_t *describe_setup(st_server *self, st_digests digests, const char *n
     const st_workload *workload = self->workload;
     json_t *warnings = json_array(), *files = json_array();
     for (int32_t i = 0; i < workload->warnings.count; i++)
-        warnings = st_json_append(warnings, st_wire_text(workload->warnings.items[i]));
+        warnings = st_json_append(warnings, st_json_text(workload->warnings.items[i]));
     for (int32_t i = 0; i < workload->objections.count; i++) {
         const char *text =
             st_pool_format(&self->pool, "for run and tune: %s", workload->objections.items[i]);
-        warnings = st_json_append(warnings, text ? st_wire_text(text) : NULL);
+        warnings = st_json_append(warnings, text ? st_json_text(text) : NULL);
     }
     for (int32_t i = 0; i < workload->files.count; i++)
         files = st_json_append(files, json_pack("{so so}", "path",
-                                                st_wire_path(workload->files.items[i].path), "what",
-                                                st_wire_text(workload->files.items[i].what)));
+                                                st_json_path(workload->files.items[i].path), "what",
+                                                st_json_text(workload->files.items[i].what)));
     json_t *reply = !files ? NULL
                            : st_reply_open(&(st_open_reply){
                                  .device_kind = self->device->target.device,

@@ -1,10 +1,10 @@
 /* Each request's builder, the runner's answer, and the reader of the reply. */
 #include "harness/runner/checks.h"
 
-#include "core/clock.h"
+#include "core/base/clock.h"
+#include "core/text/json.h"
 #include "harness/runner/server.h"
 #include "kernels/check/check.h"
-#include "results/wire.h"
 
 #include <sched.h>
 
@@ -56,8 +56,8 @@ st_status st_answer_device(st_server *server, json_t *request, json_t **reply, s
     ST_TRY(st_server_create_device(server, kind, &options, &notice, error));
     st_device *device = server->device;
     *reply = json_pack("{ss so ss so so ss si si si sI}", "kind", device->target.device, "name",
-                       st_wire_text(device->name), "identity", device->identity, "libraries",
-                       st_wire_text(device->libraries), "notice", st_wire_text(notice), "cores",
+                       st_json_text(device->name), "identity", device->identity, "libraries",
+                       st_json_text(device->libraries), "notice", st_json_text(notice), "cores",
                        list_cores(&server->pool, &mask), "core_count", CPU_COUNT(&mask), "threads",
                        device->target.threads, "precisions", device->target.precisions,
                        "free_bytes", (json_int_t)device->functions->free_bytes(device));
@@ -78,7 +78,7 @@ st_status st_read_device(const json_t *reply, st_device_reply *device, st_error 
 }
 
 static json_t *reply_check(const st_finding *finding, int samples, const char *kernels) {
-    return json_pack("{so si ss}", "finding", st_wire_text(finding->text), "samples", samples,
+    return json_pack("{so si ss}", "finding", st_json_text(finding->text), "samples", samples,
                      "kernels", kernels);
 }
 
@@ -97,7 +97,7 @@ static const char *add_names(st_pool *pool, const char *list, const char *const 
 
 json_t *st_request_kernel(st_op op, st_precision precision, uint64_t seed) {
     return json_pack("{ss si si so}", "request", "kernel", "op", (int)op, "precision",
-                     (int)precision, "seed", st_wire_bits(seed));
+                     (int)precision, "seed", st_json_bits(seed));
 }
 
 st_status st_answer_kernel(st_server *server, json_t *request, json_t **reply, st_error *error) {
@@ -105,7 +105,7 @@ st_status st_answer_kernel(st_server *server, json_t *request, json_t **reply, s
     uint64_t seed = 0;
     if (json_unpack(request, "{si s?i}", "op", &op, "precision", &precision) != 0 ||
         precision < 0 || precision >= ST_PRECISION_COUNT || op < 0 || op >= ST_OP_COUNT ||
-        !st_wire_read_bits(json_object_get(request, "seed"), &seed))
+        !st_json_read_bits(json_object_get(request, "seed"), &seed))
         return malformed("kernel", error);
     double deadline = st_clock_seconds() + seconds_for((st_op)op);
     st_finding finding = {0};

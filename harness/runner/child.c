@@ -2,7 +2,7 @@
  * the parent's death. */
 #include "harness/runner/child.h"
 
-#include "core/pool.h"
+#include "core/base/pool.h"
 #include "harness/runner/allowance.h"
 #include "harness/runner/relay.h"
 #include "harness/runner/runner.h"

@@ -1,7 +1,7 @@
 /* Starts and ends a runner's process, set apart as "harness/runner/runner.h" describes. */
 #pragma once
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <stdbool.h>
 #include <stddef.h>

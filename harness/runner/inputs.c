@@ -1,10 +1,10 @@
 /* Tells the inputs among a command's words from its outputs and secrets, and hashes them. */
 #include "harness/runner/inputs.h"
 
+#include "core/text/json.h"
 #include "harness/runner/secrets.h"
-#include "results/file.h"
-#include "results/journal.h"
-#include "results/wire.h"
+#include "results/store/file.h"
+#include "results/store/journal.h"
 #include "suite/digest.h"
 
 #include <fts.h>

@@ -2,7 +2,7 @@
  * own digests may not cover: its script, and weights or data that its command names. */
 #pragma once
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <jansson.h>
 #include <time.h>

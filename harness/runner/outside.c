@@ -1,13 +1,13 @@
 /* The keys of each reply, with their defaults, and what follows from them. */
 #include "harness/runner/outside.h"
 
-#include "core/hash.h"
+#include "core/base/hash.h"
+#include "core/text/json.h"
 #include "harness/runner/offer.h"
 #include "harness/runner/requests.h"
 #include "harness/trial/check.h"
 #include "harness/trial/fingerprint.h"
 #include "kernels/cpu/limits.h"
-#include "results/wire.h"
 #include "suite/digest.h"
 
 #include <math.h>
@@ -36,7 +36,7 @@ static bool is_of_kind(const json_t *value, key_kind kind) {
         return json_is_number(value) && json_number_value(value) >= 0 &&
                (kind == AMOUNT || json_number_value(value) < 0x1p63);
     case NUMBER:
-        return st_wire_read_number(value, &(double){0});
+        return st_json_read_number(value, &(double){0});
     case FLAG:
         return json_is_boolean(value);
     case OBJECT:
@@ -87,7 +87,7 @@ static st_status apply_keys(json_t *object, const key *keys, st_error *error) {
 /* Replaces a text by its hash. */
 static st_status digest(json_t *object, const char *name, st_error *error) {
     const char *text = json_string_value(json_object_get(object, name));
-    return set(object, name, st_wire_bits(st_hash_text(0, text)), error);
+    return set(object, name, st_json_bits(st_hash_text(0, text)), error);
 }
 
 /* Where the runner gives none, it is that of the file that the runner was passed, if any. */
@@ -97,7 +97,7 @@ static st_status complete_digest(const json_t *request, const char *path_name, j
         return digest(reply, name, error);
     const char *path = json_string_value(json_object_get(request, path_name));
     bool is_wanted = path && json_is_true(json_object_get(request, "check_data"));
-    return set(reply, name, st_wire_bits(is_wanted ? st_file_digest(path) : 0), error);
+    return set(reply, name, st_json_bits(is_wanted ? st_file_digest(path) : 0), error);
 }
 
 static st_status complete_open(const json_t *request, json_t *reply, st_error *error) {
@@ -212,7 +212,7 @@ static bool is_ok(const json_t *trial) {
 
 static st_status condemn(json_t *trial, const char *verdict, const char *why, st_error *error) {
     ST_TRY(set(trial, "verdict", json_string(verdict), error));
-    return set(trial, "message", st_wire_text(why), error);
+    return set(trial, "message", st_json_text(why), error);
 }
 
 static st_status judge_gradients(const json_t *request, json_t *reply, st_error *error) {
@@ -229,8 +229,8 @@ static st_status judge_gradients(const json_t *request, json_t *reply, st_error 
         ST_TRY(condemn(reply, result.outcome == ST_CHECK_UNSURE ? "unsure" : "wrong", why, error));
     }
     json_object_del(reply, "fingerprint");
-    ST_TRY(set(reply, "gradient_error", st_wire_number(result.error), error));
-    return set(reply, "gradient_tolerance", st_wire_number(result.tolerance), error);
+    ST_TRY(set(reply, "gradient_error", st_json_number(result.error), error));
+    return set(reply, "gradient_tolerance", st_json_number(result.tolerance), error);
 }
 
 static st_status judge_peak(const json_t *request, json_t *reply, st_error *error) {
@@ -267,7 +267,7 @@ static st_status complete_steps(const json_t *request, json_t *reply, st_error *
     if (!is_row_of(losses, json_array_size(losses), NUMBER))
         return ST_FAIL(error, ST_FAILED, "\"losses\" is not a list of numbers");
     while (json_array_size(losses) < count)
-        if (json_array_insert_new(losses, 0, st_wire_number(NAN)) != 0)
+        if (json_array_insert_new(losses, 0, st_json_number(NAN)) != 0)
             return ST_OUT_OF_MEMORY(error);
     return ST_OK;
 }

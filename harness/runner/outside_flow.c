@@ -1,15 +1,15 @@
 /* Gradient flow from the norms that each rank's outside runner measured on its own batch. */
 #include "harness/runner/outside.h"
 
+#include "core/text/json.h"
 #include "harness/trial/probe.h"
-#include "results/wire.h"
 
 #include <math.h>
 
 static double entry(const json_t *reply, const char *table, int64_t step, int64_t layer) {
     const json_t *row = json_array_get(json_object_get(reply, table), (size_t)step);
     double value = NAN;
-    st_wire_read_number(json_array_get(row, (size_t)layer), &value);
+    st_json_read_number(json_array_get(row, (size_t)layer), &value);
     return value;
 }
 

@@ -16,7 +16,7 @@ static st_status call(st_relay_kind kind, int64_t count, st_error *error) {
         continue;
     while (moved > 0 && recv(ST_RELAY_SOCKET, &done, 1, 0) < 0 && errno == EINTR)
         continue;
-    return done ? ST_OK : ST_FAIL(error, ST_FAILED, ST_GROUP_BROKEN);
+    return done ? ST_OK : ST_FAIL(error, ST_FAILED, ST_GROUP_BROKEN_MESSAGE);
 }
 
 static st_status average(const st_group *group, float *values, int64_t count, st_error *error) {

@@ -1,8 +1,8 @@
 /* Replies: the runner's builder of each, and beside it the supervisor's reader, which takes nothing
  * on trust. */
+#include "core/text/json.h"
 #include "harness/runner/requests.h"
 #include "harness/trial/check.h"
-#include "results/wire.h"
 
 #include <math.h>
 #include <string.h>
@@ -24,8 +24,9 @@ static bool read_amount(const json_t *json, double *amount) {
 }
 
 json_t *st_reply_error(const st_error *error) {
-    return json_pack("{s{si so}}", "error", "status", error->status, "message",
-                     st_wire_text(error->message));
+    return json_pack("{s{si so}}", "error", "status",
+                     error->status == ST_RULED_OUT ? ST_RULED_OUT : st_exit_status(error->status),
+                     "message", st_json_text(error->message));
 }
 
 st_status st_reply_status(const json_t *reply, st_error *error) {
@@ -43,14 +44,14 @@ st_status st_reply_status(const json_t *reply, st_error *error) {
 json_t *st_reply_open(const st_open_reply *open) {
     return json_pack("{si ss so so si sI so sI so sO sb ss? so sO* so so}", "version",
                      ST_PROTOCOL_VERSION, "device_kind", open->device_kind, "device_name",
-                     st_wire_text(open->device_name), "libraries", st_wire_text(open->libraries),
+                     st_json_text(open->device_name), "libraries", st_json_text(open->libraries),
                      "threads", open->threads, "free_bytes", (json_int_t)open->free_bytes,
-                     "workload", st_wire_text(open->workload), "batch", (json_int_t)open->batch,
-                     "fingerprint", st_wire_bits(open->fingerprint), "warnings", open->warnings,
+                     "workload", st_json_text(open->workload), "batch", (json_int_t)open->batch,
+                     "fingerprint", st_json_bits(open->fingerprint), "warnings", open->warnings,
                      "has_validation", open->has_validation, "device_identity",
-                     open->device_identity, "notice", st_wire_text(open->notice), "files",
-                     open->files, "weights_digest", st_wire_bits(open->digests.weights),
-                     "data_digest", st_wire_bits(open->digests.data));
+                     open->device_identity, "notice", st_json_text(open->notice), "files",
+                     open->files, "weights_digest", st_json_bits(open->digests.weights),
+                     "data_digest", st_json_bits(open->digests.data));
 }
 
 static bool is_list_of_texts(const json_t *list) {
@@ -76,14 +77,14 @@ st_status st_read_open(const json_t *reply, st_open_reply *open, st_error *error
     open->warnings = json_object_get(reply, "warnings");
     open->files = json_object_get(reply, "files");
     open->digests = (st_digests){0};
-    st_wire_read_bits(json_object_get(reply, "weights_digest"), &open->digests.weights);
-    st_wire_read_bits(json_object_get(reply, "data_digest"), &open->digests.data);
+    st_json_read_bits(json_object_get(reply, "weights_digest"), &open->digests.weights);
+    st_json_read_bits(json_object_get(reply, "data_digest"), &open->digests.data);
     if (json_unpack((json_t *)reply, "{ss ss ss si ss}", "device_kind", &open->device_kind,
                     "device_name", &open->device_name, "libraries", &open->libraries, "threads",
                     &open->threads, "workload", &open->workload) != 0 ||
         !read_count(json_object_get(reply, "free_bytes"), &open->free_bytes) ||
         !read_count(json_object_get(reply, "batch"), &open->batch) ||
-        !st_wire_read_bits(json_object_get(reply, "fingerprint"), &open->fingerprint) ||
+        !st_json_read_bits(json_object_get(reply, "fingerprint"), &open->fingerprint) ||
         !is_list_of_texts(open->warnings))
         return malformed("open", error);
     return ST_OK;
@@ -94,7 +95,7 @@ st_status st_read_files(st_pool *pool, const st_open_reply *open, st_file_list *
     for (size_t i = 0; i < json_array_size(open->files); i++) {
         const json_t *entry = json_array_get(open->files, i);
         st_workload_file file = {.what = json_string_value(json_object_get(entry, "what"))};
-        if (!st_wire_read_path(pool, json_object_get(entry, "path"), &file.path) || !file.path ||
+        if (!st_json_read_path(pool, json_object_get(entry, "path"), &file.path) || !file.path ||
             !file.what)
             return malformed("files", error);
         if (!(file.path = st_pool_format(pool, "%s", file.path)) ||
@@ -158,7 +159,7 @@ static bool read_summary(const json_t *json, st_plan_summary *summary) {
 json_t *st_reply_plan(const st_plan_reply *plan) {
     return json_pack("{so so so sO sb sb}", "candidate", st_candidate_to_json(&plan->candidate),
                      "summary", st_summary_to_json(&plan->summary), "program",
-                     st_wire_bits(plan->program), "file", plan->file, "replanned", plan->replanned,
+                     st_json_bits(plan->program), "file", plan->file, "replanned", plan->replanned,
                      "other_kernels", plan->other_kernels);
 }
 
@@ -170,7 +171,7 @@ st_status st_read_plan(const json_t *reply, st_plan_reply *plan, st_error *error
     plan->exact = json_is_true(json_object_get(reply, "exact"));
     if (!json_is_object(plan->file) ||
         !read_summary(json_object_get(reply, "summary"), &plan->summary) ||
-        !st_wire_read_bits(json_object_get(reply, "program"), &plan->program) ||
+        !st_json_read_bits(json_object_get(reply, "program"), &plan->program) ||
         st_candidate_from_json(json_object_get(reply, "candidate"), &plan->candidate, error) !=
             ST_OK)
         return malformed("plan", error);
@@ -178,7 +179,7 @@ st_status st_read_plan(const json_t *reply, st_plan_reply *plan, st_error *error
 }
 
 json_t *st_reply_reference(const json_t *fingerprint, double loss, double rounding) {
-    return json_pack("{sO so sf}", "fingerprint", fingerprint, "loss", st_wire_number(loss),
+    return json_pack("{sO so sf}", "fingerprint", fingerprint, "loss", st_json_number(loss),
                      "rounding", rounding);
 }
 
@@ -206,11 +207,11 @@ json_t *st_reply_trial(const st_trial_reply *trial) {
     }
     json_t *losses = json_array();
     for (int64_t step = 0; step < trial->loss_count; step++)
-        losses = st_json_append(losses, st_wire_number(trial->losses[step]));
+        losses = st_json_append(losses, st_json_number(trial->losses[step]));
     return json_pack("{ss so so so so sI so so}", "verdict", st_verdict_names[trial->verdict],
-                     "message", st_wire_text(trial->message), "plan", st_reply_plan(&trial->plan),
-                     "gradient_error", st_wire_number(trial->gradient_error), "gradient_tolerance",
-                     st_wire_number(trial->gradient_tolerance), "measured_peak_bytes",
+                     "message", st_json_text(trial->message), "plan", st_reply_plan(&trial->plan),
+                     "gradient_error", st_json_number(trial->gradient_error), "gradient_tolerance",
+                     st_json_number(trial->gradient_tolerance), "measured_peak_bytes",
                      (json_int_t)trial->measured_peak_bytes, "phase_ms", times, "losses", losses);
 }
 
@@ -243,7 +244,7 @@ static st_status read_steps(st_pool *pool, const json_t *reply, st_trial_reply *
         if (!read_time(json_array_get(times, step), &trial->times[step]))
             return malformed("phase_ms", error);
     for (size_t step = 0; step < json_array_size(losses); step++)
-        if (!st_wire_read_number(json_array_get(losses, step), &trial->losses[step]))
+        if (!st_json_read_number(json_array_get(losses, step), &trial->losses[step]))
             return malformed("losses", error);
     return ST_OK;
 }
@@ -256,8 +257,8 @@ st_status st_read_trial(st_pool *pool, const json_t *reply, st_trial_reply *tria
     if (json_unpack((json_t *)reply, "{ss ss sI}", "verdict", &verdict, "message", &trial->message,
                     "measured_peak_bytes", &peak_bytes) != 0 ||
         peak_bytes < -1 ||
-        !st_wire_read_number(json_object_get(reply, "gradient_error"), &trial->gradient_error) ||
-        !st_wire_read_number(json_object_get(reply, "gradient_tolerance"),
+        !st_json_read_number(json_object_get(reply, "gradient_error"), &trial->gradient_error) ||
+        !st_json_read_number(json_object_get(reply, "gradient_tolerance"),
                              &trial->gradient_tolerance))
         return malformed("trial", error);
     int index = st_names_find(ST_NAMES(st_verdict_names, ST_VERDICT_COUNT), verdict);
@@ -277,17 +278,17 @@ st_status st_read_probe(st_pool *pool, const json_t *reply, st_flow *flow, st_er
 }
 
 json_t *st_reply_quality(const st_quality *quality) {
-    return json_pack("{so so so}", "validation_loss", st_wire_number(quality->validation_loss),
-                     "vanishing", st_wire_number(quality->vanishing), "exploding",
-                     st_wire_number(quality->exploding));
+    return json_pack("{so so so}", "validation_loss", st_json_number(quality->validation_loss),
+                     "vanishing", st_json_number(quality->vanishing), "exploding",
+                     st_json_number(quality->exploding));
 }
 
 st_status st_read_quality(const json_t *reply, st_quality *quality, st_error *error) {
     ST_TRY(st_reply_status(reply, error));
-    if (!st_wire_read_number(json_object_get(reply, "validation_loss"),
+    if (!st_json_read_number(json_object_get(reply, "validation_loss"),
                              &quality->validation_loss) ||
-        !st_wire_read_number(json_object_get(reply, "vanishing"), &quality->vanishing) ||
-        !st_wire_read_number(json_object_get(reply, "exploding"), &quality->exploding))
+        !st_json_read_number(json_object_get(reply, "vanishing"), &quality->vanishing) ||
+        !st_json_read_number(json_object_get(reply, "exploding"), &quality->exploding))
         return malformed("quality", error);
     return ST_OK;
 }

@@ -1,7 +1,7 @@
 /* Requests: each one's builder, and beside it the runner's reader. */
 #include "harness/runner/requests.h"
 
-#include "results/wire.h"
+#include "core/text/json.h"
 
 static st_status malformed(const char *what, st_error *error) {
     return ST_FAIL(error, ST_FAILED, "the runner got a malformed request: %s", what);
@@ -10,7 +10,7 @@ static st_status malformed(const char *what, st_error *error) {
 static json_t *texts_to_json(const char *const *texts, int count) {
     json_t *list = json_array();
     for (int i = 0; i < count; i++)
-        list = st_json_append(list, st_wire_path(texts[i]));
+        list = st_json_append(list, st_json_path(texts[i]));
     return list;
 }
 
@@ -18,7 +18,7 @@ static bool read_texts(st_pool *pool, const json_t *list, const char *const **te
     *count = (int)json_array_size(list);
     const char **read = ST_NEW(pool, const char *, *count);
     for (int i = 0; read && i < *count; i++)
-        if (!st_wire_read_path(pool, json_array_get(list, (size_t)i), &read[i]) || !read[i])
+        if (!st_json_read_path(pool, json_array_get(list, (size_t)i), &read[i]) || !read[i])
             return false;
     *texts = read;
     return read != NULL;
@@ -70,10 +70,10 @@ static json_t *put_members(json_t *object, const member *members, int count, con
         const void *field = (const char *)from + each->offset;
         const int *length = (const int *)((const char *)from + each->count_offset);
         object = st_json_put(object, each->key,
-                             each->kind == TEXT   ? st_wire_path(*(const char *const *)field)
+                             each->kind == TEXT   ? st_json_path(*(const char *const *)field)
                              : each->kind == FLAG ? json_boolean(*(const bool *)field)
                              : each->kind == NUMBER
-                                 ? st_wire_number(*(const double *)field)
+                                 ? st_json_number(*(const double *)field)
                                  : texts_to_json(*(const char *const *const *)field, *length));
     }
     return object;
@@ -89,9 +89,9 @@ static bool read_members(st_pool *pool, const json_t *object, const member *memb
             *(bool *)field = json_is_true(value);
             continue;
         }
-        read = each->kind == TEXT ? st_wire_read_path(pool, value, field)
+        read = each->kind == TEXT ? st_json_read_path(pool, value, field)
                : each->kind == NUMBER
-                   ? !value || st_wire_read_number(value, field)
+                   ? !value || st_json_read_number(value, field)
                    : read_texts(pool, value, field, (int *)((char *)to + each->count_offset));
     }
     return read;
@@ -115,7 +115,7 @@ static json_t *listed_to_json(const st_space *listed) {
 json_t *st_request_open(const st_setup *setup) {
     json_t *request =
         json_pack("{ss si so si sI sI}", "request", "open", "version", ST_PROTOCOL_VERSION, "seed",
-                  st_wire_bits(setup->workload.seed), "threads", setup->threads, "accumulate",
+                  st_json_bits(setup->workload.seed), "threads", setup->threads, "accumulate",
                   (json_int_t)(setup->accumulate ? setup->accumulate : 1), "digest_batches",
                   (json_int_t)setup->digest_batches);
     request = st_json_put(request, "listed", listed_to_json(setup->listed));
@@ -132,7 +132,7 @@ st_status st_parse_open(st_pool *pool, const json_t *request, st_setup *setup, b
     *check_data = json_is_true(json_object_get(request, "check_data"));
     if (!read_members(pool, request, setup_members, ST_COUNT(setup_members), setup) ||
         !setup->workload.model ||
-        !st_wire_read_bits(json_object_get(request, "seed"), &setup->workload.seed) ||
+        !st_json_read_bits(json_object_get(request, "seed"), &setup->workload.seed) ||
         json_unpack((json_t *)request, "{si}", "threads", &setup->threads) != 0)
         return malformed("open", error);
     setup->host_rank = (int)json_integer_value(json_object_get(request, "host_rank"));

@@ -1,8 +1,8 @@
 /* The supervisor's side of the socket: lines in and out, without ever blocking, and deadlines. */
 #include "harness/runner/runner.h"
 
-#include "core/clock.h"
-#include "core/units.h"
+#include "core/base/clock.h"
+#include "core/text/units.h"
 #include "harness/runner/allowance.h"
 #include "harness/runner/child.h"
 #include "harness/runner/protocol.h"

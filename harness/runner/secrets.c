@@ -1,11 +1,11 @@
 /* What counts as a secret, and where it is looked for. */
 #include "harness/runner/secrets.h"
 
-#include "core/hash.h"
-#include "core/names.h"
+#include "core/base/hash.h"
+#include "core/text/json.h"
+#include "core/text/names.h"
+#include "core/text/utf8.h"
 #include "harness/runner/program.h"
-#include "results/text.h"
-#include "results/wire.h"
 
 #include <ctype.h>
 #include <stdio.h>

@@ -4,7 +4,7 @@
  * out. */
 #pragma once
 
-#include "core/pool.h"
+#include "core/base/pool.h"
 
 #include <jansson.h>
 

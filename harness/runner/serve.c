@@ -1,11 +1,11 @@
 /* The runner's loop. */
 #include "harness/runner/serve.h"
 
-#include "core/clock.h"
+#include "core/base/clock.h"
+#include "core/text/json.h"
 #include "harness/runner/requests.h"
 #include "harness/runner/runner.h"
 #include "harness/runner/server.h"
-#include "results/wire.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -46,7 +46,7 @@ static json_t *add_notices(st_device *device, json_t *reply) {
         return reply;
     json_t *notices = json_array();
     for (char *rest = device->notice; rest;)
-        notices = st_json_append(notices, st_wire_text(strsep(&rest, "\n")));
+        notices = st_json_append(notices, st_json_text(strsep(&rest, "\n")));
     *device->notice = '\0';
     return st_json_put(reply, "notices", notices);
 }

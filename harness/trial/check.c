@@ -3,8 +3,8 @@
  */
 #include "harness/trial/check.h"
 
+#include "core/text/json.h"
 #include "harness/trial/fingerprint.h"
-#include "results/wire.h"
 
 #include <math.h>
 
@@ -49,9 +49,9 @@ static json_t *sections_of(const json_t *fingerprint) {
 
 static bool read_entry(const json_t *numbers, entry *read) {
     for (size_t k = 0; k < ST_PROJECTIONS; k++)
-        if (!st_wire_read_number(json_array_get(numbers, k + 1), &read->projections[k]))
+        if (!st_json_read_number(json_array_get(numbers, k + 1), &read->projections[k]))
             return false;
-    return st_wire_read_number(json_array_get(numbers, 0), &read->norm);
+    return st_json_read_number(json_array_get(numbers, 0), &read->norm);
 }
 
 /* Whether it is well formed and finite. */

@@ -9,7 +9,7 @@
  */
 #pragma once
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <jansson.h>
 #include <stdbool.h>

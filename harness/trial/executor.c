@@ -1,8 +1,8 @@
 /* Moves weights, batches, gradients and the loss between host and arena, around a device's runs. */
 #include "harness/trial/executor.h"
 
-#include "core/clock.h"
-#include "core/hash.h"
+#include "core/base/clock.h"
+#include "core/base/hash.h"
 #include "core/random.h"
 #include "harness/trial/settling.h"
 

@@ -3,7 +3,7 @@
 #include "harness/trial/fingerprint.h"
 
 #include "core/random.h"
-#include "results/wire.h"
+#include "core/text/json.h"
 
 #include <math.h>
 
@@ -32,11 +32,11 @@ json_t *st_fingerprint_create(const st_program *program, const st_sketch *sketch
     json_t *fingerprint = json_object();
     for (int32_t i = 0; i < program->gradients.count; i++) {
         const st_sketch *sketch = &sketches[i];
-        json_t *numbers = st_json_append(json_array(), st_wire_number(sqrt(sketch->squares)));
+        json_t *numbers = st_json_append(json_array(), st_json_number(sqrt(sketch->squares)));
         for (int k = 0; k < ST_PROJECTIONS; k++)
             numbers = st_json_append(
-                numbers, st_wire_number(sketch->sums[k] - sketch->sums[ST_PROJECTIONS + k]));
-        json_t *name = st_wire_text(program->gradients.items[i].tensor->name);
+                numbers, st_json_number(sketch->sums[k] - sketch->sums[ST_PROJECTIONS + k]));
+        json_t *name = st_json_text(program->gradients.items[i].tensor->name);
         fingerprint = st_json_put(fingerprint, json_string_value(name), numbers);
         json_decref(name);
     }

@@ -1,7 +1,7 @@
 /* The log's lines, which all follow from the program. */
 #include "harness/trial/log.h"
 
-#include "results/text.h"
+#include "core/text/utf8.h"
 #include "strategies/kernel_choice.h"
 
 #include <errno.h>

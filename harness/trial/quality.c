@@ -1,7 +1,7 @@
 /* The weights pass from one program to the other through host memory, by name. */
 #include "harness/trial/quality.h"
 
-#include "core/map.h"
+#include "core/base/map.h"
 
 #include <string.h>
 

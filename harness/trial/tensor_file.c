@@ -2,7 +2,7 @@
  * values then go straight to their offsets, where a full disk is a plain error. */
 #include "harness/trial/tensor_file.h"
 
-#include "results/file.h"
+#include "results/store/file.h"
 
 #include <errno.h>
 #include <fcntl.h>

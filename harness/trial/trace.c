@@ -1,7 +1,7 @@
 /* One track each for phases, kernels, swaps and all-reduces, and a counter of live memory. */
 #include "harness/trial/trace.h"
 
-#include "results/wire.h"
+#include "core/text/json.h"
 
 #include <errno.h>
 #include <math.h>
@@ -56,8 +56,8 @@ static void put_instruction(writer *out, const st_instruction *instruction, st_s
     const st_operand *shown =
         instruction->output_count ? instruction->outputs : instruction->inputs;
     json_t *details =
-        json_pack("{so so ss sf sb}", "node", st_wire_text(instruction->node->origin.name),
-                  "module", st_wire_text(instruction->node->origin.module), "shape",
+        json_pack("{so so ss sf sb}", "node", st_json_text(instruction->node->origin.name),
+                  "module", st_json_text(instruction->node->origin.module), "shape",
                   st_format_shape(&shown->shape).text, "flops", flops, "recomputed", recomputed);
     put(out,
         st_json_put(slice(name, st_phase_name(instruction->phase), track_of(instruction), span),

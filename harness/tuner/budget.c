@@ -1,7 +1,7 @@
 /* Parses and resolves --budget. */
 #include "harness/tuner/budget.h"
 
-#include "core/units.h"
+#include "core/text/units.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* --budget: what the user typed, and the bytes that it comes to. */
 #pragma once
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <stdint.h>
 

@@ -1,7 +1,7 @@
 /* The verdict on a missed budget, in words and as JSON. */
 #include "harness/tuner/miss.h"
 
-#include "results/curve.h"
+#include "results/analysis/curve.h"
 
 static bool is_impossible(const st_miss *miss) {
     return miss->lower_bound_bytes > miss->budget_bytes;

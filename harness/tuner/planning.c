@@ -1,5 +1,5 @@
 /* The stage that plans a wave of candidates, and rules out those not worth measuring. */
-#include "core/hash.h"
+#include "core/base/hash.h"
 #include "harness/tuner/stage.h"
 
 #include <math.h>

@@ -1,6 +1,6 @@
 /* Turns an entrant and the outcomes of its visits into a row of the results. */
 #include "harness/tuner/stage.h"
-#include "results/statistics.h"
+#include "results/analysis/statistics.h"
 
 #include <math.h>
 #include <stdlib.h>

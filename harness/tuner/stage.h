@@ -1,7 +1,7 @@
 /* Inside the tuner: its state, and the stages that tuner.c takes it through. */
 #pragma once
 
-#include "core/map.h"
+#include "core/base/map.h"
 #include "harness/race/race.h"
 #include "harness/tuner/tuner.h"
 

@@ -161,7 +161,7 @@ st_status st_tuner_repeat(st_tuner *tuner, const st_task *task, st_error *error)
 st_row_status st_failure_status(const st_task_outcome *outcome) {
     if (outcome->ending == ST_TASK_REFUSED && outcome->error.status == ST_RULED_OUT)
         return ST_STATUS_SKIPPED;
-    if (strstr(outcome->error.message, ST_NO_MEMORY))
+    if (strstr(outcome->error.message, "out of memory"))
         return ST_STATUS_OUT_OF_MEMORY;
     return outcome->ending == ST_TASK_TIMED_OUT ? ST_STATUS_TIMEOUT : ST_STATUS_CRASHED;
 }

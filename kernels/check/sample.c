@@ -31,7 +31,7 @@ st_dtype st_sample_float(st_sample *s) {
 static int64_t allocate(st_sample *s, int64_t bytes) {
     int64_t start = s->arena.count, end = start + (bytes / GUARD_BYTES + 3) * GUARD_BYTES;
     if (!st_pool_reserve(&s->pool, &s->arena.items, &s->arena.capacity, end, 1)) {
-        st_error_set(&s->error, ST_FAILED, "out of memory");
+        st_error_set(&s->error, ST_NO_MEMORY, "out of memory");
         return 0;
     }
     memset(s->arena.items + start, POISON, end - start);

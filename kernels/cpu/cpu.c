@@ -2,8 +2,8 @@
  * down that array. */
 #include "kernels/cpu/cpu.h"
 
-#include "core/clock.h"
-#include "core/map.h"
+#include "core/base/clock.h"
+#include "core/base/map.h"
 #include "kernels/cpu/kernel.h"
 #include "kernels/cpu/limits.h"
 #include "kernels/cpu/memory.h"

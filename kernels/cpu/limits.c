@@ -1,8 +1,8 @@
 /* The numbers in /proc and /sys/fs/cgroup, Slurm's variables, and resource limits. */
 #include "kernels/cpu/limits.h"
 
-#include "core/pool.h"
-#include "core/units.h"
+#include "core/base/pool.h"
+#include "core/text/units.h"
 
 #include <limits.h>
 #include <malloc.h>

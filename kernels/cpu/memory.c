@@ -22,7 +22,7 @@ st_status st_memory_start_threads(int threads, st_error *error) {
     if (!*room.limit)
         return ST_OK;
     if (room.free_bytes < MIB)
-        return ST_FAIL(error, ST_FAILED, ST_NO_MEMORY ": no room for the stacks of %d threads",
+        return ST_FAIL(error, ST_NO_MEMORY, "out of memory: no room for the stacks of %d threads",
                        threads);
     st_thread_settings before = st_threads_enter(threads);
     st_threads_run(threads, threads, do_nothing, NULL);
@@ -39,7 +39,7 @@ static void touch_pages(const void *context, st_part part) {
 st_status st_arena_map(st_arena *arena, int64_t bytes, int threads, st_error *error) {
     int64_t free_bytes = st_room_here().free_bytes;
     if (bytes > free_bytes)
-        return ST_FAIL(error, ST_FAILED,
+        return ST_FAIL(error, ST_NO_MEMORY,
                        "out of memory: the plan needs %.0f MiB, and %.0f are free",
                        (double)bytes / MIB, (double)free_bytes / MIB);
     /* A huge page must start at a multiple of its size: map one more, and cut off the ends. */
@@ -47,7 +47,7 @@ st_status st_arena_map(st_arena *arena, int64_t bytes, int threads, st_error *er
     char *mapping =
         mmap(NULL, rounded + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping == MAP_FAILED)
-        return ST_FAIL(error, ST_FAILED, "out of memory: cannot map the plan's %.0f MiB: %s",
+        return ST_FAIL(error, ST_NO_MEMORY, "out of memory: cannot map the plan's %.0f MiB: %s",
                        (double)bytes / MIB, strerror(errno));
     size_t head = -(uintptr_t)mapping % HUGE_PAGE;
     if (head > 0)

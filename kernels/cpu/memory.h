@@ -1,7 +1,7 @@
 /* Memory as Linux sees it: the arena, and what this process holds. */
 #pragma once
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -1,7 +1,7 @@
 /* The processor's name, and the table of instruction sets. */
 #include "kernels/cpu/processor.h"
 
-#include "core/pool.h"
+#include "core/base/pool.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Aborting a communicator can itself hang. The supervisor's deadline then ends the runner. */
 #include "kernels/cuda/collective.h"
 
-#include "core/clock.h"
+#include "core/base/clock.h"
 
 #include <nccl.h>
 #include <sched.h>
@@ -23,16 +23,17 @@ void st_nccl_configure(void) {
 
 static st_status give_up(st_nccl *nccl, const char *what, ncclResult_t result, st_error *error) {
     if (result == ncclInProgress)
-        st_error_set(error, ST_FAILED, "NCCL stalled for %g s while %s; perhaps " ST_GROUP_BROKEN,
+        st_error_set(error, ST_GROUP_BROKEN,
+                     "NCCL stalled for %g s while %s; perhaps " ST_GROUP_BROKEN_MESSAGE,
                      patience_seconds(), what);
     else if (result == ncclRemoteError)
-        st_error_set(error, ST_FAILED, "NCCL lost a connection while %s; perhaps " ST_GROUP_BROKEN,
-                     what);
+        st_error_set(error, ST_GROUP_BROKEN,
+                     "NCCL lost a connection while %s; perhaps " ST_GROUP_BROKEN_MESSAGE, what);
     else
         st_error_set(error, ST_FAILED, "NCCL failed while %s: %s. %s", what,
                      ncclGetErrorString(result), ncclGetLastError(nccl->communicator));
     nccl->has_failed = true;
-    return ST_FAILED;
+    return error->status;
 }
 
 static ncclResult_t state_of(const st_nccl *nccl) {

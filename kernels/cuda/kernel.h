@@ -2,7 +2,7 @@
  * has no `run`. table.c lists the kernels of each operation. */
 #pragma once
 
-#include "core/map.h"
+#include "core/base/map.h"
 #include "kernels/cuda/gpu/arguments.h"
 #include "kernels/device.h"
 #include "kernels/kernel.h"

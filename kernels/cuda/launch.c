@@ -12,7 +12,8 @@ st_status st_cuda_check(cudaError_t result, const char *what, st_error *error) {
     if (result == cudaSuccess)
         return ST_OK;
     cudaGetLastError(); /* or a later call would report it again */
-    return ST_FAIL(error, ST_FAILED, "%.*s: %s", (int)strcspn(what, "("), what,
+    st_status status = result == cudaErrorMemoryAllocation ? ST_NO_DEVICE_MEMORY : ST_FAILED;
+    return ST_FAIL(error, status, "%.*s: %s", (int)strcspn(what, "("), what,
                    cudaGetErrorString(result));
 }
 
@@ -21,7 +22,8 @@ st_status st_cuda_check_driver(CUresult result, const char *what, st_error *erro
     if (result == CUDA_SUCCESS)
         return ST_OK;
     cuGetErrorString(result, &text);
-    return ST_FAIL(error, ST_FAILED, "%s: %s", what, text ? text : "unknown error");
+    st_status status = result == CUDA_ERROR_OUT_OF_MEMORY ? ST_NO_DEVICE_MEMORY : ST_FAILED;
+    return ST_FAIL(error, status, "%s: %s", what, text ? text : "unknown error");
 }
 
 void st_cuda_bind(const st_cuda_call *call, const st_operand *operand, int place,

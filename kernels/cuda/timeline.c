@@ -1,7 +1,7 @@
 /* Events order the lanes against the main stream, and time it. */
 #include "kernels/cuda/timeline.h"
 
-#include "core/units.h"
+#include "core/text/units.h"
 
 #include <nvtx3/nvToolsExt.h>
 

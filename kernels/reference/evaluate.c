@@ -2,7 +2,7 @@
  * a slice of a large expansion costs only what the slice holds. */
 #include "kernels/reference/evaluate.h"
 
-#include "core/units.h"
+#include "core/text/units.h"
 #include "kernels/reference/kernels.h"
 
 #include <stdlib.h>

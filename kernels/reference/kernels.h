@@ -1,8 +1,8 @@
 /* What the reference kernels share among themselves. "core/ops.h" says what each computes. */
 #pragma once
 
+#include "core/base/pool.h"
 #include "core/chain.h"
-#include "core/pool.h"
 #include "kernels/reference/array.h"
 
 typedef struct {

@@ -1,10 +1,10 @@
 /* The table of targets, and what all their documents hold. */
 #include "results/export/export.h"
 
-#include "core/units.h"
+#include "core/text/json.h"
+#include "core/text/units.h"
 #include "results/export/source.h"
 #include "results/export/target.h"
-#include "results/wire.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -2,7 +2,7 @@
  * a file of its own. */
 #pragma once
 
-#include "core/names.h"
+#include "core/text/names.h"
 #include "results/results.h"
 
 #include <jansson.h>

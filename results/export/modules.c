@@ -1,7 +1,7 @@
 /* From decisions about single tensors to decisions about whole modules. */
-#include "core/units.h"
+#include "core/text/json.h"
+#include "core/text/units.h"
 #include "results/export/target.h"
-#include "results/wire.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* The candidate's knobs, and the sentences on what is not carried over. */
+#include "core/text/json.h"
 #include "results/export/target.h"
-#include "results/wire.h"
 
 #include <string.h>
 

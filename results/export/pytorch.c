@@ -1,7 +1,7 @@
 /* The plan that `steptune.torch.apply` takes. docs/pytorch.md describes it. */
+#include "core/text/json.h"
 #include "results/export/source.h"
 #include "results/export/target.h"
-#include "results/wire.h"
 
 #include <string.h>
 

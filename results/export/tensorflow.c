@@ -1,7 +1,7 @@
 /* TensorFlow's RewriterConfig, which steers its graph optimizer, Grappler. */
+#include "core/text/json.h"
 #include "results/export/source.h"
 #include "results/export/target.h"
-#include "results/wire.h"
 
 #include <string.h>
 

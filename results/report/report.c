@@ -1,9 +1,9 @@
 /* Gathers the page's data as JSON, and puts it into the template. */
 #include "results/report/report.h"
 
+#include "core/text/json.h"
+#include "results/analysis/curve.h"
 #include "results/columns.h"
-#include "results/curve.h"
-#include "results/wire.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -62,10 +62,10 @@ static json_t *describe_flow(st_pool *pool, const st_flow_row *row) {
         return NULL;
     json_t *sentences = json_array();
     for (int32_t i = 0; i < warnings.count; i++)
-        sentences = st_json_append(sentences, st_wire_text(warnings.items[i]));
+        sentences = st_json_append(sentences, st_json_text(warnings.items[i]));
     return st_json_merge(
         st_flow_to_json(&row->flow),
-        json_pack("{so so}", "workload", st_wire_text(row->workload), "warnings", sentences));
+        json_pack("{so so}", "workload", st_json_text(row->workload), "warnings", sentences));
 }
 
 static json_t *describe_results(st_pool *pool, const st_results *results) {

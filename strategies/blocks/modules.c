@@ -1,7 +1,7 @@
 /* Blocks from module paths. A block is a numbered module, such as "h.3" or "denselayer2", that is
  * not a mere container of other blocks, as a ResNet's "layer1" is, and that has a peer whose path
  * differs in its numbers alone. */
-#include "core/map.h"
+#include "core/base/map.h"
 #include "strategies/blocks/find.h"
 
 #include <ctype.h>

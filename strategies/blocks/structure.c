@@ -1,8 +1,8 @@
 /* Blocks from structure alone. Cut the spine wherever a single tensor carries everything: between
  * two cuts lies a layer or a residual branch. Those whose operations recur are the units. Where a
  * run of units repeats a pattern, as attention and feed-forward do, each repeat is one block. */
-#include "core/hash.h"
-#include "core/map.h"
+#include "core/base/hash.h"
+#include "core/base/map.h"
 #include "strategies/blocks/find.h"
 
 enum {

@@ -123,7 +123,7 @@ static st_tensor *shrunk_image(st_rebuilder *rebuilder, const st_tensor *old) {
         return image;
     const shrunk *kept = st_pool_copy(&rebuilder->to->pool, &how, 1, sizeof how);
     if (!kept)
-        return st_graph_fail(rebuilder->to, ST_FAILED, "out of memory");
+        return st_graph_out_of_memory(rebuilder->to);
     image->shape = how.shape;
     image->value = NULL;
     image->source = &kept->source;
@@ -134,7 +134,7 @@ static bool shrink_node(st_rebuilder *rebuilder, const st_node *node) {
     st_graph *graph = rebuilder->to;
     st_tensor **inputs = ST_NEW(&graph->pool, st_tensor *, node->input_count);
     if (!inputs) {
-        st_graph_fail(graph, ST_FAILED, "out of memory");
+        st_graph_out_of_memory(graph);
         return true;
     }
     for (int i = 0; i < node->input_count; i++)

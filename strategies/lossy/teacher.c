@@ -1,6 +1,6 @@
 /* Teacher and student in one graph, and the loss between them. */
+#include "core/base/map.h"
 #include "core/build.h"
-#include "core/map.h"
 #include "core/rebuild.h"
 #include "strategies/lossy/distill.h"
 #include "strategies/lossy/inference.h"
@@ -32,7 +32,7 @@ static st_tensor *take_over(const st_map *shared, const st_tensor *old) {
 static void append(st_graph *to, const st_graph *from, bool frozen, st_map *shared) {
     st_rebuilder copier = {from, to, ST_NEW(&to->pool, st_tensor *, from->tensors.count), NULL};
     if (!copier.images) {
-        st_graph_fail(to, ST_FAILED, "out of memory");
+        st_graph_out_of_memory(to);
         return;
     }
     for (int32_t t = 0; t < from->tensors.count && to->error.status == ST_OK; t++) {
@@ -44,7 +44,7 @@ static void append(st_graph *to, const st_graph *from, bool frozen, st_map *shar
         st_tensor *leaf = st_image(&copier, old);
         if (frozen && old->role == ST_ROLE_FROZEN &&
             !st_map_put(&to->pool, shared, old->name, leaf))
-            st_graph_fail(to, ST_FAILED, "out of memory");
+            st_graph_out_of_memory(to);
         if (frozen && (st_is_weight(old) || old->role == ST_ROLE_STATE)) {
             leaf->role = old->role == ST_ROLE_FROZEN ? ST_ROLE_FROZEN : ST_ROLE_CONSTANT;
             leaf->name = leaf->source_name = NULL;

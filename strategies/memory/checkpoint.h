@@ -2,7 +2,7 @@
  * pass. Each strategy is a row of the table in checkpoint.c and a file of its own. */
 #pragma once
 
-#include "core/names.h"
+#include "core/text/names.h"
 #include "strategies/memory/layout.h"
 
 /* What strategies decide on. */

@@ -2,7 +2,7 @@
  * number, and one that is needed later has a higher number. */
 #pragma once
 
-#include "core/pool.h"
+#include "core/base/pool.h"
 
 typedef struct {
     /* With its transfers hidden, it could be away between these times, in seconds. */

@@ -109,7 +109,7 @@ static bool cover_new_tensors(planner *self, st_graph *graph) {
         st_view view = {.storage = graph->tensors.items[self->views.count]};
         st_strides_dense(&view.storage->shape, view.strides);
         if (!ST_PUSH(&graph->pool, &self->views, view))
-            st_graph_fail(graph, ST_FAILED, "out of memory");
+            st_graph_out_of_memory(graph);
     }
     return graph->error.status == ST_OK;
 }
@@ -191,7 +191,7 @@ static bool place_node(st_rebuilder *rebuilder, const st_node *node) {
     planner *self = rebuilder->context;
     st_tensor **inputs = ST_NEW(&self->scratch, st_tensor *, node->input_count);
     if (!inputs) {
-        st_graph_fail(rebuilder->to, ST_FAILED, "out of memory");
+        st_graph_out_of_memory(rebuilder->to);
         return true;
     }
     for (int i = 0; i < node->input_count; i++)

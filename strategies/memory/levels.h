@@ -1,7 +1,7 @@
 /* The live bytes of each step. Changes and searches take time logarithmic in the steps. */
 #pragma once
 
-#include "core/pool.h"
+#include "core/base/pool.h"
 
 typedef struct {
     int32_t leaves;

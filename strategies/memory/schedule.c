@@ -1,7 +1,7 @@
 /* Builds schedules with recomputation, and checks any schedule by replaying it. */
 #include "strategies/memory/schedule.h"
 
-#include "core/hash.h"
+#include "core/base/hash.h"
 #include "strategies/precision/mix.h"
 
 #include <stdlib.h>

@@ -61,7 +61,7 @@ static bool shrink(st_rebuilder *rebuilder, const st_node *node) {
     shrinker *self = rebuilder->context;
     st_tensor **inputs = ST_NEW(&self->scratch, st_tensor *, node->input_count);
     if (!inputs) {
-        st_graph_fail(rebuilder->to, ST_FAILED, "out of memory");
+        st_graph_out_of_memory(rebuilder->to);
         return true;
     }
     for (int i = 0; i < node->input_count; i++)

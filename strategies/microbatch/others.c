@@ -108,7 +108,7 @@ st_status st_add_other_microbatches(st_graph *graph, const st_microbatches *micr
     if (self.copier.images && self.sums && self.copies)
         accumulate(&self, microbatches);
     else
-        st_graph_fail(graph, ST_FAILED, "out of memory");
+        st_graph_out_of_memory(graph);
     st_pool_release(&scratch);
     return st_graph_status(graph, error);
 }

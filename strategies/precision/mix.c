@@ -80,7 +80,7 @@ static bool mix(st_rebuilder *rebuilder, const st_node *node) {
         return false;
     st_tensor **inputs = ST_NEW(&self->pool, st_tensor *, node->input_count);
     if (!inputs) {
-        st_graph_fail(rebuilder->to, ST_FAILED, "out of memory");
+        st_graph_out_of_memory(rebuilder->to);
         return true;
     }
     st_dtype tied = tied_type(rebuilder, node);

@@ -201,7 +201,7 @@ static void repeat_node(const chunk *at, const st_node *node) {
     bool sums = self->roles[node->id] == SUMMED;
     st_tensor **inputs = ST_NEW(&self->pool, st_tensor *, node->input_count);
     if (!inputs) {
-        st_graph_fail(graph, ST_FAILED, "out of memory");
+        st_graph_out_of_memory(graph);
         return;
     }
     graph->origin = node->origin;
@@ -302,7 +302,7 @@ static bool rewrite(st_rebuilder *rebuilder, const st_node *node) {
         repeat_chunks(rebuilder, of, kept);
         finish(rebuilder, of, kept);
     } else {
-        st_graph_fail(rebuilder->to, ST_FAILED, "out of memory");
+        st_graph_out_of_memory(rebuilder->to);
     }
     return true;
 }

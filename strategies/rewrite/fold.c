@@ -61,7 +61,7 @@ static st_tensor *add_folded(st_graph *graph, const folder *self, const st_tenso
     folded source = {{read_folded}, self->graph, old, ST_NEW(&graph->pool, st_evaluator *, 1)};
     const folded *kept = st_pool_copy(&graph->pool, &source, 1, sizeof source);
     if (!kept || !source.evaluator)
-        return st_graph_fail(graph, ST_FAILED, "out of memory");
+        return st_graph_out_of_memory(graph);
     st_tensor *leaf = st_graph_leaf(graph, ST_ROLE_CONSTANT, old->dtype, old->shape, NULL);
     leaf->source = &kept->source;
     return leaf;

@@ -1,6 +1,6 @@
 /* `graph_optimization`: identities, and common subexpressions by value numbering. Dead code goes
  * with every rebuild. */
-#include "core/map.h"
+#include "core/base/map.h"
 #include "strategies/rewrite/match.h"
 #include "strategies/rewrite/passes.h"
 
@@ -43,7 +43,7 @@ static st_tensor *shared_image(st_rebuilder *rebuilder, const st_tensor *old) {
     }
     st_tensor *image = st_image(rebuilder, old);
     if (!key || !st_map_store(&self->pool, &self->constants, key, sizeof *key + bytes, image))
-        return st_graph_fail(rebuilder->to, ST_FAILED, "out of memory");
+        return st_graph_out_of_memory(rebuilder->to);
     return image;
 }
 
@@ -94,7 +94,7 @@ static bool simplify(st_rebuilder *rebuilder, const st_node *node) {
     if (simpler)
         rebuilder->images[node->outputs[0]->id] = simpler;
     else if (!inputs || !share_node(rebuilder, node, inputs))
-        st_graph_fail(rebuilder->to, ST_FAILED, "out of memory");
+        st_graph_out_of_memory(rebuilder->to);
     return true;
 }
 

@@ -3,7 +3,7 @@
  * any one of several equal peaks does. */
 #pragma once
 
-#include "core/pool.h"
+#include "core/base/pool.h"
 
 typedef struct {
     int64_t net, peak;     /* bytes at the span's end and at most, above those at its start */

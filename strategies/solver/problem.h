@@ -6,7 +6,7 @@
  * node runs at least once. Memory at a step is the live copies and the node's workspace. */
 #pragma once
 
-#include "core/pool.h"
+#include "core/base/pool.h"
 
 typedef struct {
     const int32_t *items;

@@ -1,7 +1,7 @@
 /* What reading a chunked, compressed dataset takes: its filters, and a cache that suits it. */
 #pragma once
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <hdf5.h>
 

@@ -1,7 +1,7 @@
 /* Chooses the loss, and for cross-entropy the output's axis of classes. That axis is then moved to
  * the end, where the loss, distillation and the rewrites expect it. */
 #include "core/build.h"
-#include "core/units.h"
+#include "core/text/units.h"
 #include "suite/data/data.h"
 #include "suite/data/features.h"
 

@@ -1,7 +1,7 @@
 /* Reads arrays of numbers from an HDF5 file, a piece at a time. Messages do not name the file. */
 #pragma once
 
-#include "core/pool.h"
+#include "core/base/pool.h"
 #include "core/shape.h"
 
 typedef struct st_data_file st_data_file;

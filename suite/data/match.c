@@ -1,5 +1,5 @@
 /* Matches a data file's datasets with a model's inputs and target, and says what does not fit. */
-#include "core/names.h"
+#include "core/text/names.h"
 #include "suite/data/data.h"
 
 #include <inttypes.h>

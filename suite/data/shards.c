@@ -1,7 +1,7 @@
 /* Looks for each shard where the HDF5 library would. */
 #include "suite/data/shards.h"
 
-#include "core/map.h"
+#include "core/base/map.h"
 #include "suite/data/chunks.h"
 #include "suite/data/links.h"
 

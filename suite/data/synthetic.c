@@ -1,6 +1,6 @@
 /* Synthetic data: random, but valid for the model. Like a file, it is one stream of samples,
  * whatever the size of the batches. */
-#include "core/hash.h"
+#include "core/base/hash.h"
 #include "core/normals.h"
 #include "core/random.h"
 #include "suite/data/data.h"

@@ -45,7 +45,7 @@ static st_tensor *join(st_graph *graph, st_pool *scratch, const st_tensor *tenso
                        const st_gradient_term *terms, int count) {
     st_tensor **parts = ST_NEW(scratch, st_tensor *, 2 * (int64_t)count + 1);
     if (!parts)
-        return st_graph_fail(graph, ST_FAILED, "out of memory");
+        return st_graph_out_of_memory(graph);
     int axis = axis_of(&terms[0]), part_count = 0;
     for (int i = 0; i <= count; i++) {
         st_shape gap = tensor->shape;
@@ -70,7 +70,7 @@ st_tensor *st_gradient_sum(st_graph *graph, st_pool *scratch, const st_tensor *t
                            st_gradient_terms *terms) {
     st_tensor **whole = ST_NEW(scratch, st_tensor *, terms->count);
     if (!whole)
-        return st_graph_fail(graph, ST_FAILED, "out of memory");
+        return st_graph_out_of_memory(graph);
     qsort(terms->items, (size_t)terms->count, sizeof *terms->items, compare_terms);
     int whole_count = 0;
     for (int first = 0; first < terms->count;) {

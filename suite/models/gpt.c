@@ -1,5 +1,5 @@
 /* A decoder of pre-norm blocks, with learned positions and an untied output layer. */
-#include "core/hash.h"
+#include "core/base/hash.h"
 #include "suite/models/decoder.h"
 
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* The layers of the built-in models, and the generator of their weights. */
 #include "suite/models/layers.h"
 
-#include "core/hash.h"
+#include "core/base/hash.h"
 #include "core/normals.h"
 #include "core/random.h"
 
@@ -14,7 +14,7 @@ static const st_fill zeros = {ST_FILL_CONSTANT, 0}, ones = {ST_FILL_CONSTANT, 1}
 
 static const char *checked(st_graph *graph, const char *text) {
     if (!text)
-        st_graph_fail(graph, ST_FAILED, "out of memory");
+        st_graph_out_of_memory(graph);
     return text ? text : "";
 }
 
@@ -90,7 +90,7 @@ st_tensor *st_model_weight(st_model_builder *builder, st_role role, const char *
         return weight;
     generator *source = ST_NEW(&graph->pool, generator, 1);
     if (!source)
-        return st_graph_fail(graph, ST_FAILED, "out of memory");
+        return st_graph_out_of_memory(graph);
     *source = (generator){{generate}, fill, st_hash_text(builder->seed, path), st_size(weight, -1)};
     weight->source = &source->source;
     return weight;

@@ -1,7 +1,7 @@
 /* The table of built-in models, and the parsing of their options. */
 #include "suite/models/models.h"
 
-#include "core/units.h"
+#include "core/text/units.h"
 #include "suite/models/layers.h"
 
 #include <stdio.h>

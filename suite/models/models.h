@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/graph.h"
-#include "core/names.h"
+#include "core/text/names.h"
 
 enum { ST_MAX_MODEL_OPTIONS = 8 };
 

@@ -55,7 +55,7 @@ const char *st_onnx_loop_module(st_onnx_call *call) {
     if (earlier > 0)
         path = st_pool_format(importer->pool, "%s%" PRId64, path, earlier + 1);
     if (earlier < 0 || !path)
-        st_graph_fail(call->graph, ST_FAILED, "out of memory");
+        st_graph_out_of_memory(call->graph);
     return path;
 }
 

@@ -19,7 +19,7 @@ bool st_onnx_succeeds(st_onnx_call *call, st_status status, const st_error *erro
 void *st_onnx_scratch(st_onnx_call *call, int64_t count, size_t size) {
     void *memory = st_pool_alloc(call->importer->pool, count, size);
     if (!memory)
-        st_graph_fail(call->graph, ST_FAILED, "out of memory");
+        st_graph_out_of_memory(call->graph);
     return memory;
 }
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "core/build.h"
-#include "core/names.h"
+#include "core/text/names.h"
 #include "suite/onnx/importer.h"
 
 typedef struct {

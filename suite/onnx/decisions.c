@@ -20,7 +20,7 @@ double st_onnx_decide(st_onnx_call *call, const st_onnx_value *value, const char
         return 0;
     }
     if (!ST_PUSH(importer->pool, &importer->decisions, value->tensor))
-        st_graph_fail(call->graph, ST_FAILED, "out of memory");
+        st_graph_out_of_memory(call->graph);
     return st_element_get(value->tensor->dtype, elements, 0);
 }
 

@@ -1,7 +1,7 @@
 /* Computes an expression by precedence climbing. Doubles hold every valid size exactly. */
 #include "suite/onnx/expression.h"
 
-#include "core/pool.h"
+#include "core/base/pool.h"
 
 #include <ctype.h>
 #include <math.h>

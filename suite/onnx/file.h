@@ -1,7 +1,7 @@
 /* A model's file, read in small pieces so that what is skipped never comes into memory. */
 #pragma once
 
-#include "core/pool.h"
+#include "core/base/pool.h"
 
 typedef struct {
     int64_t offset, bytes;

@@ -114,7 +114,7 @@ st_tensor *st_onnx_inline(st_onnx_call *call) {
     st_onnx_callee *callee = st_onnx_find_function(call->importer, node);
     const char *module = module_of_call(call);
     if (!callee || !module)
-        return st_graph_fail(call->graph, ST_FAILED, "out of memory");
+        return st_graph_out_of_memory(call->graph);
     const st_onnx_function *function = callee->function;
     st_onnx_value **inputs =
         st_onnx_scratch(call, function->graph.inputs.count, sizeof(st_onnx_value *));

@@ -2,7 +2,7 @@
  * (inputs.c) and the initializers (parameters.c), and lower each node (lower.c). */
 #pragma once
 
-#include "core/map.h"
+#include "core/base/map.h"
 #include "kernels/reference/evaluate.h"
 #include "suite/onnx/import.h"
 #include "suite/onnx/model.h"

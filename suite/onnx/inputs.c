@@ -1,7 +1,7 @@
 /* Adds the model's inputs, with the sizes that the user gives to their dynamic axes. */
 #include "suite/onnx/importer.h"
 
-#include "core/names.h"
+#include "core/text/names.h"
 #include "suite/onnx/expression.h"
 #include "suite/onnx/weights.h"
 

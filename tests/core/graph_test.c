@@ -1,6 +1,6 @@
 /* Building and rebuilding graphs. */
+#include "core/base/map.h"
 #include "core/build.h"
-#include "core/map.h"
 #include "core/normals.h"
 #include "core/random.h"
 #include "core/rebuild.h"

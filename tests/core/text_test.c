@@ -1,7 +1,7 @@
 /* Units, names and error messages. */
-#include "core/names.h"
-#include "core/pool.h"
-#include "core/units.h"
+#include "core/base/pool.h"
+#include "core/text/names.h"
+#include "core/text/units.h"
 #include "tests/support/test.h"
 
 TEST(sizes_parse_in_binary_and_decimal_units) {

@@ -1,7 +1,7 @@
 /* The stand-in for cuBLASLt must catch a call that breaks a rule. */
 #include "tests/cuda/cublaslt.h"
 
-#include "core/pool.h"
+#include "core/base/pool.h"
 #include "tests/support/test.h"
 
 #include <signal.h>

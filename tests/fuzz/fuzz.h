@@ -2,7 +2,7 @@
  * cause. libFuzzer drives it in the `fuzz` preset, and replay.c in the others. */
 #pragma once
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,7 +1,7 @@
 /* Reads a journal and prints its ranking. The checksums are repaired first, or no changed line
  * would reach the reader; a line that starts with "!" keeps its own. */
-#include "results/journal.h"
-#include "core/hash.h"
+#include "results/store/journal.h"
+#include "core/base/hash.h"
 #include "harness/cli/ranking.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -2,7 +2,7 @@
  * them a second of virtual time, and anything else a millisecond. */
 #pragma once
 
-#include "results/recorder.h"
+#include "results/store/recorder.h"
 
 typedef struct {
     int64_t trials;

@@ -2,7 +2,7 @@
  * bytes and 10 ms, and the other fixed ones 70 bytes and 20 ms. The solver fills any budget from 50
  * bytes on, in a time that depends on its seed. No plan can take less than 40 bytes. */
 #include "harness/tuner/tuner.h"
-#include "results/curve.h"
+#include "results/analysis/curve.h"
 #include "tests/harness/ignoring.h"
 #include "tests/support/test.h"
 

@@ -1,6 +1,6 @@
 /* Memory limits, on made-up trees of proc/ and sys/. */
 #include "kernels/cpu/limits.h"
-#include "core/pool.h"
+#include "core/base/pool.h"
 #include "tests/support/folders.h"
 #include "tests/support/test.h"
 

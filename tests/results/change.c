@@ -1,6 +1,6 @@
 /* How often a comparison raises an alarm, on simulated runs. With STEPTUNE_SEEDS=N each case takes
  * N seeds and prints its rates. */
-#include "results/change.h"
+#include "results/analysis/change.h"
 #include "core/random.h"
 #include "tests/support/test.h"
 

@@ -1,5 +1,5 @@
 /* Replacing files. */
-#include "results/file.h"
+#include "results/store/file.h"
 #include "tests/results/fixtures.h"
 #include "tests/support/test.h"
 

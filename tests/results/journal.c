@@ -1,8 +1,8 @@
 /* The journal, and the recorder that keeps it and the results file. */
-#include "results/journal.h"
-#include "core/hash.h"
-#include "results/recorder.h"
-#include "results/store.h"
+#include "results/store/journal.h"
+#include "core/base/hash.h"
+#include "results/store/hdf5_file.h"
+#include "results/store/recorder.h"
 #include "tests/results/fixtures.h"
 #include "tests/support/test.h"
 

@@ -1,6 +1,6 @@
 /* The median and its interval. */
-#include "results/statistics.h"
-#include "core/pool.h"
+#include "results/analysis/statistics.h"
+#include "core/base/pool.h"
 #include "tests/support/test.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 /* Picking the best trials, and the results file. */
-#include "results/store.h"
-#include "core/hash.h"
+#include "core/base/hash.h"
 #include "results/columns.h"
+#include "results/store/hdf5_file.h"
 #include "tests/results/fixtures.h"
 #include "tests/support/test.h"
 

@@ -1,6 +1,6 @@
 /* TFLOP/s, and the share of a card's peak. */
-#include "results/utilisation.h"
-#include "results/recorder.h"
+#include "results/analysis/utilisation.h"
+#include "results/store/recorder.h"
 #include "tests/results/fixtures.h"
 #include "tests/support/test.h"
 

@@ -1,7 +1,7 @@
 /* The oracle here is the evaluator, which knows nothing of strides, schedules or arenas. */
 #include "tests/support/planning.h"
 
-#include "core/hash.h"
+#include "core/base/hash.h"
 #include "core/random.h"
 #include "core/rebuild.h"
 #include "kernels/reference/evaluate.h"

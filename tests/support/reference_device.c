@@ -1,7 +1,7 @@
 /* The reference kernels behind the device interface, with checks on the use of memory. */
 #include "tests/support/reference_device.h"
 
-#include "core/clock.h"
+#include "core/base/clock.h"
 #include "kernels/reference/reference.h"
 
 #include <check.h>

@@ -2,7 +2,7 @@
  * CK_RUN_CASE=name runs one. */
 #pragma once
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <check.h>
 #include <string.h>

@@ -1,10 +1,13 @@
 /* A ring of jobs under one lock. */
 #include "kernels/cpu/transfers/lane.h"
 
+#include "kernels/cpu/limits.h"
+
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 struct st_lane {
     st_lane_function *function;
@@ -51,6 +54,8 @@ st_status st_lane_create(st_lane_function *function, void *context, int32_t capa
     int cause = pthread_create(&self->thread, NULL, work, self);
     if (cause != 0) {
         free(self);
+        if (*st_own_room(getpid(), 0).limit) /* there is no room for its stack */
+            return ST_FAIL(error, ST_NO_MEMORY, "out of memory: cannot start a thread");
         return ST_FAIL(error, ST_FAILED, "cannot start a thread: %s", strerror(cause));
     }
     *lane = self;

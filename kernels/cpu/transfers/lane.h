@@ -1,7 +1,7 @@
 /* A thread that does jobs one after another, beside the kernels: the CPU's copy stream. */
 #pragma once
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <stdint.h>
 

@@ -1,8 +1,8 @@
 /* Linux's direct I/O on an unlinked file. */
 #include "kernels/cpu/transfers/spill.h"
 
-#include "core/pool.h"
-#include "core/units.h"
+#include "core/base/pool.h"
+#include "core/text/units.h"
 
 #include <errno.h>
 #include <fcntl.h>

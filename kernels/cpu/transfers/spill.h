@@ -2,7 +2,7 @@
  * ends, and it is written past the page cache, so that memory is really freed. */
 #pragma once
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <limits.h>
 #include <stdbool.h>

@@ -1,7 +1,7 @@
 /* What the lanes' threads do, and how the instructions reach them. */
 #include "kernels/cpu/transfers/transfers.h"
 
-#include "core/clock.h"
+#include "core/base/clock.h"
 
 #include <stdlib.h>
 

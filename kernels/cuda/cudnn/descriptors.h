@@ -1,7 +1,7 @@
 /* cuDNN's backend API, in which every object is a descriptor with attributes. */
 #pragma once
 
-#include "core/pool.h"
+#include "core/base/pool.h"
 #include "kernels/cuda/cudnn/graph.h"
 
 /* Descriptors that are destroyed together. The first failure sticks in `result`, and makes every

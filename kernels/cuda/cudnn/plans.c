@@ -43,10 +43,10 @@ typedef struct {
 static st_status check(cudnnStatus_t result, const char *what, st_error *error) {
     if (result == CUDNN_STATUS_SUCCESS)
         return ST_OK;
-    bool lacks_memory = result == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED ||
-                        result == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED;
-    return ST_FAIL(error, ST_FAILED, "cuDNN cannot %s: %s", what,
-                   lacks_memory ? ST_NO_MEMORY : cudnnGetErrorString(result));
+    if (result == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED ||
+        result == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED)
+        return ST_FAIL(error, ST_NO_DEVICE_MEMORY, "cuDNN cannot %s: out of memory", what);
+    return ST_FAIL(error, ST_FAILED, "cuDNN cannot %s: %s", what, cudnnGetErrorString(result));
 }
 
 st_status st_cudnn_create(st_cuda *cuda, st_error *error) {

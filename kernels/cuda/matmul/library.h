@@ -1,7 +1,7 @@
 /* What is said to cuBLASLt: a problem, its descriptors, and the algorithms that it offers. */
 #pragma once
 
-#include "core/map.h"
+#include "core/base/map.h"
 #include "kernels/cuda/matmul/product.h"
 
 #include <cublasLt.h>

@@ -2,7 +2,7 @@
  * part that the library does of an epilogue takes part, since the rest may magnify any rounding. */
 #include "kernels/cuda/vetting/vetting.h"
 
-#include "core/hash.h"
+#include "core/base/hash.h"
 #include "kernels/cuda/vetting/operands.h"
 #include "kernels/cuda/vetting/plain.h"
 #include "kernels/cuda/vetting/tolerance.h"
@@ -194,7 +194,7 @@ st_status st_vetting_prepare(st_cuda_call *call, const st_kernel *kernel,
         announce(cuda->device, whole);
     st_error objection;
     if (kernel->prepare(call, &objection) != ST_OK) {
-        if (strcmp(objection.message, ST_NO_MEMORY) == 0) /* the host's */
+        if (objection.status == ST_NO_MEMORY)
             return ST_OUT_OF_MEMORY(error);
         return drop(call, kernel, whole, &objection, error);
     }

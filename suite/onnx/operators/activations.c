@@ -1,7 +1,7 @@
 /* Activation functions, softmax and dropout. */
 #include "suite/onnx/operators/operators.h"
 
-#include "core/hash.h"
+#include "core/base/hash.h"
 
 st_tensor *st_lower_gelu(st_onnx_call *call) {
     static const char *const forms[] = {"none", "tanh"};

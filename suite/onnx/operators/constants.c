@@ -80,7 +80,7 @@ static st_tensor *range(st_onnx_call *call, st_dtype dtype, double start, double
     st_graph *graph = call->graph;
     range_source *source = ST_NEW(&graph->pool, range_source, 1);
     if (!source)
-        return st_graph_fail(graph, ST_FAILED, "out of memory");
+        return st_graph_out_of_memory(graph);
     *source = (range_source){{read_range}, dtype, start, step};
     st_tensor *leaf = st_graph_leaf(graph, ST_ROLE_CONSTANT, dtype, ST_SHAPE(count), NULL);
     st_error error;

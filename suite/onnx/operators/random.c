@@ -2,7 +2,7 @@
  * same when they are recomputed. */
 #include "suite/onnx/operators/operators.h"
 
-#include "core/hash.h"
+#include "core/base/hash.h"
 #include "suite/onnx/weights.h"
 
 #include <math.h>
