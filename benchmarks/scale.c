@@ -20,7 +20,7 @@ static int measure(const char *path, int trials) {
     st_status status = st_recorder_create(path, ST_EXISTING_REFUSE, &recorder, &error);
     if (status == ST_OK) {
         run = test_simulate(RANKS, trials, recorder);
-        status = st_recorder_finish(recorder, &error);
+        status = st_recorder_finish(recorder, false, &error);
         st_recorder_destroy(recorder);
         unlink(path);
     }

@@ -4,11 +4,14 @@
 #include "core/text/json.h"
 #include "core/text/names.h"
 #include "core/text/utf8.h"
-#include "results/analysis/curve.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+const char *const st_row_status_names[ST_STATUS_COUNT] = {
+    "ok", "over_budget", "wrong", "crashed", "out_of_memory", "timeout", "duplicate", "skipped",
+};
 
 #define COLUMN(row, field, kind) .name = #field, .offset = offsetof(row, field), .type = kind
 #define RUN(field, kind) COLUMN(st_run_row, field, ST_COLUMN_##kind)
@@ -24,6 +27,7 @@ static const st_column run_columns[] = {
 static const st_column trial_columns[] = {
     {TRIAL(id, INTEGER), .required = true},
     {TRIAL(workload, TEXT), .required = true},
+    {TRIAL(setup, INTEGER)},
     {TRIAL(budget_bytes, INTEGER), .units = "bytes", .required = true},
     {TRIAL(batch, INTEGER)},
     {TRIAL(ranks, INTEGER)},
@@ -45,22 +49,22 @@ static const st_column trial_columns[] = {
     {TRIAL(samples_per_second, NUMBER), .units = "1/s"},
     {TRIAL(tflops_per_second, NUMBER), .units = "Tflop/s"},
     {TRIAL(share_of_peak, NUMBER), .units = "1"},
-    {TRIAL(predicted_ms, NUMBER), .units = "ms"},
-    {TRIAL(predicted_step_ms, NUMBER), .units = "ms"},
-    {TRIAL(cost_source, TEXT)},
-    {TRIAL(lower_bound_bytes, INTEGER), .units = "bytes"},
-    {TRIAL(planned_peak_bytes, INTEGER), .units = "bytes"},
-    {TRIAL(measured_peak_bytes, INTEGER), .units = "bytes"},
-    {TRIAL(swapped_bytes, INTEGER), .units = "bytes"},
-    {TRIAL(flops, NUMBER), .units = "flop"},
-    {TRIAL(recomputed_flops, NUMBER), .units = "flop"},
+    {TRIAL(predicted_ms, NUMBER), .units = "ms", .source = ST_FROM_PLAN},
+    {TRIAL(predicted_step_ms, NUMBER), .units = "ms", .source = ST_FROM_PLAN},
+    {TRIAL(cost_source, TEXT), .source = ST_FROM_PLAN},
+    {TRIAL(lower_bound_bytes, INTEGER), .units = "bytes", .source = ST_FROM_PLAN},
+    {TRIAL(planned_peak_bytes, INTEGER), .units = "bytes", .source = ST_FROM_PLAN},
+    {TRIAL(measured_peak_bytes, INTEGER), .units = "bytes", .source = ST_FROM_TRIAL},
+    {TRIAL(swapped_bytes, INTEGER), .units = "bytes", .source = ST_FROM_PLAN},
+    {TRIAL(flops, NUMBER), .units = "flop", .source = ST_FROM_PLAN},
+    {TRIAL(recomputed_flops, NUMBER), .units = "flop", .source = ST_FROM_PLAN},
     {TRIAL(clock_mhz, NUMBER), .units = "MHz"},
     {TRIAL(throttled, FLAG)},
-    {TRIAL(gradient_error, NUMBER), .units = "1"},
-    {TRIAL(gradient_tolerance, NUMBER), .units = "1"},
+    {TRIAL(gradient_error, NUMBER), .units = "1", .source = ST_FROM_TRIAL},
+    {TRIAL(gradient_tolerance, NUMBER), .units = "1", .source = ST_FROM_TRIAL},
     {TRIAL(loss, NUMBER), .units = "1"},
     {TRIAL(parameters, INTEGER), .units = "1"},
-    {TRIAL(sparsity, NUMBER), .units = "1"},
+    {TRIAL(sparsity, NUMBER), .units = "1", .source = ST_FROM_PLAN},
     {TRIAL(validation_loss, NUMBER), .units = "1"},
     {TRIAL(loss_increase, NUMBER), .units = "1"},
     {TRIAL(vanishing_gradient_score, NUMBER), .units = "decades"},
@@ -120,6 +124,12 @@ void st_row_clear(const st_table *table, void *row) {
         else if (column->type == ST_COLUMN_OBJECT)
             ST_FIELD(const char *, row, column) = "{}";
     }
+}
+
+st_trial_row st_trial_row_blank(void) {
+    st_trial_row row;
+    st_row_clear(&st_trial_table, &row);
+    return row;
 }
 
 bool st_row_own_texts(const st_table *table, void *row, st_pool *pool) {
@@ -244,28 +254,36 @@ st_status st_row_from_json(const st_table *table, const json_t *object, void *ro
     return ST_OK;
 }
 
+static bool is_below(const st_column *column, const void *row, const void *other) {
+    if (column->type == ST_COLUMN_NUMBER)
+        return ST_FIELD(const double, row, column) < ST_FIELD(const double, other, column);
+    if (column->type == ST_COLUMN_INTEGER)
+        return ST_FIELD(const int64_t, row, column) < ST_FIELD(const int64_t, other, column);
+    return column->type == ST_COLUMN_FLAG &&
+           ST_FIELD(const bool, row, column) < ST_FIELD(const bool, other, column);
+}
+
+bool st_trial_row_take(st_trial_row *row, st_column_source source, const json_t *reply,
+                       st_pool *pool) {
+    st_error error;
+    for (const st_column *each = trial_columns; each < trial_columns + ST_COUNT(trial_columns);
+         each++) {
+        const json_t *value = each->source == source ? json_object_get(reply, each->name) : NULL;
+        if (!value)
+            continue;
+        st_trial_row taken = *row;
+        if (field_from_json(each, value, &taken, pool, &error) == ST_NO_MEMORY)
+            return false;
+        if (source != ST_FROM_TRIAL || !is_below(each, &taken, row))
+            *row = taken;
+    }
+    return true;
+}
+
 json_t *st_trial_to_json(const st_trial_row *row) {
     json_t *trial = st_row_to_json(&st_trial_table, row);
     if (json_object_update_missing(trial, json_object_get(trial, "candidate")) == 0)
         return trial;
     json_decref(trial);
     return NULL;
-}
-
-static bool append_trial(json_t *trials, json_t *best, const st_trial_row *row) {
-    json_t *trial = st_trial_to_json(row);
-    return json_array_append_new(trials, trial) == 0 &&
-           (!row->best || json_array_append(best, trial) == 0);
-}
-
-json_t *st_results_to_json(const st_results *results) {
-    json_t *object = json_pack("{sbs[]s[]}", "complete", results->complete, "best", "trials");
-    json_t *best = json_object_get(object, "best"), *trials = json_object_get(object, "trials");
-    for (int32_t i = 0; i < results->trials.count; i++) {
-        if (!append_trial(trials, best, &results->trials.items[i])) {
-            json_decref(object);
-            return NULL;
-        }
-    }
-    return st_json_put(object, "curve", st_curve_to_json(results));
 }

@@ -2,24 +2,13 @@
 #include "results/results.h"
 
 #include "core/text/utf8.h"
-#include "results/columns.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-const char *const st_row_status_names[ST_STATUS_COUNT] = {
-    "ok", "over_budget", "wrong", "crashed", "out_of_memory", "timeout", "duplicate", "skipped",
-};
-
 void st_results_release(st_results *results) {
     st_pool_release(&results->pool);
     *results = (st_results){0};
-}
-
-st_trial_row st_trial_row_blank(void) {
-    st_trial_row row;
-    st_row_clear(&st_trial_table, &row);
-    return row;
 }
 
 st_status st_results_set_run(st_results *results, const st_run_row *run, st_error *error) {

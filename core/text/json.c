@@ -95,6 +95,25 @@ json_t *st_json_merge(json_t *object, json_t *more) {
     return NULL;
 }
 
+const char *st_json_text_at(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+int64_t st_json_integer_at(const json_t *object, const char *key) {
+    return json_integer_value(json_object_get(object, key));
+}
+
+double st_json_number_at(const json_t *object, const char *key) {
+    double value = NAN;
+    st_json_read_number(json_object_get(object, key), &value);
+    return value;
+}
+
+bool st_json_flag_at(const json_t *object, const char *key) {
+    return json_is_true(json_object_get(object, key));
+}
+
 bool st_json_lists(const json_t *texts, const char *text) {
     for (size_t i = 0; i < json_array_size(texts); i++) {
         const char *each = json_string_value(json_array_get(texts, i));

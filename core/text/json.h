@@ -1,5 +1,5 @@
-/* How values that JSON lacks travel in the protocol. Builders return NULL when memory runs out, and
- * readers false when the value is absent or of another kind. */
+/* Helpers for jansson, and a spelling for the values that JSON lacks. Builders return NULL when
+ * memory runs out, and readers false when the value is absent or of another kind. */
 #pragma once
 
 #include "core/base/pool.h"
@@ -30,6 +30,12 @@ const char *st_json_dump(st_pool *pool, const json_t *value);
 json_t *st_json_append(json_t *array, json_t *item);
 json_t *st_json_put(json_t *object, const char *key, json_t *value);
 json_t *st_json_merge(json_t *object, json_t *more);
+
+/* An object's member. One that is absent, or of another kind, reads as "", 0, NaN or false. */
+const char *st_json_text_at(const json_t *object, const char *key);
+int64_t st_json_integer_at(const json_t *object, const char *key);
+double st_json_number_at(const json_t *object, const char *key);
+bool st_json_flag_at(const json_t *object, const char *key);
 
 /* Whether an array, which may be NULL, holds that text. */
 bool st_json_lists(const json_t *texts, const char *text);

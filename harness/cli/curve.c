@@ -8,12 +8,12 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-void st_print_curve(const st_trial_row *trials, int32_t count, bool complete) {
+void st_print_curve(const st_trial_row *trials, int32_t count, const st_results *results) {
     printf("\nThe best plan for each budget:\n%12s%12s%12s%8s\n", "budget", "planned", "ms a step",
            "trial");
     for (int32_t first = 0; first < count;) {
         st_curve_point point;
-        first += st_curve_point_of(trials + first, count - first, complete, &point);
+        first += st_curve_point_of(trials + first, count - first, results, &point);
         printf("%12s", st_format_bytes(point.first->budget_bytes).text);
         if (point.best)
             printf("%12s%12s%8" PRId64 "\n", st_format_bytes(point.best->planned_peak_bytes).text,

@@ -7,7 +7,7 @@
 #include "harness/cli/selection.h"
 #include "harness/cli/usage.h"
 #include "results/analysis/curve.h"
-#include "results/columns.h"
+#include "results/analysis/overview.h"
 #include "strategies/knobs.h"
 
 #include <inttypes.h>
@@ -193,7 +193,7 @@ static st_status print_usage(const group *ranked, st_error *error) {
 
 static st_status print_miss(const group *ranked, st_error *error) {
     st_curve_point point;
-    st_curve_point_of(ranked->trials, ranked->count, ranked->results->complete, &point);
+    st_curve_point_of(ranked->trials, ranked->count, ranked->results, &point);
     if (!point.bounded || point.bounded->lower_bound_bytes == 0 || !point.smallest ||
         point.smallest->planned_peak_bytes <= point.first->budget_bytes)
         return ST_OK;
@@ -275,7 +275,7 @@ static st_status print_groups(st_pool *pool, const st_results *results, const ch
         if (end < count && strcmp(trials[end].workload, trials[first].workload) == 0)
             continue;
         if (first > workload_first)
-            st_print_curve(trials + workload_first, end - workload_first, results->complete);
+            st_print_curve(trials + workload_first, end - workload_first, results);
         workload_first = end;
     }
     return ST_OK;

@@ -5,7 +5,7 @@
 #include "harness/cli/output.h"
 #include "harness/cli/ranking.h"
 #include "harness/cli/selection.h"
-#include "results/columns.h"
+#include "results/analysis/overview.h"
 #include "results/store/recorder.h"
 
 #include <stdlib.h>

@@ -318,7 +318,7 @@ static st_status tune(tuning *run, const st_options *given, st_worker *worker, s
     ST_TRY(status);
     note_slow_ranks(run);
     if (!run->nothing_to_do)
-        ST_TRY(st_recorder_finish(run->recorder, error));
+        ST_TRY(st_recorder_finish(run->recorder, false, error));
     const st_results *results = st_recorder_results(run->recorder);
     ST_TRY(st_print_ranking(results, given->output, given, error));
     ST_TRY(check_success(results, given->output, error));

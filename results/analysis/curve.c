@@ -5,7 +5,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 const char *st_outcome_name(st_outcome outcome) {
     static const char *const names[] = {"found", "not_found", "impossible"};
@@ -14,15 +13,13 @@ const char *st_outcome_name(st_outcome outcome) {
 
 /* Whether its candidate may have a plan that fits, for all that is known. */
 static bool leaves_hope(const st_trial_row *trial) {
-    if (trial->status == ST_STATUS_SKIPPED)
-        return strcmp(trial->message, ST_TIME_LIMIT_MESSAGE) == 0;
-    return trial->lower_bound_bytes <= trial->budget_bytes;
+    return trial->status != ST_STATUS_SKIPPED && trial->lower_bound_bytes <= trial->budget_bytes;
 }
 
-int32_t st_curve_point_of(const st_trial_row *trials, int32_t count, bool complete,
+int32_t st_curve_point_of(const st_trial_row *trials, int32_t count, const st_results *results,
                           st_curve_point *point) {
     *point = (st_curve_point){trials, .best = trials->best ? trials : NULL};
-    bool hope = !complete;
+    bool hope = !results->complete || results->cut_short;
     const st_trial_row *trial = trials;
     for (; trial < trials + count && st_trial_rows_compete(trials, trial); trial++) {
         hope |= leaves_hope(trial);
@@ -62,7 +59,7 @@ json_t *st_curve_to_json(const st_results *results) {
     json_t *curve = json_array();
     for (int32_t first = 0; first < count;) {
         st_curve_point point;
-        first += st_curve_point_of(trials + first, count - first, results->complete, &point);
+        first += st_curve_point_of(trials + first, count - first, results, &point);
         curve = st_json_append(curve, point_to_json(&point));
     }
     st_pool_release(&pool);

@@ -24,7 +24,7 @@ typedef struct {
 
 /* The point of the trials that compete with the first of `count`, which are in the order of
  * `st_trial_row_compare`. Returns how many they are. */
-int32_t st_curve_point_of(const st_trial_row *trials, int32_t count, bool complete,
+int32_t st_curve_point_of(const st_trial_row *trials, int32_t count, const st_results *results,
                           st_curve_point *point);
 
 /* An array with every point. NULL when memory runs out. */

@@ -195,11 +195,22 @@ static st_status read_plan(const reader *in, hid_t group, int64_t trial, st_erro
     return ST_OK;
 }
 
+/* In a file without that attribute, the trials that the time limit left untried say so. */
+static bool was_cut_short(const reader *in) {
+    int64_t cut_short = 0;
+    if (read_attribute(in, "cut_short", H5T_NATIVE_INT64, &cut_short))
+        return cut_short;
+    for (int32_t i = 0; i < in->results->trials.count; i++)
+        cut_short |= strcmp(in->results->trials.items[i].message, ST_TIME_LIMIT_MESSAGE) == 0;
+    return cut_short;
+}
+
 static st_status read_contents(const reader *in, st_error *error) {
     st_results *results = in->results;
     ST_TRY(check_format(in, error));
     ST_TRY(read_attributes(in, error));
     ST_TRY(READ_TABLE(in, &st_trial_table, &results->trials, error));
+    results->cut_short = was_cut_short(in);
     ST_TRY(READ_TABLE(in, &st_sample_table, &results->samples, error));
     ST_TRY(READ_TABLE(in, &st_rank_table, &results->ranks, error));
     ST_TRY(st_store_read_flows(in->file, in->text_type, results, error));

@@ -42,10 +42,12 @@ static void write_attribute(writer *out, hid_t owner, const char *name, hid_t ty
 
 static void write_attributes(writer *out, const st_results *results) {
     const char *format = "steptune";
-    int64_t version = ST_RESULTS_FORMAT_VERSION, complete = results->complete;
+    int64_t version = ST_RESULTS_FORMAT_VERSION, complete = results->complete,
+            cut_short = results->cut_short;
     write_attribute(out, out->file, "format", out->text_type, &format);
     write_attribute(out, out->file, "format_version", H5T_NATIVE_INT64, &version);
     write_attribute(out, out->file, "complete", H5T_NATIVE_INT64, &complete);
+    write_attribute(out, out->file, "cut_short", H5T_NATIVE_INT64, &cut_short);
     for (int i = 0; i < st_run_table.column_count; i++) {
         const st_column *column = &st_run_table.columns[i];
         const char *text = st_row_text(column, &results->run);

@@ -141,7 +141,7 @@ static st_status write_file(st_recorder *recorder, st_error *error) {
 /* The journal is started afresh from all that is known. Before that, the results file must hold as
  * much as the old journal does. */
 static st_status begin(st_recorder *recorder, st_error *error) {
-    recorder->results.complete = false;
+    recorder->results.complete = recorder->results.cut_short = false;
     if (recorder->resumes)
         ST_TRY(write_file(recorder, error));
     ST_TRY(st_journal_begin(&recorder->journal, &recorder->results, error));
@@ -187,7 +187,8 @@ st_status st_recorder_refresh(st_recorder *recorder, st_error *error) {
     return ST_OK;
 }
 
-st_status st_recorder_finish(st_recorder *recorder, st_error *error) {
+st_status st_recorder_finish(st_recorder *recorder, bool cut_short, st_error *error) {
+    recorder->results.cut_short = cut_short;
     recorder->results.complete = true;
     st_status status = write_file(recorder, error);
     recorder->results.complete = status == ST_OK;

@@ -38,7 +38,7 @@ st_status st_recorder_refresh(st_recorder *recorder, st_error *error);
 st_status st_recorder_flush(st_recorder *recorder, st_error *error);
 
 /* Writes the complete file, which makes the journal needless. */
-st_status st_recorder_finish(st_recorder *recorder, st_error *error);
+st_status st_recorder_finish(st_recorder *recorder, bool cut_short, st_error *error);
 
 /* Reads a results file or a journal. For an unfinished run, takes its journal if that is ahead. */
 st_status st_results_load(const char *path, st_results *results, st_error *error);

@@ -87,7 +87,7 @@ TEST(a_full_disk_loses_no_trial_that_was_recorded) {
     free(read_whole_file("run.h5.journal", &before));
     st_trial_record record = measured_trial(2, 8, 100);
     limit_file_size((int64_t)before + 50);
-    st_status finished = st_recorder_finish(recorder, &error);
+    st_status finished = st_recorder_finish(recorder, false, &error);
     st_status added = st_recorder_add(recorder, &record, record.row.rank >= 0, &error);
     limit_file_size(-1);
     ck_assert_int_eq(finished, ST_FAILED);
@@ -105,7 +105,7 @@ TEST(a_finished_run_leaves_only_the_results_file) {
     enter_scratch_folder();
     st_recorder *recorder = start_run(false);
     add_trials(recorder, 0, 2);
-    ASSERT_OK(st_recorder_finish(recorder, &error));
+    ASSERT_OK(st_recorder_finish(recorder, false, &error));
     st_recorder_destroy(recorder);
     ck_assert_int_eq(count_files(), 1);
     ck_assert_int_eq(count_trials(st_results_read, "run.h5"), 2);

@@ -1,6 +1,6 @@
 /* Picking the best trials, and the results file. */
 #include "core/base/hash.h"
-#include "results/columns.h"
+#include "results/analysis/overview.h"
 #include "results/store/hdf5_file.h"
 #include "tests/results/fixtures.h"
 #include "tests/support/test.h"

@@ -93,7 +93,7 @@ TEST_EACH(a_recorded_trial_has_a_share_only_of_a_known_card_and_precision, ST_CO
     record.row.candidate = trials[iteration].candidate;
     record.row.flops = trials[iteration].flops;
     ASSERT_OK(st_recorder_add(recorder, &record, true, &error));
-    ASSERT_OK(st_recorder_finish(recorder, &error));
+    ASSERT_OK(st_recorder_finish(recorder, false, &error));
     st_recorder_destroy(recorder);
 
     ASSERT_OK(st_results_load("run.h5", &read, &error));
