@@ -4,8 +4,8 @@
  *
  * With --avx2 before `run`, it keeps our kernels and oneDNN's to AVX2, as most processors must. */
 #include "core/base/clock.h"
-#include "harness/cli/options.h"
-#include "harness/trial/executor.h"
+#include "harness/runner/trial/executor.h"
+#include "harness/settings/settings.h"
 #include "kernels/cpu/cpu.h"
 
 #include <math.h>

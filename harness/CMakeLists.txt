@@ -4,7 +4,7 @@ find_package(HDF5 1.10 REQUIRED COMPONENTS C)
 
 steptune_folder(harness USES core kernels suite strategies results EXCEPT "/harness/main\\.c$")
 target_link_libraries(steptune_harness PRIVATE MPI::MPI_C HDF5::HDF5)
-set_source_files_properties(cli/framework.c PROPERTIES COMPILE_DEFINITIONS
+set_source_files_properties(settings/framework.c PROPERTIES COMPILE_DEFINITIONS
                             STEPTUNE_SOURCE_PYTHON="${PROJECT_SOURCE_DIR}/python")
 
 add_executable(steptune main.c)
@@ -13,7 +13,7 @@ target_link_libraries(steptune PRIVATE steptune_harness)
 # The program writes its own man page and completion, so neither can fall behind its tables.
 set(manual ${PROJECT_BINARY_DIR}/steptune.1)
 set(completion ${PROJECT_BINARY_DIR}/steptune.bash)
-set(completion_logic ${CMAKE_CURRENT_SOURCE_DIR}/cli/completion.bash)
+set(completion_logic ${CMAKE_CURRENT_SOURCE_DIR}/cli/print/completion.bash)
 set_property(TARGET steptune APPEND PROPERTY LINK_DEPENDS ${completion_logic})
 add_custom_command(TARGET steptune POST_BUILD BYPRODUCTS ${manual} ${completion} VERBATIM
                    COMMAND steptune internal-manual > ${manual}

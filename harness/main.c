@@ -1,14 +1,15 @@
 /* The program: reads the command line, runs the command, and reports how it went. */
 #include "core/text/utf8.h"
-#include "harness/cli/commands.h"
-#include "harness/cli/manual.h"
+#include "harness/cli/arguments.h"
+#include "harness/cli/print/manual.h"
 #include "harness/mpi/launcher.h"
-#include "harness/runner/runner.h"
+#include "harness/protocol/protocol.h"
 #include "harness/runner/serve.h"
 #include "kernels/cpu/limits.h"
 
 #include <errno.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,19 +18,22 @@ enum { COURTESY_MS = 500 };
 
 /* Processes that cannot meet do not know that rank 0 is there to speak, so each of them `speaks`.
  */
-static st_status run_command(const st_options *options, bool *speaks, st_error *error) {
-    if (options->command->uses_ranks && st_launcher_check(error) != ST_OK) {
+static st_status run_command(const st_command *command, const st_settings *settings, bool *speaks,
+                             st_error *error) {
+    bool uses_ranks = command->bit & ST_FOR_RANKS;
+    if (uses_ranks && st_launcher_check(error) != ST_OK) {
         *speaks = true;
         return error->status;
     }
-    return *speaks || options->command->uses_ranks ? options->command->run(options, error) : ST_OK;
+    return *speaks || uses_ranks ? command->run(settings, error) : ST_OK;
 }
 
-static st_status dispatch(const st_options *options, bool *speaks, st_error *error) {
-    if (!options->help && !options->version)
-        return run_command(options, speaks, error);
-    if (*speaks && options->help)
-        st_print_help(options->command);
+static st_status dispatch(const st_command *command, const st_settings *settings, bool *speaks,
+                          st_error *error) {
+    if (!settings->help && !settings->version)
+        return run_command(command, settings, speaks, error);
+    if (*speaks && settings->help)
+        st_print_help(command);
     else if (*speaks)
         puts("steptune " STEPTUNE_VERSION);
     return ST_OK;
@@ -54,11 +58,13 @@ static st_status run_command_line(int count, char **arguments, bool *speaks, st_
         st_print_completion_words();
         return flush_output(error);
     }
-    st_options options;
-    st_status status = st_options_parse(count, arguments, &options, error);
+    st_pool pool = {0};
+    const st_command *command;
+    st_settings settings;
+    st_status status = st_parse_arguments(&pool, count, arguments, &command, &settings, error);
     if (status == ST_OK)
-        status = dispatch(&options, speaks, error);
-    st_options_release(&options);
+        status = dispatch(command, &settings, speaks, error);
+    st_pool_release(&pool);
     return status == ST_OK ? flush_output(error) : status;
 }
 

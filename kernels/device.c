@@ -1,7 +1,6 @@
 /* The table of device kinds. */
 #include "kernels/device.h"
 
-#include "core/text/names.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/module.h"
 
@@ -32,23 +31,18 @@ static st_status create_best(const st_device_options *options, st_device **devic
     return status;
 }
 
-static st_status find_kind(const char *kind, int *index, st_error *error) {
-    return st_names_parse(ST_NAMES_OF_ROWS(kinds, ST_COUNT(kinds)), "device", kind, index, error);
+st_names st_device_kinds(void) {
+    return ST_NAMES_OF_ROWS(kinds, ST_COUNT(kinds));
 }
 
 st_status st_device_create(const char *kind, const st_device_options *options, st_device **device,
                            st_error *error) {
     int index = 0;
-    ST_TRY(find_kind(kind, &index, error));
+    ST_TRY(st_names_parse(st_device_kinds(), "device", kind, &index, error));
     return kinds[index].create(options, device, error);
 }
 
 void st_device_destroy(st_device *device) {
     if (device)
         device->functions->destroy(device);
-}
-
-st_status st_device_check_kind(const char *kind, st_error *error) {
-    int index = 0;
-    return find_kind(kind, &index, error);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/program.h"
+#include "core/text/names.h"
 #include "kernels/group.h"
 
 #include <stdio.h>
@@ -110,5 +111,5 @@ st_status st_device_create(const char *kind, const st_device_options *options, s
                            st_error *error);
 void st_device_destroy(st_device *device);
 
-/* Fails, as `st_device_create` would, if there is no such kind. Touches no device. */
-st_status st_device_check_kind(const char *kind, st_error *error);
+/* The kinds that `st_device_create` takes. */
+st_names st_device_kinds(void);

@@ -66,6 +66,34 @@ st_status st_flow_from_json(st_pool *pool, const json_t *json, st_flow *flow, st
     return whole ? ST_OK : ST_FAIL(error, ST_BAD_INPUT, "the gradient flow is malformed");
 }
 
+st_status st_flow_copy(st_pool *pool, const st_flow *flow, st_flow *copy, st_error *error) {
+    json_t *json = st_flow_to_json(flow);
+    st_status status = json ? st_flow_from_json(pool, json, copy, error) : ST_OUT_OF_MEMORY(error);
+    json_decref(json);
+    return status;
+}
+
+static json_t *numbers(const double *values, int32_t count) {
+    json_t *list = json_array();
+    for (int32_t i = 0; i < count; i++)
+        list = st_json_append(list, st_json_measurement(values[i]));
+    return list;
+}
+
+/* JSON has no infinity, so "finite" tells an infinite score from one that was not measured. */
+json_t *st_flow_summary_to_json(const st_flow *flow) {
+    json_t *names = json_array();
+    for (int32_t i = 0; i < flow->layer_count; i++)
+        names = st_json_append(names, st_json_text(flow->layers[i]));
+    return json_pack("{so so so so so so sb}", "layer", names, "layer_gradient_norms",
+                     numbers(flow->norms, flow->layer_count), "output_gradient_norms",
+                     numbers(flow->output_norms, flow->layer_count), "layer_correlations",
+                     numbers(flow->correlations, flow->layer_count - 1), "vanishing_gradient_score",
+                     st_json_measurement(flow->vanishing[0]), "exploding_gradient_score",
+                     st_json_measurement(flow->exploding[0]), "finite",
+                     isfinite(flow->exploding[0]) != 0);
+}
+
 static bool is_zero_throughout(const st_flow *flow, int32_t layer) {
     for (int32_t step = 0; step < flow->step_count; step++)
         if (flow->norms[(int64_t)step * flow->layer_count + layer] != 0)

@@ -33,10 +33,15 @@ st_flow_array st_flow_array_at(const st_flow *flow, int index);
 /* Zeroed. False when memory runs out. */
 bool st_flow_allocate(st_pool *pool, int32_t layers, int32_t steps, st_flow *flow);
 
-/* For the protocol and the journal; it keeps NaN and infinity. NULL when memory runs out. */
+/* For the journal; it keeps NaN and infinity. NULL when memory runs out. */
 json_t *st_flow_to_json(const st_flow *flow);
 /* Copies everything into the pool. Fails with ST_BAD_INPUT if it is malformed. */
 st_status st_flow_from_json(st_pool *pool, const json_t *json, st_flow *flow, st_error *error);
+
+st_status st_flow_copy(st_pool *pool, const st_flow *flow, st_flow *copy, st_error *error);
+
+/* For users: the first step's norms and scores, and the correlations. NULL when memory runs out. */
+json_t *st_flow_summary_to_json(const st_flow *flow);
 
 /* Sentences that name the layers whose gradients vanish, explode, are zero or are not finite. */
 typedef ST_LIST(const char *) st_flow_warnings;

@@ -90,12 +90,8 @@ st_status st_results_add_trial(st_results *results, const st_trial_record *recor
 st_status st_results_add_flow(st_results *results, const char *workload, const st_flow *flow,
                               st_error *error) {
     st_flow_row row = {.workload = st_text_to_utf8(&results->pool, workload)};
-    json_t *json = st_flow_to_json(flow);
-    st_status status = json && row.workload
-                           ? st_flow_from_json(&results->pool, json, &row.flow, error)
-                           : ST_OUT_OF_MEMORY(error);
-    json_decref(json);
-    ST_TRY(status);
+    ST_TRY(row.workload ? st_flow_copy(&results->pool, flow, &row.flow, error)
+                        : ST_OUT_OF_MEMORY(error));
     return ST_PUSH(&results->pool, &results->flows, row) ? ST_OK : ST_OUT_OF_MEMORY(error);
 }
 

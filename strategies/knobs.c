@@ -3,6 +3,7 @@
 
 #include "core/base/pool.h"
 #include "core/program.h"
+#include "core/text/json.h"
 #include "strategies/lossy/prune.h"
 #include "strategies/memory/checkpoint.h"
 #include "strategies/microbatch/microbatch.h"
@@ -48,48 +49,58 @@ typedef struct {
     const char *name;
     const char *summary;
     knob_kind kind;
+    st_knob_class class;
     st_names (*choices)(void);
     double usual, off; /* the default, and the value with which it changes nothing */
-    bool lossy;
-    bool on_request; /* searched only if the user lists values, like a lossy one */
-    bool outside;
+    double thriftiest;
+    bool on_request; /* searched only if the user lists values */
+    bool refines;    /* it means nothing while the knob before it is off */
+    bool outside;    /* our own executor cannot heed it */
 } knob_row;
 
 static const knob_row knobs[ST_KNOB_COUNT] = {
     [ST_KNOB_CHECKPOINT] = {"checkpoint", "which activations are recomputed instead of kept",
-                            CHOICE, .choices = st_checkpoint_names},
+                            CHOICE, ST_CLASS_MEMORY, st_checkpoint_names,
+                            .thriftiest = ST_TRY_EACH},
     [ST_KNOB_MEM_OPT] = {"mem_opt", "what else is done to lower the peak", NUMBERED_CHOICE,
-                         .choices = mem_opt_names, .off = ST_NO_MEM_OPT},
+                         ST_CLASS_MEMORY, mem_opt_names, .off = ST_NO_MEM_OPT,
+                         .thriftiest = ST_MEM_OPT_HEURISTICS},
     [ST_KNOB_OPERATOR_FUSION] = {"operator_fusion", "run several operations in one kernel", SWITCH,
-                                 .choices = switch_names, .usual = 1},
+                                 ST_CLASS_REWRITE, switch_names, .usual = 1, .thriftiest = 1},
     [ST_KNOB_CONSTANT_FOLDING] = {"constant_folding", "compute once what never changes", SWITCH,
-                                  .choices = switch_names, .usual = 1},
+                                  ST_CLASS_REWRITE, switch_names, .usual = 1, .thriftiest = 1},
     [ST_KNOB_GRAPH_OPTIMIZATION] = {"graph_optimization", "remove needless and repeated work",
-                                    SWITCH, .choices = switch_names, .usual = 1},
+                                    SWITCH, ST_CLASS_REWRITE, switch_names, .usual = 1,
+                                    .thriftiest = 1},
     [ST_KNOB_PRUNING] = {"pruning", "the share of the weights to remove (lossy)", SHARE,
-                         .lossy = true},
+                         ST_CLASS_LOSSY, .on_request = true},
     [ST_KNOB_PRUNING_PATTERN] = {"pruning_pattern", "which weights are removed together", CHOICE,
-                                 .choices = pattern_names, .lossy = true},
+                                 ST_CLASS_LOSSY, pattern_names, .on_request = true,
+                                 .refines = true},
     [ST_KNOB_DISTILLATION] = {"distillation",
                               "the share of the blocks that a student keeps, or 0 (lossy)", SHARE,
-                              .lossy = true},
+                              ST_CLASS_LOSSY, .on_request = true},
     [ST_KNOB_OPTIMIZER_IN_BACKWARD] = {"optimizer_in_backward",
                                        "update each weight as soon as its gradient is there",
-                                       SWITCH, .choices = switch_names},
+                                       SWITCH, ST_CLASS_EXECUTION, switch_names,
+                                       .thriftiest = ST_TRY_EACH},
     [ST_KNOB_PRECISION] =
         {"precision",
          "tf32 rounds the factors of products; bf16 also stores activations in 16 bits", CHOICE,
-         .choices = precision_names, .on_request = true},
+         ST_CLASS_ROUNDING, precision_names, .on_request = true},
     [ST_KNOB_SOLVER_SEED] = {"solver_seed", "of the random search of checkpoint=solver", SEED,
-                             .on_request = true},
+                             ST_CLASS_EXECUTION, .on_request = true},
     [ST_KNOB_MICROBATCHES] = {"microbatches",
                               "run the batch in this many parts, and add up their gradients", PARTS,
-                              .usual = 1, .off = 1, .on_request = true},
+                              ST_CLASS_EXECUTION, .usual = 1, .off = 1,
+                              .thriftiest = ST_MAX_MICROBATCHES, .on_request = true},
     [ST_KNOB_COMPILE] = {"compile", "use the framework's compiler, with --torch or --runner",
-                         SWITCH, .choices = switch_names, .on_request = true, .outside = true},
+                         SWITCH, ST_CLASS_EXECUTION, switch_names, .on_request = true,
+                         .outside = true},
     [ST_KNOB_COMPILE_MEMORY_BUDGET] = {"compile_memory_budget",
                                        "the share of the activations that this compiler may keep",
-                                       FRACTION, .usual = 1, .off = 1, .on_request = true,
+                                       FRACTION, ST_CLASS_MEMORY, .usual = 1, .off = 1,
+                                       .thriftiest = 1, .on_request = true, .refines = true,
                                        .outside = true},
 };
 
@@ -102,8 +113,12 @@ st_candidate st_candidate_default(void) {
 
 st_candidate st_candidate_plainest_like(const st_candidate *candidate) {
     st_candidate plainest;
-    for (int knob = 0; knob < ST_KNOB_COUNT; knob++)
-        plainest.values[knob] = knobs[knob].lossy ? candidate->values[knob] : knobs[knob].off;
+    for (int knob = 0; knob < ST_KNOB_COUNT; knob++) {
+        bool is_idle =
+            knob > 0 && knobs[knob].refines && plainest.values[knob - 1] == knobs[knob - 1].off;
+        bool stays = knobs[knob].class == ST_CLASS_LOSSY && !is_idle;
+        plainest.values[knob] = stays ? candidate->values[knob] : knobs[knob].off;
+    }
     return plainest;
 }
 
@@ -113,7 +128,8 @@ st_candidate st_candidate_plainest(void) {
 }
 
 bool st_candidate_is_lossy(const st_candidate *candidate) {
-    return candidate->values[ST_KNOB_PRUNING] > 0 || candidate->values[ST_KNOB_DISTILLATION] > 0;
+    st_candidate model = st_candidate_plainest_like(candidate), unchanged = st_candidate_plainest();
+    return !st_candidate_equal(&model, &unchanged);
 }
 
 bool st_candidate_equal(const st_candidate *a, const st_candidate *b) {
@@ -123,8 +139,12 @@ bool st_candidate_equal(const st_candidate *a, const st_candidate *b) {
     return true;
 }
 
-bool st_knob_is_lossy(st_knob knob) {
-    return knobs[knob].lossy;
+st_knob_class st_knob_class_of(st_knob knob) {
+    return knobs[knob].class;
+}
+
+double st_knob_thriftiest(st_knob knob) {
+    return knobs[knob].thriftiest;
 }
 
 bool st_knob_is_outside(st_knob knob) {
@@ -151,7 +171,7 @@ st_label st_knob_format(st_knob knob, double value) {
 
 int st_knob_choice_count(st_knob knob) {
     const knob_row *row = &knobs[knob];
-    return row->lossy || row->on_request || !row->choices ? 1 : row->choices().count;
+    return row->on_request || !row->choices ? 1 : row->choices().count;
 }
 
 double st_knob_choice(st_knob knob, int index) {
@@ -230,7 +250,7 @@ void st_candidate_format(const st_candidate *candidate, char *text, size_t capac
                                      st_knob_format(knob, candidate->values[knob]).text);
 }
 
-static json_t *value_to_json(st_knob knob, double value) {
+json_t *st_knob_value_to_json(st_knob knob, double value) {
     if (knobs[knob].kind == SWITCH)
         return json_boolean(value != 0);
     if (knobs[knob].kind == SEED || knobs[knob].kind == PARTS)
@@ -238,23 +258,11 @@ static json_t *value_to_json(st_knob knob, double value) {
     return knobs[knob].choices ? json_string(st_knob_format(knob, value).text) : json_real(value);
 }
 
-json_t *st_candidate_to_full_json(const st_candidate *candidate) {
-    json_t *object = json_object();
-    for (st_knob knob = 0; knob < ST_KNOB_COUNT; knob++) {
-        json_t *value = value_to_json(knob, candidate->values[knob]);
-        if (json_object_set_new(object, knobs[knob].name, value) != 0) {
-            json_decref(object);
-            return NULL;
-        }
-    }
-    return object;
-}
-
 json_t *st_candidate_to_json(const st_candidate *candidate) {
-    json_t *object = st_candidate_to_full_json(candidate);
+    json_t *object = json_object();
     for (st_knob knob = 0; knob < ST_KNOB_COUNT; knob++)
-        if (knobs[knob].outside && candidate->values[knob] == knobs[knob].off)
-            json_object_del(object, knobs[knob].name);
+        object = st_json_put(object, knobs[knob].name,
+                             st_knob_value_to_json(knob, candidate->values[knob]));
     return object;
 }
 

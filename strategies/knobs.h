@@ -1,8 +1,11 @@
-/* The knobs. Parsing, help, the search space and the results' columns all follow from one table. */
+/* Knobs are the choices that steptune searches, such as which activations to recompute. A candidate
+ * has a value for each, and a space has a list of values for each. Parsing, help, the search and
+ * the results' columns all follow from one table, in knobs.c. */
 #pragma once
 
 #include "core/text/names.h"
 #include "core/text/units.h"
+#include "strategies/choices.h"
 
 #include <jansson.h>
 
@@ -24,28 +27,19 @@ typedef enum {
     ST_KNOB_COUNT
 } st_knob;
 
-/* The values of checkpoint. */
+/* What a search needs to know of a knob. */
 typedef enum {
-    ST_CHECKPOINT_NONE,
-    ST_CHECKPOINT_BALANCED,
-    ST_CHECKPOINT_BLOCK,
-    ST_CHECKPOINT_SQRT,
-    ST_CHECKPOINT_SOLVER,
-} st_checkpoint_choice;
+    ST_CLASS_MEMORY,    /* trades time for memory. These act together, and are varied together */
+    ST_CLASS_REWRITE,   /* improves the graph, and is seldom worth turning off */
+    ST_CLASS_EXECUTION, /* any other way to compute the same step */
+    ST_CLASS_ROUNDING,  /* changes the arithmetic, so only the user may choose it */
+    ST_CLASS_LOSSY,     /* changes the model, likewise */
+} st_knob_class;
 
-/* The values of mem_opt, numbered as in TensorFlow's RewriterConfig.MemOptType. */
-typedef enum {
-    ST_DEFAULT_MEM_OPT,
-    ST_NO_MEM_OPT,
-    ST_MEM_OPT_MANUAL,
-    ST_MEM_OPT_HEURISTICS,
-    ST_MEM_OPT_SWAPPING,
-    ST_MEM_OPT_RECOMPUTATION,
-    ST_MEM_OPT_SCHEDULING,
-    ST_MEM_OPT_COUNT
-} st_mem_opt;
+/* In place of a knob's thriftiest value: which saves most depends on the model. */
+#define ST_TRY_EACH (-1.0)
 
-/* A setting of every knob. A choice is held as its index, and true as 1. */
+/* A value for every knob. A choice is held as its index, and true as 1. */
 typedef struct {
     double values[ST_KNOB_COUNT];
 } st_candidate;
@@ -64,8 +58,9 @@ bool st_candidate_is_lossy(const st_candidate *candidate);
 st_candidate st_candidate_plainest_like(const st_candidate *candidate);
 
 st_status st_knob_parse(const char *name, st_knob *knob, st_error *error);
-bool st_knob_is_lossy(st_knob knob);
-bool st_knob_is_outside(st_knob knob); /* only an outside runner can heed it */
+st_knob_class st_knob_class_of(st_knob knob);
+double st_knob_thriftiest(st_knob knob); /* the value that saves most memory, or ST_TRY_EACH */
+bool st_knob_is_outside(st_knob knob);   /* only an outside runner can heed it */
 const char *st_knob_name(st_knob knob);
 const char *st_knob_summary(st_knob knob);
 st_label st_knob_format(st_knob knob, double value);
@@ -73,17 +68,16 @@ void st_knob_format_choices(st_knob knob, char *text, size_t capacity); /* the d
 st_status st_knob_parse_value(st_knob knob, const char *text, double *value, st_error *error);
 st_status st_knob_value_from_json(st_knob knob, const json_t *json, double *value, st_error *error);
 
-/* The values that are searched unless the user lists others, the default first. */
+/* The values that our own runner searches unless the user lists others, the default first. */
 int st_knob_choice_count(st_knob knob);
 double st_knob_choice(st_knob knob, int index);
 
 /* "checkpoint=block": the knobs that differ from their defaults, and always the first. */
 void st_candidate_format(const st_candidate *candidate, char *text, size_t capacity);
 
-/* An object with the knobs in the table's order, but for outside ones that are off. NULL when
- * memory runs out. */
+/* An object with every knob, in the table's order. These two return NULL when memory runs out. */
 json_t *st_candidate_to_json(const st_candidate *candidate);
-json_t *st_candidate_to_full_json(const st_candidate *candidate); /* with those too */
+json_t *st_knob_value_to_json(st_knob knob, double value);
 
 /* A knob that is left out has the value that turns it off, as in the release that lacked it. */
 st_status st_candidate_from_json(const json_t *object, st_candidate *candidate, st_error *error);
@@ -103,11 +97,19 @@ st_status st_space_set(st_space *space, const char *setting, st_error *error);
 st_status st_space_add(st_space *space, st_knob knob, const char *text, st_error *error);
 
 bool st_space_lists(const st_space *space, st_knob knob, double value);
+bool st_space_holds(const st_space *space,
+                    const st_candidate *candidate); /* lists all its values */
+
+/* Makes `value` the knob's only one. */
+void st_space_fix(st_space *space, st_knob knob, double value);
+
+/* The knobs that list values, and those as texts. NULL when memory runs out. */
+json_t *st_space_to_json(const st_space *space);
 
 /* The one candidate, with defaults for the knobs not set. Fails if a knob has several values. */
 st_status st_space_single(const st_space *space, st_candidate *candidate, st_error *error);
 
-/* The candidates to search: a knob that is not set takes all its values, or if it is
- * lossy its default. */
+/* The combinations of values, in which the first knob varies fastest. A knob that lists none takes
+ * those of `st_knob_choice`. The size stops at INT64_MAX. */
 int64_t st_space_size(const st_space *space);
 st_candidate st_space_at(const st_space *space, int64_t index);

@@ -20,7 +20,7 @@ static st_status refuse_outside_knobs(const st_candidate *candidate, st_error *e
     for (st_knob knob = 0; knob < ST_KNOB_COUNT; knob++)
         if (st_knob_is_outside(knob) &&
             candidate->values[knob] != st_candidate_default().values[knob])
-            return ST_FAIL(error, ST_RULED_OUT, "%s=%s needs tune --torch or --runner",
+            return ST_FAIL(error, ST_RULED_OUT, "%s=%s needs --torch or --runner",
                            st_knob_name(knob), st_knob_format(knob, candidate->values[knob]).text);
     return ST_OK;
 }

@@ -1,6 +1,8 @@
 /* The space of candidates that the user's settings span. */
 #include "strategies/knobs.h"
 
+#include "core/text/json.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -9,6 +11,32 @@ bool st_space_lists(const st_space *space, st_knob knob, double value) {
         if (space->values[knob][i] == value)
             return true;
     return false;
+}
+
+bool st_space_holds(const st_space *space, const st_candidate *candidate) {
+    for (st_knob knob = 0; knob < ST_KNOB_COUNT; knob++)
+        if (!st_space_lists(space, knob, candidate->values[knob]))
+            return false;
+    return true;
+}
+
+void st_space_fix(st_space *space, st_knob knob, double value) {
+    space->counts[knob] = 1;
+    space->values[knob][0] = value;
+}
+
+json_t *st_space_to_json(const st_space *space) {
+    json_t *knobs = json_object();
+    for (st_knob knob = 0; knob < ST_KNOB_COUNT; knob++) {
+        if (space->counts[knob] == 0)
+            continue;
+        json_t *values = json_array();
+        for (int i = 0; i < space->counts[knob]; i++)
+            values = st_json_append(values,
+                                    json_string(st_knob_format(knob, space->values[knob][i]).text));
+        knobs = st_json_put(knobs, st_knob_name(knob), values);
+    }
+    return knobs;
 }
 
 st_status st_space_add(st_space *space, st_knob knob, const char *text, st_error *error) {
@@ -59,7 +87,8 @@ static int searched_count(const st_space *space, st_knob knob) {
 int64_t st_space_size(const st_space *space) {
     int64_t size = 1;
     for (st_knob knob = 0; knob < ST_KNOB_COUNT; knob++)
-        size *= searched_count(space, knob);
+        if (__builtin_mul_overflow(size, searched_count(space, knob), &size))
+            return INT64_MAX;
     return size;
 }
 

@@ -10,9 +10,9 @@ extern const char *const st_loss_names[ST_LOSS_COUNT];
 extern const char *const st_optimizer_names[ST_OPTIMIZER_COUNT];
 
 /* PyTorch's, for both optimizers. */
-#define ST_DEFAULT_LEARNING_RATE 1e-3
+#define ST_DEFAULT_LEARNING_RATE 0.001
 
-#define ST_DEFAULT_TEMPERATURE 2.0
+#define ST_DEFAULT_TEMPERATURE 2
 #define ST_DEFAULT_ALPHA 0.5
 
 typedef struct {

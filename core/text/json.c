@@ -29,6 +29,10 @@ bool st_json_read_number(const json_t *json, double *value) {
     return true;
 }
 
+json_t *st_json_measurement(double value) {
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
 json_t *st_json_bits(uint64_t bits) {
     return json_sprintf("%016" PRIx64, bits);
 }

@@ -10,6 +10,9 @@
 json_t *st_json_number(double value);
 bool st_json_read_number(const json_t *json, double *value);
 
+/* A measurement for users: null if it is not finite. */
+json_t *st_json_measurement(double value);
+
 /* 64 bits, as 16 hexadecimal digits. */
 json_t *st_json_bits(uint64_t bits);
 bool st_json_read_bits(const json_t *json, uint64_t *bits);

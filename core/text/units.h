@@ -19,6 +19,11 @@ st_status st_parse_bytes(const char *text, int64_t *bytes, st_error *error);
  * seconds), "00:10:00", "1-12" (days and hours), "1-12:30", "1-00:00:00". Above zero. */
 st_status st_parse_seconds(const char *text, double *seconds, st_error *error);
 
+/* The ending of a noun that follows this number. */
+static inline const char *st_plural(int64_t count) {
+    return count == 1 ? "" : "s";
+}
+
 /* Returned by value, so that `st_format_bytes(n).text` can be an argument of printf. */
 typedef struct {
     char text[32];

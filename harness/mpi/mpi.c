@@ -32,7 +32,7 @@ typedef struct {
     st_transport base;
     st_place *places;
     outgoing *sending;
-    MPI_Comm circles[2];
+    MPI_Comm communicators[2];
     MPI_Request vote;
     incoming receiving[ST_CHANNEL_COUNT];
     st_watch *watch; /* both NULL for one rank, and where MPI does not allow threads */
@@ -67,7 +67,7 @@ static st_status send_message(st_transport *transport, int rank, st_channel chan
     }
     *sent = (outgoing){.next = mpi->sending, .text = text};
     mpi->sending = sent;
-    transport->own_orders += rank == transport->rank && channel == ST_TO_WORKER;
+    transport->own_tasks += rank == transport->rank && channel == ST_TO_WORKER;
     /* Synchronous, so that once it is done, it is known to have been received. */
     MPI_Issend(text, (int)strlen(text), MPI_CHAR, rank, (int)channel, MPI_COMM_WORLD,
                &sent->request);
@@ -102,7 +102,7 @@ static st_status receive_message(st_transport *transport, st_channel channel, in
     for (int whole = 0; !whole; MPI_Test(&next->request, &whole, MPI_STATUS_IGNORE))
         ST_TRY(st_watch_check(mpi->watch, error));
     *rank = next->rank;
-    transport->own_orders -= *rank == transport->rank && channel == ST_TO_WORKER;
+    transport->own_tasks -= *rank == transport->rank && channel == ST_TO_WORKER;
     *message = json_loadb(next->text, (size_t)next->length, 0, NULL);
     free(next->text);
     next->text = NULL;
@@ -144,20 +144,20 @@ static st_status destroy(st_transport *transport, bool together, st_error *error
     return ST_OK;
 }
 
-static st_status form_teams(st_transport *transport, int size, st_error *error) {
+static st_status form_groups(st_transport *transport, int size, st_error *error) {
     mpi_transport *mpi = (mpi_transport *)transport;
-    transport->team_size = size;
+    transport->group_size = size;
     ST_TRY(st_watch_begin_wait(mpi->watch, error));
     MPI_Comm_split(MPI_COMM_WORLD, transport->rank / size, transport->rank,
-                   &mpi->circles[ST_CIRCLE_TEAM]);
+                   &mpi->communicators[ST_PEERS_GROUP]);
     st_watch_end_wait(mpi->watch);
     return ST_OK;
 }
 
-static void start_vote(st_transport *transport, st_circle circle, int64_t vote[ST_VOTE_FIELDS]) {
+static void start_vote(st_transport *transport, st_peers peers, int64_t vote[ST_VOTE_FIELDS]) {
     mpi_transport *mpi = (mpi_transport *)transport;
-    MPI_Iallreduce(MPI_IN_PLACE, vote, ST_VOTE_FIELDS, MPI_INT64_T, MPI_MAX, mpi->circles[circle],
-                   &mpi->vote);
+    MPI_Iallreduce(MPI_IN_PLACE, vote, ST_VOTE_FIELDS, MPI_INT64_T, MPI_MAX,
+                   mpi->communicators[peers], &mpi->vote);
 }
 
 static st_status poll_vote(st_transport *transport, bool *over, st_error *error) {
@@ -170,27 +170,27 @@ static st_status poll_vote(st_transport *transport, bool *over, st_error *error)
 }
 
 /* Not MPI_Iallreduce, for which Open MPI has slower algorithms: this is part of a timed step. */
-static st_status sum(st_transport *transport, st_circle circle, float *values, int64_t count,
+static st_status sum(st_transport *transport, st_peers peers, float *values, int64_t count,
                      st_error *error) {
     mpi_transport *mpi = (mpi_transport *)transport;
     ST_TRY(st_watch_begin_wait(mpi->watch, error));
-    MPI_Allreduce(MPI_IN_PLACE, values, (int)count, MPI_FLOAT, MPI_SUM, mpi->circles[circle]);
+    MPI_Allreduce(MPI_IN_PLACE, values, (int)count, MPI_FLOAT, MPI_SUM, mpi->communicators[peers]);
     st_watch_end_wait(mpi->watch);
     return ST_OK;
 }
 
-static st_status gather(st_transport *transport, st_circle circle, void *all, int64_t bytes_each,
+static st_status gather(st_transport *transport, st_peers peers, void *all, int64_t bytes_each,
                         st_error *error) {
     mpi_transport *mpi = (mpi_transport *)transport;
     ST_TRY(st_watch_begin_wait(mpi->watch, error));
     MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, all, (int)bytes_each, MPI_BYTE,
-                  mpi->circles[circle]);
+                  mpi->communicators[peers]);
     st_watch_end_wait(mpi->watch);
     return ST_OK;
 }
 
-static const st_transport_functions functions = {send_message, receive_message, destroy, form_teams,
-                                                 start_vote,   poll_vote,       sum,     gather};
+static const st_transport_functions functions = {
+    send_message, receive_message, destroy, form_groups, start_vote, poll_vote, sum, gather};
 
 static cpu_set_t affinity_of(pid_t process) {
     cpu_set_t mask;
@@ -251,9 +251,9 @@ static st_status start(mpi_transport *mpi, double timeout_seconds, st_error *err
     MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &threading);
     MPI_Comm_rank(MPI_COMM_WORLD, &mpi->base.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &mpi->base.size);
-    mpi->circles[ST_CIRCLE_TEAM] = MPI_COMM_SELF;
+    mpi->communicators[ST_PEERS_GROUP] = MPI_COMM_SELF;
     MPI_Comm_dup(MPI_COMM_WORLD,
-                 &mpi->circles[ST_CIRCLE_WORLD]); /* apart from the closing barrier */
+                 &mpi->communicators[ST_PEERS_ALL]); /* apart from the closing barrier */
     ST_TRY(meet(mpi, error));
     return start_pulse(mpi, threading, error);
 }
@@ -263,7 +263,7 @@ st_status st_transport_create_mpi(double timeout_seconds, st_transport **transpo
     mpi_transport *mpi = calloc(1, sizeof *mpi);
     if (!mpi)
         return ST_OUT_OF_MEMORY(error);
-    mpi->base = (st_transport){.functions = &functions, .team_size = 1};
+    mpi->base = (st_transport){.functions = &functions, .group_size = 1};
     snprintf(mpi->base.library, sizeof mpi->base.library, "%s", st_mpi_library().text);
     st_status status = start(mpi, timeout_seconds, error);
     if (status != ST_OK) {

@@ -45,7 +45,7 @@ st_status st_transport_create_single(st_transport **transport, st_error *error) 
         return ST_OUT_OF_MEMORY(error);
     single->base = (st_transport){.functions = &functions,
                                   .size = 1,
-                                  .team_size = 1,
+                                  .group_size = 1,
                                   .host_ranks = 1,
                                   .places = &single->place};
     single->place.host_ranks = 1;

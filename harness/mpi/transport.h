@@ -16,8 +16,8 @@ typedef struct {
     int host_ranks; /* how many ranks are on that host */
 } st_place;
 
-/* The ranks with which a rank reduces: its team of consecutive ranks, or all. */
-typedef enum { ST_CIRCLE_TEAM, ST_CIRCLE_WORLD } st_circle;
+/* The ranks with which a rank reduces: its group of consecutive ranks, or all. */
+typedef enum { ST_PEERS_GROUP, ST_PEERS_ALL } st_peers;
 
 enum { ST_VOTE_FIELDS = 5 };
 
@@ -38,22 +38,22 @@ typedef struct {
     /* The rest are NULL where there is only one rank. */
 
     /* Every rank calls this, and waits for the others. `size` divides their number. */
-    st_status (*form_teams)(st_transport *transport, int size, st_error *error);
-    /* Replaces each field by its maximum over the circle, by the time the vote is over. */
-    void (*start_vote)(st_transport *transport, st_circle circle, int64_t vote[ST_VOTE_FIELDS]);
+    st_status (*form_groups)(st_transport *transport, int size, st_error *error);
+    /* Replaces each field by its maximum over the peers, by the time the vote is over. */
+    void (*start_vote)(st_transport *transport, st_peers peers, int64_t vote[ST_VOTE_FIELDS]);
     st_status (*poll_vote)(st_transport *transport, bool *over, st_error *error);
     /* These work in place, and wait, so they are for when a vote has shown that all are coming. */
-    st_status (*sum)(st_transport *transport, st_circle circle, float *values, int64_t count,
+    st_status (*sum)(st_transport *transport, st_peers peers, float *values, int64_t count,
                      st_error *error);
-    st_status (*gather)(st_transport *transport, st_circle circle, void *all, int64_t bytes_each,
+    st_status (*gather)(st_transport *transport, st_peers peers, void *all, int64_t bytes_each,
                         st_error *error);
 } st_transport_functions;
 
 struct st_transport {
     const st_transport_functions *functions;
-    int rank, size, team_size;
+    int rank, size, group_size;
     int host_rank, host_ranks; /* among the ranks of this host, and their number */
-    int own_orders;            /* that this rank has sent to itself and not yet received */
+    int own_tasks;             /* that this rank has sent to itself and not yet received */
     const st_place *places;    /* on rank 0: one for each rank; elsewhere only rank 0's */
     char library[64];          /* "Open MPI v4.1.4", or "" */
     /* The threads that every rank can have without competing for cores. It is the same on all,
@@ -63,8 +63,8 @@ struct st_transport {
     bool is_watched; /* a rank that stops answering would be noticed */
 };
 
-static inline int st_circle_size(const st_transport *transport, st_circle circle) {
-    return circle == ST_CIRCLE_TEAM ? transport->team_size : transport->size;
+static inline int st_peers_size(const st_transport *transport, st_peers peers) {
+    return peers == ST_PEERS_GROUP ? transport->group_size : transport->size;
 }
 
 /* MPI if a launcher started this process. Otherwise one rank that starts no MPI, which would take

@@ -5,7 +5,7 @@
 
 enum { TERMS = 1 + ST_RACE_FEATURES };
 
-/* How far it is believed to err before anything is seen, and with the weight of how many racers. */
+/* How far it is believed to err before anything is seen, and with the weight of how many trials. */
 static const double usual_error = 0.1, usual_error_weight = 3, least_error = 0.02;
 static const double ridge = 0.02;
 
@@ -25,21 +25,21 @@ static void solve(equations system) {
     }
 }
 
-static double as_planned(const st_racer *racer) {
-    return racer->features[0] - log(racer->work);
+static double as_planned(const st_race_trial *trial) {
+    return trial->features[0] - log(trial->work);
 }
 
-/* Measured from the contest's first racer, so that the intercept alone carries the scale. */
-static void terms_of(const st_racer *racer, const st_racer *origin, double terms[TERMS]) {
+/* Measured from the contest's first trial, so that the intercept alone carries the scale. */
+static void terms_of(const st_race_trial *trial, const st_race_trial *origin, double terms[TERMS]) {
     terms[0] = 1;
     for (int i = 0; i < ST_RACE_FEATURES; i++)
-        terms[1 + i] = racer->features[i] - origin->features[i];
+        terms[1 + i] = trial->features[i] - origin->features[i];
 }
 
-void st_fit_cost_model(st_race *race, st_contest *contest) {
-    if (contest->racers.count == 0)
+void st_fit_cost_model(st_race *race, st_race_contest *contest) {
+    if (contest->trials.count == 0)
         return;
-    const st_racer *origin = &race->racers.items[contest->racers.items[0]].is;
+    const st_race_trial *origin = &race->trials.items[contest->trials.items[0]].is;
     equations system = {{0}};
     double terms[TERMS], squares = 0;
     for (int i = 0; i < TERMS; i++) {
@@ -47,30 +47,30 @@ void st_fit_cost_model(st_race *race, st_contest *contest) {
         system[i][INVERSE + i] = 1;
     }
     contest->timed = 0;
-    for (int32_t r = 0; r < contest->racers.count; r++) {
-        const st_racer_state *racer = &race->racers.items[contest->racers.items[r]];
-        if (racer->state != ST_TIMED)
+    for (int32_t r = 0; r < contest->trials.count; r++) {
+        const st_race_trial_state *trial = &race->trials.items[contest->trials.items[r]];
+        if (trial->state != ST_TIMED)
             continue;
         contest->timed++;
-        terms_of(&racer->is, origin, terms);
+        terms_of(&trial->is, origin, terms);
         for (int i = 0; i < TERMS; i++)
             for (int j = 0; j <= TERMS; j++)
                 system[i][j] +=
-                    terms[i] * (j < TERMS ? terms[j] : racer->estimate - as_planned(&racer->is));
+                    terms[i] * (j < TERMS ? terms[j] : trial->estimate - as_planned(&trial->is));
     }
     solve(system);
-    for (int32_t r = 0; r < contest->racers.count; r++) {
-        st_racer_state *racer = &race->racers.items[contest->racers.items[r]];
-        terms_of(&racer->is, origin, terms);
-        racer->predicted = as_planned(&racer->is);
-        racer->leverage = 0;
+    for (int32_t r = 0; r < contest->trials.count; r++) {
+        st_race_trial_state *trial = &race->trials.items[contest->trials.items[r]];
+        terms_of(&trial->is, origin, terms);
+        trial->predicted = as_planned(&trial->is);
+        trial->leverage = 0;
         for (int i = 0; i < TERMS; i++) {
-            racer->predicted += system[i][ANSWER] * terms[i];
+            trial->predicted += system[i][ANSWER] * terms[i];
             for (int j = 0; j < TERMS; j++)
-                racer->leverage += terms[i] * system[i][INVERSE + j] * terms[j];
+                trial->leverage += terms[i] * system[i][INVERSE + j] * terms[j];
         }
-        if (racer->state == ST_TIMED)
-            squares += pow(racer->estimate - racer->predicted, 2);
+        if (trial->state == ST_TIMED)
+            squares += pow(trial->estimate - trial->predicted, 2);
     }
     double degrees = usual_error_weight + fmax(contest->timed - 2, 0);
     contest->model_error = fmax(

@@ -1,4 +1,4 @@
-/* From timed steps to estimates of racers, ranks and noise. */
+/* From timed steps to estimates of trials, ranks and noise. */
 #include "harness/race/state.h"
 #include "results/analysis/statistics.h"
 
@@ -30,8 +30,8 @@ static double doubt_of_rank(const st_race *race, int rank) {
     return 1 / (race->ranks[rank].weight + 1 / (usual_rank_spread * usual_rank_spread));
 }
 
-static const st_contest *contest_of(const st_race *race, const st_race_visit *visit) {
-    return &race->contests[race->racers.items[visit->racer].is.contest];
+static const st_race_contest *contest_of(const st_race *race, const st_race_visit *visit) {
+    return &race->contests[race->trials.items[visit->trial].is.contest];
 }
 
 double st_visit_level(const st_race *race, const st_race_visit *visit) {
@@ -39,12 +39,12 @@ double st_visit_level(const st_race *race, const st_race_visit *visit) {
            contest_of(race, visit)->shifts.items[visit->round];
 }
 
-bool st_estimate_racer(st_race *race, int32_t number, int32_t first_round) {
-    st_racer_state *racer = &race->racers.items[number];
+bool st_estimate_trial(st_race *race, int32_t number, int32_t first_round) {
+    st_race_trial_state *trial = &race->trials.items[number];
     double weight = 0;
     race->scratch.count = 0;
-    for (int32_t i = 0; i < racer->visits.count; i++) {
-        const st_race_visit *visit = &race->visits.items[racer->visits.items[i]];
+    for (int32_t i = 0; i < trial->visits.count; i++) {
+        const st_race_visit *visit = &race->visits.items[trial->visits.items[i]];
         if (visit->round < first_round || isnan(st_visit_level(race, visit)))
             continue;
         double correction = st_visit_level(race, visit) - visit->median;
@@ -54,24 +54,25 @@ bool st_estimate_racer(st_race *race, int32_t number, int32_t first_round) {
             if (!ST_PUSH(&race->pool, &race->scratch, visit->steps[step] + correction))
                 return false;
     }
-    racer->estimate = st_median(race->scratch.items, race->scratch.count);
-    racer->variance = 1 / weight;
+    trial->estimate = st_median(race->scratch.items, race->scratch.count);
+    trial->variance = 1 / weight;
     return true;
 }
 
-/* Each visit is compared with what the racer's other visits and the cost model say of it. Its
+/* Each visit is compared with what the trial's other visits and the cost model say of it. Its
  * share in its rank's sums is replaced, so that contests can be fitted one at a time. */
-static void weigh_ranks(st_race *race, const st_contest *contest, const st_racer_state *racer) {
+static void weigh_ranks(st_race *race, const st_race_contest *contest,
+                        const st_race_trial_state *trial) {
     double weight = 1 / (contest->model_error * contest->model_error);
-    double sum = weight * racer->predicted;
-    for (int32_t i = 0; i < racer->visits.count; i++) {
-        st_race_visit *visit = &race->visits.items[racer->visits.items[i]];
+    double sum = weight * trial->predicted;
+    for (int32_t i = 0; i < trial->visits.count; i++) {
+        st_race_visit *visit = &race->visits.items[trial->visits.items[i]];
         visit->level = st_visit_level(race, visit);
         weight += 1 / variance_of(race, visit);
         sum += visit->level / variance_of(race, visit);
     }
-    for (int32_t i = 0; i < racer->visits.count; i++) {
-        st_race_visit *visit = &race->visits.items[racer->visits.items[i]];
+    for (int32_t i = 0; i < trial->visits.count; i++) {
+        st_race_visit *visit = &race->visits.items[trial->visits.items[i]];
         if (visit->rank < 0)
             continue;
         double own = 1 / variance_of(race, visit);
@@ -99,31 +100,31 @@ static bool find_median_effect(st_race *race) {
     return true;
 }
 
-bool st_fit_contest(st_race *race, st_contest *contest) {
+bool st_fit_contest(st_race *race, st_race_contest *contest) {
     enum { SWEEPS = 3 };
     bool ranks_differ = race->options.rank_count > 1, ok = true;
     for (int sweep = ranks_differ ? 0 : SWEEPS; ok && sweep <= SWEEPS; sweep++) {
-        for (int32_t i = 0; ok && i < contest->racers.count; i++)
-            if (race->racers.items[contest->racers.items[i]].state == ST_TIMED)
-                ok = st_estimate_racer(race, contest->racers.items[i], 0);
+        for (int32_t i = 0; ok && i < contest->trials.count; i++)
+            if (race->trials.items[contest->trials.items[i]].state == ST_TIMED)
+                ok = st_estimate_trial(race, contest->trials.items[i], 0);
         st_fit_cost_model(race, contest);
-        for (int32_t i = 0; sweep < SWEEPS && i < contest->racers.count; i++)
-            weigh_ranks(race, contest, &race->racers.items[contest->racers.items[i]]);
+        for (int32_t i = 0; sweep < SWEEPS && i < contest->trials.count; i++)
+            weigh_ranks(race, contest, &race->trials.items[contest->trials.items[i]]);
         ok = ok && find_median_effect(race);
     }
     contest->visits_at_fit = contest->visits.count;
     return ok;
 }
 
-/* Besides the drift, this takes out the luck for which the racers were chosen. That keeps them
+/* Besides the drift, this takes out the luck for which the trials were chosen. That keeps them
  * ahead of those that were dropped, which would otherwise seem to catch up. */
-void st_centre_round(st_race *race, st_contest *contest, int32_t round, int32_t first_visit) {
+void st_centre_round(st_race *race, st_race_contest *contest, int32_t round, int32_t first_visit) {
     double sum = 0, count = 0;
     for (int32_t i = first_visit; i < contest->visits.count; i++) {
         const st_race_visit *visit = &race->visits.items[contest->visits.items[i]];
-        const st_racer_state *racer = &race->racers.items[visit->racer];
-        if (visit->round == round && racer->state == ST_TIMED) {
-            sum += st_visit_level(race, visit) - racer->estimate;
+        const st_race_trial_state *trial = &race->trials.items[visit->trial];
+        if (visit->round == round && trial->state == ST_TIMED) {
+            sum += st_visit_level(race, visit) - trial->estimate;
             count++;
         }
     }
@@ -139,10 +140,10 @@ double st_race_slowdown(const st_race *race, int rank, bool *slow) {
 
 double st_race_factor(const st_race *race, int32_t visit_number) {
     const st_race_visit *visit = &race->visits.items[visit_number];
-    const st_contest *contest = contest_of(race, visit);
+    const st_race_contest *contest = contest_of(race, visit);
     bool in_final = contest->first_block > 0 && visit->round >= contest->first_block;
     if (in_final ? isnan(contest->shifts.items[visit->round])
-                 : race->racers.items[visit->racer].finalist)
+                 : race->trials.items[visit->trial].finalist)
         return NAN;
     return exp(st_visit_level(race, visit) - visit->median + race->median_effect + contest->scale);
 }

@@ -1,5 +1,7 @@
-/* The collective interface, through the supervisor. */
+/* The collective interface, through the rank. */
 #include "harness/runner/relay.h"
+
+#include "harness/protocol/protocol.h"
 
 #include <errno.h>
 #include <string.h>
@@ -16,7 +18,7 @@ static st_status call(st_relay_kind kind, int64_t count, st_error *error) {
         continue;
     while (moved > 0 && recv(ST_RELAY_SOCKET, &done, 1, 0) < 0 && errno == EINTR)
         continue;
-    return done ? ST_OK : ST_FAIL(error, ST_FAILED, ST_GROUP_BROKEN_MESSAGE);
+    return done ? ST_OK : ST_FAIL(error, ST_GROUP_BROKEN, ST_GROUP_BROKEN_MESSAGE);
 }
 
 static st_status average(const st_group *group, float *values, int64_t count, st_error *error) {
@@ -26,7 +28,7 @@ static st_status average(const st_group *group, float *values, int64_t count, st
         int64_t taken = count - first < room ? count - first : room;
         for (int64_t i = 0; i < taken; i++)
             window[i] = share * values[first + i];
-        ST_TRY(call(ST_RELAY_AVERAGE, taken, error));
+        ST_TRY(call(ST_RELAY_SUM, taken, error));
         memcpy(values + first, window, (size_t)taken * sizeof(float));
     }
     return ST_OK;
@@ -51,7 +53,7 @@ st_status st_relay_open(int rank, int size, st_relay *relay, st_error *error) {
     void *window =
         mmap(NULL, ST_RELAY_WINDOW_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, ST_RELAY_WINDOW, 0);
     if (window == MAP_FAILED)
-        return ST_FAIL(error, ST_FAILED, "cannot reach the other ranks: %s", strerror(errno));
+        return ST_FAIL(error, ST_NO_MEMORY, "out of memory: cannot reach the other ranks");
     *relay = (st_relay){{rank, size, average, gather}, window};
     return ST_OK;
 }

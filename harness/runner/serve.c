@@ -3,9 +3,9 @@
 
 #include "core/base/clock.h"
 #include "core/text/json.h"
-#include "harness/runner/requests.h"
-#include "harness/runner/runner.h"
-#include "harness/runner/server.h"
+#include "harness/protocol/failure.h"
+#include "harness/protocol/protocol.h"
+#include "harness/runner/answers.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,30 +15,6 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-/* Each heartbeat wakes the supervisor, which may share our core, so they are kept rare. */
-static const double heartbeat_interval_seconds = 1;
-
-/* Takes the message. */
-static bool send_line(st_server *self, json_t *message) {
-    bool sent = message && json_dumpf(message, self->replies, JSON_COMPACT) == 0 &&
-                fputc('\n', self->replies) != EOF && fflush(self->replies) == 0;
-    json_decref(message);
-    return sent;
-}
-
-void st_server_heartbeat(void *context, double expected_seconds) {
-    st_server *self = context;
-    double now = st_clock_seconds();
-    if (now - self->last_heartbeat < heartbeat_interval_seconds &&
-        expected_seconds < self->announced_seconds + heartbeat_interval_seconds)
-        return;
-    self->last_heartbeat = now;
-    self->announced_seconds = expected_seconds;
-    /* If the supervisor is gone, sending the reply will tell. */
-    send_line(self,
-              json_pack("{ss sf}", "event", "progress", "expected_seconds", expected_seconds));
-}
 
 /* Takes the reply, and moves the lines of the device's notice into it. */
 static json_t *add_notices(st_device *device, json_t *reply) {
@@ -62,7 +38,7 @@ static json_t *answer(st_server *self, const char *line, size_t length) {
     st_status status = request ? st_server_answer(self, request, &reply, &error)
                                : ST_FAIL(&error, ST_BAD_INPUT, "bad JSON: %s", fault.text);
     if (status != ST_OK)
-        reply = st_reply_error(&error);
+        reply = st_failure_reply(&error);
     json_decref(request);
     st_server_tidy(self, false);
     return add_notices(self->device, reply);
@@ -74,7 +50,7 @@ static bool answer_all(st_server *self) {
     ssize_t length = 0;
     bool connected = true;
     while (connected && (length = getline(&line, &capacity, self->requests)) > 0) {
-        connected = send_line(self, answer(self, line, (size_t)length));
+        connected = st_server_send(self, answer(self, line, (size_t)length));
         malloc_trim(0); /* or what one trial freed would count toward the next one's peak */
     }
     free(line);

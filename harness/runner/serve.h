@@ -1,10 +1,8 @@
-/* The runner itself: the process that owns the device and answers requests. */
+/* steptune's own runner: a child process that owns the device, and answers the requests of
+ * "harness/protocol/protocol.h" by planning and running steps with our executor. */
 #pragma once
 
-#include "kernels/device.h"
-
-typedef st_status st_device_factory(const char *kind, const st_device_options *options,
-                                    st_device **device, st_error *error);
+#include "harness/runner/server.h"
 
 /* Answers requests on the socket, which it takes, until the other end closes. A request that fails
  * is answered with its error; only a broken socket fails this call. */

@@ -8,6 +8,11 @@ static bool is_impossible(const st_miss *miss) {
 }
 
 st_status st_miss_explain(const st_miss *miss, st_error *error) {
+    if (miss->persistent_bytes > 0)
+        st_error_set(error, ST_NO_FIT, "%s (parameters and optimizer state: %s)", error->message,
+                     st_format_bytes(miss->persistent_bytes).text);
+    if (miss->lower_bound_bytes <= 0)
+        return ST_NO_FIT;
     char knobs[256];
     st_candidate_format(&miss->bounded, knobs, sizeof knobs);
     st_label bound = st_format_bytes(miss->lower_bound_bytes);

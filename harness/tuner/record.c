@@ -1,11 +1,16 @@
-/* Turns an entrant and the outcomes of its visits into a row of the results. */
-#include "harness/tuner/stage.h"
+/* A trial's figures are medians over the steps of its visits, as the race adjusts them. */
+#include "harness/tuner/record.h"
+
+#include "core/text/json.h"
+#include "harness/protocol/keys.h"
+#include "harness/protocol/replies.h"
+#include "harness/tuner/trials.h"
 #include "results/analysis/statistics.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-static const st_row_status verdict_statuses[ST_VERDICT_COUNT] = {
+static const st_row_status verdict_statuses[] = {
     [ST_VERDICT_OK] = ST_STATUS_OK,
     [ST_VERDICT_OVER_BUDGET] = ST_STATUS_OVER_BUDGET,
     [ST_VERDICT_WRONG] = ST_STATUS_WRONG,
@@ -14,16 +19,15 @@ static const st_row_status verdict_statuses[ST_VERDICT_COUNT] = {
 
 enum { SWAP_WAIT = ST_PHASE_COUNT, COMMUNICATION, FACTOR, CLOCK, WHOLE, FIGURES };
 
-static st_status sum_up_steps(const st_tuner *tuner, st_entrant *entrant, st_error *error) {
-    int64_t room = entrant->steps.count, count = 0;
+static st_status sum_up_steps(const st_tuner *tuner, st_trial *trial, st_error *error) {
+    int64_t room = trial->steps.count, count = 0;
     double *values = calloc((size_t)(FIGURES * room + 1), sizeof *values);
     if (!values)
         return ST_OUT_OF_MEMORY(error);
-    st_trial_row *row = &entrant->row;
-    for (const st_timed_step *step = entrant->steps.items; step < entrant->steps.items + room;
-         step++) {
+    st_trial_row *row = &trial->row;
+    for (const st_timed_step *step = trial->steps.items; step < trial->steps.items + room; step++) {
         const st_step_time *time = &step->time;
-        double factor = entrant->racer >= 0 ? st_race_factor(tuner->race, step->visit) : 1;
+        double factor = trial->number_in_race >= 0 ? st_race_factor(tuner->race, step->visit) : 1;
         double figures[FIGURES] = {time->phase_ms[0],  time->phase_ms[1],      time->phase_ms[2],
                                    time->swap_wait_ms, time->communication_ms, 1,
                                    time->clock_mhz,    st_step_ms(time)};
@@ -47,169 +51,134 @@ static st_status sum_up_steps(const st_tuner *tuner, st_entrant *entrant, st_err
     return ST_OK;
 }
 
-static st_status pass_on(st_tuner *tuner, st_entrant *entrant, st_trial_record *record, bool ran,
+static st_status pass_on(st_tuner *tuner, st_trial *trial, st_trial_record *record, bool ran,
                          st_error *error) {
-    if (entrant->steps.count > 0)
-        ST_TRY(sum_up_steps(tuner, entrant, error));
-    json_t *knobs = tuner->survey.runner ? st_candidate_to_full_json(&entrant->candidate)
-                                         : st_candidate_to_json(&entrant->candidate);
+    const st_tuner_listener *listener = &tuner->options.listener;
+    if (trial->steps.count > 0)
+        ST_TRY(sum_up_steps(tuner, trial, error));
+    json_t *knobs = st_candidate_to_json(&trial->key.candidate);
     char *candidate = json_dumps(knobs, 0);
     json_decref(knobs);
     if (!candidate)
         return ST_OUT_OF_MEMORY(error);
-    record->row = entrant->row;
+    record->row = trial->row;
     record->row.candidate = candidate;
-    record->plan = entrant->plan_recorded ? NULL : entrant->plan;
-    entrant->recorded = entrant->plan_recorded = true;
+    record->plan = trial->plan_recorded ? NULL : trial->plan;
+    trial->recorded = trial->plan_recorded = true;
     st_status status =
-        tuner->options.listener.record(tuner->options.listener.context, record, ran, error);
+        listener->record ? listener->record(listener->context, record, ran, error) : ST_OK;
     free(candidate);
-    bool may_be_inherited = tuner->levels > 1 && entrant->row.status == ST_STATUS_OK;
-    if (entrant->racer < 0 && !may_be_inherited) { /* only a racer is visited again */
-        free(entrant->plan);
-        entrant->plan = NULL;
+    bool may_be_inherited = tuner->levels > 1 && trial->row.status == ST_STATUS_OK;
+    if (st_searches(tuner) && trial->number_in_race < 0 &&
+        !may_be_inherited) { /* nor visited again */
+        free(trial->plan);
+        trial->plan = NULL;
     }
     return status;
 }
 
-st_status st_record_entrant(st_tuner *tuner, int32_t id, st_error *error) {
-    return pass_on(tuner, &tuner->entrants.items[id], &(st_trial_record){0}, false, error);
+st_status st_record_trial(st_tuner *tuner, st_trial *trial, st_error *error) {
+    return pass_on(tuner, trial, &(st_trial_record){0}, false, error);
+}
+
+static const json_t *times_of(const json_t *replies, int member) {
+    return json_object_get(json_array_get(replies, (size_t)member), "phase_ms");
 }
 
 /* A data-parallel step takes as long as its slowest rank. `ms` gets those times. */
-static bool add_steps(st_tuner *tuner, st_entrant *entrant, int team, const st_trial_reply *trials,
+static bool add_steps(st_tuner *tuner, st_trial *trial, int group, const json_t *replies,
                       st_sample_row *samples, double *ms) {
-    int size = tuner->options.team_size;
-    for (int64_t step = 0; step < trials->time_count; step++) {
-        const st_step_time *slowest = &trials->times[step];
+    int size = tuner->options.group_size;
+    for (size_t step = 0; step < json_array_size(times_of(replies, 0)); step++) {
+        st_step_time slowest = {0};
         for (int member = 0; member < size; member++) {
-            const st_step_time *time =
-                &trials[step < trials[member].time_count ? member : 0].times[step];
-            slowest = st_step_ms(time) > st_step_ms(slowest) ? time : slowest;
+            const json_t *entry = json_array_get(times_of(replies, member), step);
+            st_step_time time =
+                st_step_time_from_json(entry ? entry : json_array_get(times_of(replies, 0), step));
+            slowest = st_step_ms(&time) > st_step_ms(&slowest) ? time : slowest;
             *samples++ = (st_sample_row){0,
-                                         entrant->row.id,
-                                         (int64_t)team * size + member,
-                                         entrant->visits,
-                                         step,
-                                         time->phase_ms[ST_FORWARD],
-                                         time->phase_ms[ST_BACKWARD],
-                                         time->phase_ms[ST_OPTIMIZER],
-                                         time->swap_wait_ms,
-                                         time->communication_ms,
-                                         time->clock_mhz > 0 ? time->clock_mhz : NAN,
-                                         time->throttled};
+                                         trial->row.id,
+                                         (int64_t)group * size + member,
+                                         trial->visits,
+                                         (int64_t)step,
+                                         time.phase_ms[ST_FORWARD],
+                                         time.phase_ms[ST_BACKWARD],
+                                         time.phase_ms[ST_OPTIMIZER],
+                                         time.swap_wait_ms,
+                                         time.communication_ms,
+                                         time.clock_mhz > 0 ? time.clock_mhz : NAN,
+                                         time.throttled};
         }
-        ms[step] = st_step_ms(slowest);
-        if (!ST_PUSH(&tuner->pool, &entrant->steps, (st_timed_step){*slowest, -1}))
+        ms[step] = st_step_ms(&slowest);
+        if (!ST_PUSH(&tuner->pool, &trial->steps, (st_timed_step){slowest, -1}))
             return false;
     }
-    entrant->visits++;
+    trial->visits++;
     return true;
 }
 
-/* The first of a team's replies that is not ok, or NULL. */
-static const st_trial_reply *find_objection(const st_tuner *tuner, const st_trial_reply *trials) {
-    for (int member = 0; member < tuner->options.team_size; member++)
-        if (trials[member].verdict != ST_VERDICT_OK)
-            return &trials[member];
-    return NULL;
+/* This rank's device is not like the one that planned, or has dropped a kernel since. */
+static st_status adopt_plan(st_trial *trial, const json_t *plan, st_error *error) {
+    free(trial->plan);
+    trial->plan = json_dumps(json_object_get(plan, "file"), JSON_COMPACT);
+    trial->plan_recorded = false;
+    trial->row.planned_peak_bytes =
+        st_json_integer_at(json_object_get(plan, "summary"), "planned_peak_bytes");
+    return trial->plan ? ST_OK : ST_OUT_OF_MEMORY(error);
 }
 
-static st_status add_facts(st_tuner *tuner, st_entrant *entrant, const st_trial_reply *trials,
+/* All but the times. The first member whose verdict is not ok rules the trial out. */
+static st_status add_facts(st_tuner *tuner, st_trial *trial, const json_t *replies,
                            st_error *error) {
-    st_trial_row *row = &entrant->row;
-    /* This rank's device is not like the one that planned, or has dropped a kernel since. */
-    if (trials->plan.replanned || trials->plan.other_kernels) {
-        char *plan = json_dumps(trials->plan.file, JSON_COMPACT);
-        if (!plan)
+    const json_t *first = json_array_get(replies, 0), *losses = json_object_get(first, "losses");
+    if (st_key_given(first, "plan"))
+        ST_TRY(adopt_plan(trial, json_object_get(first, "plan"), error));
+    st_json_read_number(json_array_get(losses, json_array_size(losses) - 1), &trial->row.loss);
+    trial->steps_taken = (int64_t)fmax((double)json_array_size(losses),
+                                       (double)json_array_size(times_of(replies, 0)));
+    for (size_t member = 0; member < json_array_size(replies); member++) {
+        const json_t *reply = json_array_get(replies, member);
+        if (!st_trial_row_take(&trial->row, ST_FROM_TRIAL, reply, &tuner->pool))
             return ST_OUT_OF_MEMORY(error);
-        /* Another team's task may still point to the old text, but has been sent by now. */
-        free(entrant->plan);
-        entrant->plan = plan;
-        entrant->plan_recorded = false;
+        if (trial->row.status == ST_STATUS_OK && st_reply_verdict(reply) != ST_VERDICT_OK)
+            ST_TRY(st_rule_out(tuner, trial, verdict_statuses[st_reply_verdict(reply)], error, "%s",
+                               st_json_text_at(reply, "message")));
     }
-    if (!tuner->survey.runner)
-        row->planned_peak_bytes = trials->plan.summary.planned_peak_bytes;
-    for (int member = 0; member < tuner->options.team_size; member++)
-        if (trials[member].measured_peak_bytes > row->measured_peak_bytes)
-            row->measured_peak_bytes = trials[member].measured_peak_bytes;
-    if (!isnan(trials->gradient_tolerance)) {
-        row->gradient_error = trials->gradient_error;
-        row->gradient_tolerance = trials->gradient_tolerance;
-    }
-    if (trials->loss_count > 0)
-        row->loss = trials->losses[trials->loss_count - 1];
-    const st_trial_reply *objection = find_objection(tuner, trials);
-    if (!objection)
-        return ST_OK;
-    return st_rule_out(entrant, verdict_statuses[objection->verdict],
-                       st_pool_format(&tuner->pool, "%s", objection->message), error);
+    const st_tuner_listener *listener = &tuner->options.listener;
+    return listener->visited ? listener->visited(listener->context, first, error) : ST_OK;
 }
 
-static st_status record_visit(st_pool *scratch, st_tuner *tuner, st_entrant *entrant, int team,
+static st_status record_visit(st_pool *scratch, st_tuner *tuner, st_trial *trial, int group,
                               const st_task_outcome *outcome, st_error *error) {
-    bool done = outcome->ending == ST_TASK_DONE;
-    bool timed = done && !find_objection(tuner, outcome->trials);
-    int64_t count = timed ? outcome->trials->time_count : 0;
-    st_sample_row *samples = ST_NEW(scratch, st_sample_row, count * tuner->options.team_size);
+    const st_error *failure = &outcome->failure;
+    ST_TRY(failure->status == ST_OK ? add_facts(tuner, trial, outcome->replies, error)
+                                    : st_rule_out(tuner, trial, st_status_after(failure->status),
+                                                  error, "%s", failure->message));
+    bool timed = trial->row.status == ST_STATUS_OK;
+    int size = tuner->options.group_size;
+    int64_t count = timed ? (int64_t)json_array_size(times_of(outcome->replies, 0)) : 0;
+    st_sample_row *samples = ST_NEW(scratch, st_sample_row, count * size);
     double *ms = ST_NEW(scratch, double, count);
     if (!samples || !ms ||
-        (timed && !add_steps(tuner, entrant, team, outcome->trials, samples, ms)))
+        (timed && !add_steps(tuner, trial, group, outcome->replies, samples, ms)))
         return ST_OUT_OF_MEMORY(error);
-    ST_TRY(done ? add_facts(tuner, entrant, outcome->trials, error)
-                : st_rule_out(entrant, st_failure_status(outcome),
-                              st_pool_format(&tuner->pool, "%s", outcome->error.message), error));
     int32_t visit = -1;
     if (tuner->race)
-        ST_TRY(st_race_tell(tuner->race, team, ms, count, &visit, error));
+        ST_TRY(st_race_tell(tuner->race, group, ms, count, &visit, error));
     for (int64_t i = 1; i <= count; i++)
-        entrant->steps.items[entrant->steps.count - i].visit = visit;
-    entrant->row.rank = (int64_t)team * tuner->options.team_size;
-    entrant->row.attempt = tuner->options.attempt;
-    entrant->ran = true;
-    tuner->has_result |= entrant->row.status == ST_STATUS_OK;
-    st_trial_record record = {.samples = samples,
-                              .sample_count = (int32_t)count * tuner->options.team_size};
-    return pass_on(tuner, entrant, &record, true, error);
+        trial->steps.items[trial->steps.count - i].visit = visit;
+    trial->row.rank = (int64_t)group * size;
+    trial->row.attempt = tuner->options.attempt;
+    trial->ran = true;
+    tuner->has_result |= timed;
+    return pass_on(tuner, trial, &(st_trial_record){.samples = samples, (int32_t)count * size},
+                   true, error);
 }
 
-st_status st_record_visit(st_tuner *tuner, int32_t id, int team, const st_task_outcome *outcome,
-                          st_error *error) {
-    st_entrant *entrant = &tuner->entrants.items[id];
+st_status st_record_visit(st_tuner *tuner, st_trial *trial, int group,
+                          const st_task_outcome *outcome, st_error *error) {
     st_pool scratch = {0};
-    st_status status = record_visit(&scratch, tuner, entrant, team, outcome, error);
+    st_status status = record_visit(&scratch, tuner, trial, group, outcome, error);
     st_pool_release(&scratch);
     return status;
-}
-
-static st_status explain_untried(st_tuner *tuner, st_entrant *entrant, const char *reason,
-                                 st_error *error) {
-    st_standing standing =
-        entrant->racer >= 0 ? st_race_standing(tuner->race, entrant->racer) : (st_standing){0};
-    if (standing.passed_over)
-        reason = st_pool_format(&tuner->pool, "predicted to take %.3g ms a step, too slow to win",
-                                standing.predicted_ms);
-    else if (!reason)
-        reason = "the search went another way";
-    return st_rule_out(entrant, ST_STATUS_SKIPPED, reason, error);
-}
-
-st_status st_conclude(st_tuner *tuner, const char *reason, st_error *error) {
-    if (tuner->race)
-        ST_TRY(st_race_conclude(tuner->race, error));
-    for (int32_t id = 0; id < tuner->entrants.count; id++) {
-        st_entrant *entrant = &tuner->entrants.items[id];
-        if (st_is_unused(entrant))
-            continue;
-        if (!entrant->ran && entrant->row.status == ST_STATUS_OK)
-            ST_TRY(explain_untried(tuner, entrant, reason, error));
-        if (entrant->racer >= 0) {
-            st_standing standing = st_race_standing(tuner->race, entrant->racer);
-            entrant->row.finalist = standing.finalist;
-            entrant->row.tied = standing.tied;
-        }
-        if (!entrant->recorded || entrant->racer >= 0)
-            ST_TRY(st_record_entrant(tuner, id, error));
-    }
-    return st_record_heirs(tuner, error);
 }

@@ -1,5 +1,6 @@
 /* The plan that `steptune.torch.apply` takes. docs/pytorch.md describes it. */
 #include "core/text/json.h"
+#include "results/export/export.h"
 #include "results/export/source.h"
 #include "results/export/target.h"
 

@@ -1,7 +1,7 @@
 /* The table of checkpoint strategies, and the facts that they share. */
 #include "strategies/memory/checkpoint.h"
 
-#include "strategies/knobs.h"
+#include "strategies/choices.h"
 
 static const struct {
     const char *name;

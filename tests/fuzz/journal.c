@@ -2,7 +2,7 @@
  * would reach the reader; a line that starts with "!" keeps its own. */
 #include "results/store/journal.h"
 #include "core/base/hash.h"
-#include "harness/cli/ranking.h"
+#include "harness/cli/print/ranking.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <inttypes.h>

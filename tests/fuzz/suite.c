@@ -1,5 +1,5 @@
 /* Reads a suite file into the list of workloads that `tune` would start on. */
-#include "harness/cli/job.h"
+#include "harness/settings/workloads.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <stdlib.h>

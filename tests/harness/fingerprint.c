@@ -1,7 +1,7 @@
 /* Fingerprints of made-up gradients, whose true distances are known. */
-#include "harness/trial/fingerprint.h"
+#include "harness/runner/trial/fingerprint.h"
 #include "core/random.h"
-#include "harness/trial/check.h"
+#include "harness/judge/check.h"
 #include "tests/support/test.h"
 
 #include <math.h>

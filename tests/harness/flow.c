@@ -1,5 +1,5 @@
 /* The statistics of gradient flow, against closed forms. */
-#include "harness/trial/probe.h"
+#include "harness/runner/trial/probe.h"
 #include "tests/support/test.h"
 
 #include <math.h>

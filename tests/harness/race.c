@@ -10,11 +10,11 @@ enum { MAX_RACERS = 500, MAX_RANKS = 8, SEEDS = 200, EXHAUSTIVE_STEPS = 2 + 20, 
 
 typedef struct {
     uint64_t key, draws;
-    int racers, ranks, slow_rank;
+    int trials, ranks, slow_rank;
     double truth[MAX_RACERS]; /* seconds */
     int64_t peak_bytes[MAX_RACERS];
     double noise, drift;
-    int fails; /* this racer always does; or -1 */
+    int fails; /* this trial always does; or -1 */
 
     st_race *race;
     double busy_seconds;
@@ -26,10 +26,10 @@ static double normal(course *c) {
 }
 
 /* True times are uniform over 1 to 1.5, and the cost model errs by 15%. */
-static course usual_course(uint64_t seed, int racers) {
-    course c = {st_random_key(7, seed), .racers = racers, .ranks = 4, .slow_rank = (int)(seed % 4),
+static course usual_course(uint64_t seed, int trials) {
+    course c = {st_random_key(7, seed), .trials = trials, .ranks = 4, .slow_rank = (int)(seed % 4),
                 .noise = 0.05,          .drift = 0.05,    .fails = -1};
-    for (int i = 0; i < racers; i++)
+    for (int i = 0; i < trials; i++)
         c.truth[i] = 1 + st_random_uniform(c.key, 1000000 + (uint64_t)i) / 2;
     return c;
 }
@@ -41,13 +41,13 @@ typedef struct {
 } lane;
 
 /* The machine's speed wanders by `drift` either way, over about the length of a race. */
-static void visit(course *c, int rank, const st_visit_order *order, double now, lane *result) {
+static void visit(course *c, int rank, const st_visit_request *order, double now, lane *result) {
     *result = (lane){.ends = now + 1e-6};
-    c->visits[order->racer]++;
-    for (int64_t step = 0; step < order->warmup + order->steps && order->racer != c->fails;
+    c->visits[order->trial]++;
+    for (int64_t step = 0; step < order->warmup + order->steps && order->trial != c->fails;
          step++) {
         double phase = result->ends / 50 + (double)(c->key % 100);
-        double seconds = c->truth[order->racer] * (rank == c->slow_rank ? 1.3 : 1) *
+        double seconds = c->truth[order->trial] * (rank == c->slow_rank ? 1.3 : 1) *
                          (1 + c->drift * sin(phase)) * (1 + c->noise * normal(c));
         result->ends += seconds;
         c->busy_seconds += seconds;
@@ -64,7 +64,7 @@ static void run_until_over(course *c, double *now) {
     for (;;) {
         int soonest = -1;
         for (int rank = 0; rank < c->ranks; rank++) {
-            st_visit_order order;
+            st_visit_request order;
             if (lanes[rank].ends == 0 && st_race_ask(c->race, rank, &order))
                 visit(c, rank, &order, *now, &lanes[rank]);
             if (lanes[rank].ends > 0 && (soonest < 0 || lanes[rank].ends < lanes[soonest].ends))
@@ -84,12 +84,12 @@ static void run_until_over(course *c, double *now) {
 static int run_race(course *c) {
     st_error error;
     ASSERT_OK(st_race_create(&(st_race_options){c->ranks, 1, .warmup = -1}, &c->race, &error));
-    for (int i = 0; i < c->racers; i++) {
-        st_racer racer = {.features = {log(1e3 * c->truth[i]) + 0.15 * normal(c)},
-                          .work = 1,
-                          .peak_bytes = c->peak_bytes[i],
-                          .may_win = true};
-        ASSERT_OK(st_race_enter(c->race, &racer, &(int32_t){0}, &error));
+    for (int i = 0; i < c->trials; i++) {
+        st_race_trial trial = {.features = {log(1e3 * c->truth[i]) + 0.15 * normal(c)},
+                               .work = 1,
+                               .peak_bytes = c->peak_bytes[i],
+                               .may_win = true};
+        ASSERT_OK(st_race_enter(c->race, &trial, &(int32_t){0}, &error));
     }
     double now = 0;
     ASSERT_OK(st_race_begin_heats(c->race, &error));
@@ -107,7 +107,7 @@ TEST(the_pick_is_within_2_percent_for_15_percent_of_the_steps) {
         course c = usual_course(seed, MAX_RACERS);
         int winner = run_race(&c);
         double best = INFINITY, exhaustive = 0;
-        for (int i = 0; i < c.racers; i++) {
+        for (int i = 0; i < c.trials; i++) {
             best = fmin(best, c.truth[i]);
             exhaustive += EXHAUSTIVE_STEPS * c.truth[i];
         }
@@ -133,7 +133,7 @@ static int count_ties(double second_truth) {
     int ties = 0;
     for (uint64_t seed = 0; seed < SEEDS; seed++) {
         course c = usual_course(seed, 20);
-        for (int i = 0; i < c.racers; i++)
+        for (int i = 0; i < c.trials; i++)
             c.truth[i] = i == 0 ? 1 : i == 1 ? second_truth : c.truth[i] + 0.2;
         run_race(&c);
         ties += st_race_standing(c.race, 0).tied || st_race_standing(c.race, 1).tied;
@@ -158,7 +158,7 @@ TEST(a_few_slow_candidates_take_few_steps) {
         course c = usual_course(seed, 10);
         c.ranks = 2;
         c.slow_rank = -1;
-        for (int i = 0; i < c.racers; i++)
+        for (int i = 0; i < c.trials; i++)
             c.truth[i] = i == 0 ? 2 : 2.4 + c.truth[i] / 10;
         right += run_race(&c) == 0;
         most_spent = fmax(most_spent, c.busy_seconds / c.ranks);
@@ -172,7 +172,7 @@ TEST(a_few_slow_candidates_take_few_steps) {
 
 TEST(a_slow_candidate_is_timed_if_it_is_the_smallest) {
     course c = usual_course(1, 100);
-    for (int i = 0; i < c.racers; i++) {
+    for (int i = 0; i < c.trials; i++) {
         c.truth[i] = i < 50 ? 4 : c.truth[i];
         c.peak_bytes[i] = i == 7 ? 1 : 2;
     }

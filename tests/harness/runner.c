@@ -1,6 +1,6 @@
 /* Supervision, with shell scripts as runners that crash, hang and babble. */
-#include "harness/runner/runner.h"
 #include "core/base/pool.h"
+#include "harness/ranks/supervisor.h"
 #include "tests/support/test.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 /* When a device counts as settled, for clocks that are made up. */
-#include "harness/trial/settling.h"
-#include "harness/trial/executor.h"
+#include "harness/runner/trial/settling.h"
+#include "harness/runner/trial/executor.h"
 #include "tests/support/planning.h"
 #include "tests/support/reference_device.h"
 #include "tests/support/test.h"

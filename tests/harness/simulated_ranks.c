@@ -1,8 +1,8 @@
 /* A transport whose far ends are made-up runners. */
 #include "tests/harness/simulated_ranks.h"
 
-#include "harness/mpi/coordinator.h"
-#include "harness/runner/requests.h"
+#include "harness/protocol/requests.h"
+#include "harness/ranks/coordinator.h"
 
 #include <math.h>
 #include <stdlib.h>

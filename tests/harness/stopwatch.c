@@ -1,6 +1,6 @@
 /* Measured costs, on devices whose clock is made up: a call takes as many milliseconds as its
  * operation's number. */
-#include "harness/costs/stopwatch.h"
+#include "harness/runner/costs/stopwatch.h"
 #include "tests/support/planning.h"
 #include "tests/support/reference_device.h"
 #include "tests/support/test.h"

@@ -1,6 +1,6 @@
 /* Whole trials through the protocol, served on the reference device, with and without a fault. */
 #include "core/random.h"
-#include "harness/runner/requests.h"
+#include "harness/protocol/requests.h"
 #include "harness/runner/serve.h"
 #include "tests/support/reference_device.h"
 #include "tests/support/rounds.h"

@@ -146,8 +146,8 @@ static st_status tune(world *w) {
     int sharers[MAX_RANKS];
     for (int rank = 0; rank < w->ranks; rank++)
         sharers[rank] = w->ranks;
-    st_tuner_options options = {.team_count = w->ranks,
-                                .team_size = 1,
+    st_tuner_options options = {.group_count = w->ranks,
+                                .group_size = 1,
                                 .search = ST_SEARCH_EXHAUSTIVE,
                                 .max_loss_increase = NAN,
                                 .sharers = sharers,

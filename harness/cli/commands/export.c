@@ -1,0 +1,121 @@
+/* steptune export: one trial's plan, by default the best. */
+#include "results/export/export.h"
+#include "harness/cli/commands.h"
+#include "harness/cli/print/output.h"
+#include "harness/cli/print/usage.h"
+#include "harness/settings/table.h"
+#include "results/store/recorder.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+/* A budget may be given as it was to `tune`, or as `show` prints it. */
+static bool budget_matches(const st_budget *budget, int64_t unconstrained_bytes, int64_t bytes,
+                           bool exactly) {
+    int64_t wanted = st_budget_resolve(budget, unconstrained_bytes, bytes);
+    return wanted == bytes ||
+           (!exactly && strcmp(st_format_bytes(wanted).text, st_format_bytes(bytes).text) == 0);
+}
+
+typedef ST_LIST(const st_trial_row *) trial_list;
+
+static st_status find_winners(const st_settings *settings, st_results *results, bool exactly,
+                              trial_list *winners, st_error *error) {
+    for (int32_t i = 0; i < results->trials.count; i++) {
+        const st_trial_row *trial = &results->trials.items[i];
+        if (!trial->best ||
+            (settings->chosen_workload && strcmp(settings->chosen_workload, trial->workload) != 0))
+            continue;
+        st_stored_workload workload;
+        ST_TRY(st_find_stored_workload(&results->pool, results, trial, &workload, error));
+        if (budget_matches(settings->budgets.items, workload.unconstrained_bytes,
+                           trial->budget_bytes, exactly) &&
+            !ST_PUSH(&results->pool, winners, trial))
+            return ST_OUT_OF_MEMORY(error);
+    }
+    return ST_OK;
+}
+
+static st_status list_choices(const st_results *results, const char *problem, st_error *error) {
+    st_error_set(error, ST_BAD_INPUT, "%s; the choices are", problem);
+    int listed = 0;
+    for (int32_t i = 0; i < results->trials.count; i++) {
+        const st_trial_row *trial = &results->trials.items[i];
+        if (trial->best)
+            st_error_set(error, ST_BAD_INPUT, "%s%s --workload %s --budget %" PRId64,
+                         error->message, listed++ ? "," : "", trial->workload, trial->budget_bytes);
+    }
+    if (listed)
+        return ST_BAD_INPUT;
+    return ST_FAIL(error, ST_BAD_INPUT,
+                   "there is no best plan, as no trial is ok; `steptune show` says why");
+}
+
+static st_status choose_trial(const st_settings *settings, st_results *results,
+                              const st_trial_row **trial, st_error *error) {
+    if (settings->chosen_trial >= 0) {
+        *trial = st_results_find_trial(results, settings->chosen_trial);
+        return *trial ? ST_OK
+                      : ST_FAIL(error, ST_BAD_INPUT,
+                                "there is no trial %" PRId64 "; `steptune show` lists them",
+                                settings->chosen_trial);
+    }
+    trial_list winners = {0};
+    ST_TRY(find_winners(settings, results, true, &winners, error));
+    if (winners.count == 0)
+        ST_TRY(find_winners(settings, results, false, &winners, error));
+    if (winners.count != 1)
+        return list_choices(results,
+                            winners.count ? "there are several best plans"
+                                          : "there is no best plan for that workload and budget",
+                            error);
+    *trial = winners.items[0];
+    return ST_OK;
+}
+
+/* Takes the document. */
+static st_status print_document(const st_settings *settings, json_t *document, st_error *error) {
+    const char *snippet = json_string_value(json_object_get(document, "snippet"));
+    if (!snippet || settings->json)
+        return st_print_json(document, error);
+    if (!st_export_is_snippet(settings->to)) {
+        fputs(snippet, stderr);
+        return st_print_json(document, error);
+    }
+    fputs(snippet, stdout);
+    json_decref(document);
+    return ST_OK;
+}
+
+static st_status export_plan(const st_settings *settings, st_results *results, st_error *error) {
+    const st_trial_row *trial;
+    ST_TRY(choose_trial(settings, results, &trial, error));
+    const char *text = st_results_find_plan(results, trial->id);
+    const char *status = st_row_status_names[trial->status];
+    if (!text)
+        return ST_FAIL(error, ST_BAD_INPUT, "trial %" PRId64 " has no plan (%s: %s)", trial->id,
+                       status, trial->message);
+    json_t *plan = json_loads(text, 0, NULL);
+    if (!plan)
+        return ST_FAIL(error, ST_BAD_INPUT, "the file is damaged: /plans/%" PRId64 " is not JSON",
+                       trial->id);
+    if (trial->status != ST_STATUS_OK && trial->status != ST_STATUS_DUPLICATE)
+        st_warn("trial %" PRId64 " is not ok (%s: %s)", trial->id, status, trial->message);
+    else if (settings->chosen_trial < 0 && !results->complete)
+        st_warn("the run is unfinished, so this is only the best plan so far");
+    json_t *document = st_export(settings->to, results, trial, plan,
+                                 st_names_at(st_log_levels(), settings->log_level));
+    json_decref(plan);
+    return print_document(settings, document, error);
+}
+
+st_status st_command_export(const st_settings *settings, st_error *error) {
+    st_results results = {0};
+    ST_TRY(st_results_load(settings->operand, &results, error));
+    st_status status = export_plan(settings, &results, error);
+    if (status == ST_BAD_INPUT)
+        st_error_locate(error, "%s", settings->operand);
+    st_results_release(&results);
+    return status;
+}

@@ -1,0 +1,47 @@
+/* Gradients first, and then memory. */
+#include "harness/judge/verdict.h"
+
+#include "core/text/json.h"
+#include "core/text/units.h"
+#include "harness/judge/check.h"
+#include "harness/protocol/keys.h"
+#include "harness/protocol/replies.h"
+
+static st_status judge_gradients(const json_t *check, json_t *reply, st_error *error) {
+    st_check_result result;
+    ST_TRY(st_check_apply(check, json_object_get(reply, "fingerprint"), &result, error));
+    if (result.outcome != ST_CHECK_PASSED) {
+        char why[ST_CHECK_MESSAGE_BYTES];
+        st_check_explain(&result, why, sizeof why);
+        ST_TRY(st_reply_condemn(
+            reply, result.outcome == ST_CHECK_UNSURE ? ST_VERDICT_UNSURE : ST_VERDICT_WRONG, why,
+            error));
+    }
+    json_object_del(reply, "fingerprint");
+    ST_TRY(st_key_set(reply, "gradient_error", st_json_number(result.error), error));
+    return st_key_set(reply, "gradient_tolerance", st_json_number(result.tolerance), error);
+}
+
+/* An arena is the budget's whole concern. The process's growth, which is all that such a runner can
+ * measure, also has its libraries' code and stacks. */
+static st_status judge_memory(const st_standards *standards, json_t *reply, st_error *error) {
+    const json_t *plan = st_key_given(reply, "plan") ? json_object_get(reply, "plan") : reply;
+    int64_t planned = st_json_integer_at(json_object_get(plan, "summary"), "planned_peak_bytes");
+    int64_t measured = standards->has_arena ? 0 : st_json_integer_at(reply, "measured_peak_bytes");
+    char why[128];
+    if (planned > standards->budget_bytes)
+        snprintf(why, sizeof why, "needs %s", st_format_bytes_up(planned).text);
+    else if (measured > standards->budget_bytes)
+        snprintf(why, sizeof why, "it took %s when it ran", st_format_bytes_up(measured).text);
+    else
+        return ST_OK;
+    return st_reply_condemn(reply, ST_VERDICT_OVER_BUDGET, why, error);
+}
+
+st_status st_judge(const st_standards *standards, json_t *reply, st_error *error) {
+    if (standards->check && st_reply_verdict(reply) == ST_VERDICT_OK)
+        ST_TRY(judge_gradients(standards->check, reply, error));
+    if (standards->budget_bytes > 0 && st_reply_verdict(reply) == ST_VERDICT_OK)
+        return judge_memory(standards, reply, error);
+    return ST_OK;
+}

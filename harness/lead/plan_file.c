@@ -1,0 +1,74 @@
+/* Reads and writes them as JSON, and leaves their meaning to the runner. */
+#include "harness/lead/plan_file.h"
+
+#include "core/text/json.h"
+#include "results/export/export.h"
+#include "results/store/file.h"
+#include "strategies/plan.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Windows' editors put one before UTF-8, and its shell writes UTF-16. */
+static bool skip_byte_order_mark(FILE *stream) {
+    int first = getc(stream);
+    char rest[2];
+    if (first == 0xEF)
+        return fread(rest, sizeof rest, 1, stream) == 1 && memcmp(rest, "\xBB\xBF", 2) == 0;
+    ungetc(first, stream);
+    return first != 0xFF && first != 0xFE;
+}
+
+static st_status load_plan_file(const char *path, json_t **file, st_error *error) {
+    FILE *stream = fopen(path, "re");
+    if (!stream)
+        return ST_FAIL(error, ST_BAD_INPUT, "cannot read %s: %s", path, strerror(errno));
+    json_error_t fault = {.line = 1, .text = "it is not UTF-8; save it as that"};
+    *file =
+        skip_byte_order_mark(stream) ? json_loadf(stream, JSON_REJECT_DUPLICATES, &fault) : NULL;
+    int cause = ferror(stream) ? errno : 0;
+    fclose(stream);
+    if (cause)
+        return ST_FAIL(error, ST_BAD_INPUT, "cannot read %s: %s", path, strerror(cause));
+    if (!*file)
+        return ST_FAIL(error, ST_BAD_INPUT, "%s: line %d: not a plan file: %s", path, fault.line,
+                       fault.text);
+    return ST_OK;
+}
+
+static bool is_for_pytorch(const json_t *file) {
+    return strcmp(st_json_text_at(file, "format"), ST_PYTORCH_PLAN_FORMAT) == 0;
+}
+
+/* A PyTorch plan has it among what was `measured`. One that missed its budget has none to keep. */
+st_status st_plan_file_load(const char *path, bool is_ours, json_t **file, int64_t *budget_bytes,
+                            st_error *error) {
+    ST_TRY(load_plan_file(path, file, error));
+    const json_t *measured = json_object_get(*file, "measured");
+    *budget_bytes = st_json_integer_at(measured, "budget_bytes");
+    if (st_json_integer_at(measured, "planned_peak_bytes") > *budget_bytes)
+        *budget_bytes = 0;
+    st_status status = is_ours ? st_plan_file_budget(*file, budget_bytes, error)
+                       : json_is_object(*file)
+                           ? ST_OK
+                           : ST_FAIL(error, ST_BAD_INPUT, "a plan is a JSON object");
+    if (status != ST_OK)
+        st_error_locate(error, "%s", path);
+    return status;
+}
+
+st_status st_plan_file_save(const char *path, json_t *file, int64_t budget_bytes, st_error *error) {
+    if (is_for_pytorch(file) && budget_bytes != ST_NO_BUDGET &&
+        json_object_set_new(file, "measured",
+                            json_pack("{sI}", "budget_bytes", (json_int_t)budget_bytes)) != 0)
+        return ST_OUT_OF_MEMORY(error);
+    char *text = json_dumps(file, 0);
+    if (!text)
+        return ST_OUT_OF_MEMORY(error);
+    size_t length = strlen(text);
+    text[length] = '\n';
+    st_status status = st_file_replace(path, text, length + 1, error);
+    free(text);
+    return status;
+}

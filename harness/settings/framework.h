@@ -1,0 +1,15 @@
+/* The commands that start a runner other than our own: PyTorch's for --torch, and any for --runner.
+ * A command is a list of words that ends in NULL. */
+#pragma once
+
+#include "core/base/pool.h"
+
+/* NULL when memory runs out. */
+const char *const *st_python_command(st_pool *pool, const char *python);
+
+/* Splits --runner into words as a shell would, with nothing expanded. */
+st_status st_split_command(st_pool *pool, const char *text, const char *const **command,
+                           st_error *error);
+
+/* Whether execvp would find it. */
+bool st_program_exists(const char *name);

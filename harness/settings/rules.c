@@ -1,0 +1,89 @@
+/* Holds the settings that were given against the table's traits and rules. */
+#include "harness/settings/rules.h"
+
+#include "harness/settings/framework.h"
+#include "harness/settings/values.h"
+#include "suite/suite_file.h"
+
+#include <string.h>
+
+bool st_settings_name_suite(const st_settings *settings) {
+    return (settings->command & ST_FOR_MODELS) && settings->operand &&
+           st_is_suite_file(settings->operand);
+}
+
+static st_status blame(const st_given *given, st_error *error) {
+    if (given && given->place)
+        st_error_locate(error, "%s", given->place);
+    return ST_BAD_INPUT;
+}
+
+static st_status check_given(const st_settings *settings, st_error *error) {
+    for (const st_setting_rule *rule = st_setting_rules;
+         rule < st_setting_rules + st_setting_rule_count; rule++) {
+        const st_given *given = st_settings_given(settings, rule->option);
+        if (given &&
+            (st_settings_given(settings, rule->other) != NULL) == (rule->relation == ST_EXCLUDES)) {
+            st_error_set(error, ST_BAD_INPUT, "%s", rule->message);
+            return blame(given, error);
+        }
+    }
+    int refused = settings->torch ? ST_NOT_FOR_TORCH : settings->runner ? ST_NOT_FOR_RUNNER : 0;
+    for (const st_given *given = settings->given.items;
+         given && given < settings->given.items + settings->given.count; given++) {
+        if (given->row->traits & refused) {
+            st_error_set(error, ST_BAD_INPUT, "%s is for steptune's own executor; with %s",
+                         given->place ? given->row->key : given->row->name,
+                         settings->torch ? "--torch, your function sets up the training"
+                                         : "--runner, that program sets up the training");
+            return blame(given, error);
+        }
+    }
+    return ST_OK;
+}
+
+static st_status refuse_lists(const st_settings *settings, st_error *error) {
+    bool lists = settings->budgets.count > 1;
+    for (int32_t i = 0; i < settings->dims.count; i++)
+        lists |= settings->dims.items[i].sizes.count > 1;
+    if (lists)
+        return ST_FAIL(error, ST_BAD_INPUT, "only tune takes several values of --budget or --dim");
+    return st_space_single(&settings->listed, &(st_candidate){0}, error);
+}
+
+static st_status choose_torch(st_settings *settings, st_error *error) {
+    const char *torch = settings->torch, *colon = strrchr(torch, ':');
+    if (!colon || colon == torch || !colon[1]) {
+        st_error_set(error, ST_BAD_INPUT,
+                     "--torch: \"%s\" is not FILE:FUNCTION, as in train.py:setup", torch);
+        return blame(st_settings_given(settings, "--torch"), error);
+    }
+    if (settings->workload.model) {
+        st_error_set(error, ST_BAD_INPUT, "--torch names the model, so it cannot go with \"%s\"",
+                     settings->workload.model);
+        return blame(st_settings_given(settings, "model"), error);
+    }
+    settings->workload.model = torch;
+    settings->python = settings->python ? settings->python : "python3";
+    settings->script = st_pool_text(settings->pool, torch, (size_t)(colon - torch));
+    return settings->script ? ST_OK : ST_OUT_OF_MEMORY(error);
+}
+
+st_status st_settings_finish(st_settings *settings, st_error *error) {
+    if (!st_settings_name_suite(settings))
+        settings->workload.model = settings->command & ST_FOR_MODELS ? settings->operand : NULL;
+    else if (settings->command != ST_FOR_TUNE)
+        return ST_FAIL(error, ST_BAD_INPUT, "%s is a suite file, which only tune takes",
+                       settings->operand);
+    else if (settings->runner)
+        return ST_FAIL(error, ST_BAD_INPUT, "%s is a suite file, which cannot go with --runner",
+                       settings->operand);
+    ST_TRY(check_given(settings, error));
+    if (settings->command != ST_FOR_TUNE)
+        ST_TRY(refuse_lists(settings, error));
+    if (settings->torch)
+        return choose_torch(settings, error);
+    return settings->runner
+               ? st_split_command(settings->pool, settings->runner, &settings->runner_words, error)
+               : ST_OK;
+}

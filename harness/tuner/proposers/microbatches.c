@@ -1,0 +1,61 @@
+/* The last resort. Where the user did not list microbatches and nothing fits, each wave has more of
+ * them, until something does. */
+#include "harness/tuner/proposers/proposers.h"
+
+#include "strategies/microbatch/microbatch.h"
+
+/* Whether only the budget keeps the trials from running. */
+static bool all_miss(const st_contest *contest) {
+    bool misses = false;
+    for (int32_t i = 0; i < contest->trials.count; i++) {
+        st_row_status fate = st_fate(contest->trials.items[i]);
+        if (fate != ST_STATUS_OVER_BUDGET && fate != ST_STATUS_SKIPPED)
+            return false;
+        misses |= fate == ST_STATUS_OVER_BUDGET;
+    }
+    return misses;
+}
+
+/* 0 if the batch allows no more. */
+static int64_t count_in_wave(int64_t batch, int wave) {
+    int64_t count = 1;
+    for (int i = 0; i < wave && count > 0; i++)
+        count = st_more_microbatches(batch, count);
+    return count;
+}
+
+/* Of the knobs that keep the model, it varies only those of which any value may save most. */
+static st_status propose_count(st_tuner *tuner, int32_t contest, int setup, int64_t count,
+                               st_error *error) {
+    const st_surveyed_workload *workload = st_workload_of(tuner, contest);
+    st_space space = workload->space;
+    for (st_knob knob = 0; knob < ST_KNOB_COUNT; knob++)
+        if (st_knob_thriftiest(knob) != ST_TRY_EACH && st_knob_class_of(knob) != ST_CLASS_LOSSY)
+            space.counts[knob] = 1;
+    st_space_fix(&space, ST_KNOB_MICROBATCHES, (double)count);
+    if (!st_capabilities_allow(workload->capabilities, ST_KNOB_MICROBATCHES, (double)count))
+        return ST_OK;
+    for (int64_t i = 0; i < st_space_size(&space); i++)
+        ST_TRY(st_propose(tuner, &(st_trial_key){contest, setup, st_space_at(&space, i)}, error));
+    return ST_OK;
+}
+
+st_status st_propose_microbatches(st_tuner *tuner, int32_t contest, st_error *error) {
+    st_contest *own = &tuner->contests.items[contest];
+    const st_workload_entry *asked = st_asked(tuner, own->workload);
+    bool has_more = !st_is_listed(tuner, asked->first_setup, ST_KNOB_MICROBATCHES) &&
+                    st_workload_of(tuner, contest)->space.counts[ST_KNOB_MICROBATCHES] == 1 &&
+                    all_miss(own);
+    for (int32_t before = tuner->wave.count; has_more && tuner->wave.count == before;) {
+        own->microbatch_waves++;
+        has_more = false;
+        for (int setup = asked->first_setup; setup < asked->first_setup + asked->setup_count;
+             setup++) {
+            int64_t count = count_in_wave(tuner->survey.setups[setup].batch, own->microbatch_waves);
+            has_more |= count > 0;
+            if (count > 0)
+                ST_TRY(propose_count(tuner, contest, setup, count, error));
+        }
+    }
+    return ST_OK;
+}

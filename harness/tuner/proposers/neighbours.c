@@ -1,0 +1,49 @@
+/* A race's local search: the candidates that differ from its leader only in the memory knobs, or in
+ * just one other thing. */
+#include "harness/tuner/proposers/proposers.h"
+
+/* While nothing fits, the search heads for the smallest. */
+static const st_trial *find_centre(const st_tuner *tuner, int32_t contest) {
+    const st_trials *trials = &tuner->contests.items[contest].trials;
+    const st_trial *smallest = NULL;
+    for (int32_t i = 0; i < trials->count; i++)
+        if (trials->items[i]->row.status == ST_STATUS_OVER_BUDGET &&
+            (!smallest ||
+             trials->items[i]->row.planned_peak_bytes < smallest->row.planned_peak_bytes))
+            smallest = trials->items[i];
+    return st_leader_of(tuner, contest) ? st_leader_of(tuner, contest) : smallest;
+}
+
+/* The centre itself may lie outside the space, as a further seed does. */
+static st_status propose_within(st_tuner *tuner, const st_space *space, st_trial_key key,
+                                st_error *error) {
+    return st_space_holds(space, &key.candidate) ? st_propose(tuner, &key, error) : ST_OK;
+}
+
+st_status st_propose_neighbours(st_tuner *tuner, int32_t contest, st_error *error) {
+    const st_trial *centre = find_centre(tuner, contest);
+    if (!centre)
+        return ST_OK;
+    const st_space *space = &st_workload_of(tuner, contest)->space;
+    st_space memory = *space;
+    for (st_knob knob = 0; knob < ST_KNOB_COUNT; knob++) {
+        if (st_knob_class_of(knob) == ST_CLASS_MEMORY)
+            continue;
+        st_trial_key key = centre->key;
+        st_space_fix(&memory, knob, key.candidate.values[knob]);
+        for (int i = 0; i < space->counts[knob]; i++) {
+            key.candidate.values[knob] = space->values[knob][i];
+            ST_TRY(propose_within(tuner, space, key, error));
+        }
+    }
+    for (int64_t i = 0; i < st_space_size(&memory); i++)
+        ST_TRY(propose_within(tuner, space,
+                              (st_trial_key){contest, centre->key.setup, st_space_at(&memory, i)},
+                              error));
+    const st_workload_entry *asked = st_asked(tuner, tuner->contests.items[contest].workload);
+    for (int i = 0; i < asked->setup_count; i++)
+        ST_TRY(propose_within(
+            tuner, space, (st_trial_key){contest, asked->first_setup + i, centre->key.candidate},
+            error));
+    return ST_OK;
+}

@@ -1,0 +1,94 @@
+/* Trials lie in the pool, so that pointers to them stay good as more are made. */
+#include "harness/tuner/trials.h"
+
+static void rank_budgets(st_tuner *tuner, int32_t first) {
+    st_contest *contests = tuner->contests.items, *end = contests + tuner->contests.count;
+    for (st_contest *own = contests + first; own < end; own++) {
+        for (const st_contest *other = contests + first; other < end; other++) {
+            if (other->budget_bytes >= own->budget_bytes)
+                continue;
+            own->level++;
+            if (own->smaller < 0 || other->budget_bytes > contests[own->smaller].budget_bytes)
+                own->smaller = (int32_t)(other - contests);
+        }
+        tuner->levels = own->level >= tuner->levels ? own->level + 1 : tuner->levels;
+    }
+}
+
+st_status st_list_contests(st_tuner *tuner, st_error *error) {
+    for (int w = 0; w < tuner->options.workloads->list.count; w++) {
+        const int64_t *budgets = tuner->survey.workloads[w].budget_bytes;
+        int32_t first = tuner->contests.count;
+        for (int b = 0, same = 0; b < st_asked(tuner, w)->settings->budgets.count; b++, same = 0) {
+            while (budgets[same] != budgets[b])
+                same++;
+            st_contest contest = {w, budgets[b], .smaller = -1};
+            if (same == b && !ST_PUSH(&tuner->pool, &tuner->contests, contest))
+                return ST_OUT_OF_MEMORY(error);
+        }
+        rank_budgets(tuner, first);
+    }
+    return ST_OK;
+}
+
+st_trial *st_trial_find(const st_tuner *tuner, const st_trial_key *key) {
+    return st_map_find(&tuner->by_key, key, sizeof *key);
+}
+
+st_status st_trial_create(st_tuner *tuner, const st_trial_key *key, int64_t id, st_trial **trial,
+                          st_error *error) {
+    id = id < 0 ? tuner->next_id : id;
+    if (id >= ST_MAX_TRIALS)
+        return ST_FAIL(error, ST_BAD_INPUT,
+                       "the search has come to %d trials; list fewer values with --set",
+                       ST_MAX_TRIALS);
+    st_trial *made = ST_NEW(&tuner->pool, st_trial, 1);
+    if (!made || !ST_PUSH(&tuner->pool, &tuner->trials, made))
+        return ST_OUT_OF_MEMORY(error);
+    *made = (st_trial){*key, .row = st_trial_row_blank(), .number_in_race = -1};
+    made->row.id = id;
+    made->row.workload = st_surveyed(tuner, key->setup)->name;
+    made->row.setup = key->setup;
+    made->row.budget_bytes = tuner->contests.items[key->contest].budget_bytes;
+    made->row.batch = tuner->survey.setups[key->setup].batch;
+    made->row.ranks = tuner->options.group_size;
+    tuner->next_id = id < tuner->next_id ? tuner->next_id : id + 1;
+    if (!st_trial_find(tuner, key) &&
+        !st_map_store(&tuner->pool, &tuner->by_key, &made->key, sizeof *key, made))
+        return ST_OUT_OF_MEMORY(error);
+    *trial = made;
+    return ST_OK;
+}
+
+st_status st_propose(st_tuner *tuner, const st_trial_key *key, st_error *error) {
+    st_trial *trial = st_trial_find(tuner, key);
+    if (!trial)
+        ST_TRY(st_trial_create(tuner, key, -1, &trial, error));
+    if (trial->progress != ST_KNOWN)
+        return ST_OK;
+    trial->progress = ST_PROPOSED;
+    return ST_PUSH(&tuner->pool, &tuner->contests.items[key->contest].trials, trial) &&
+                   ST_PUSH(&tuner->pool, &tuner->wave, trial)
+               ? ST_OK
+               : ST_OUT_OF_MEMORY(error);
+}
+
+st_status st_rule_out(st_tuner *tuner, st_trial *trial, st_row_status status, st_error *error,
+                      const char *format, ...) {
+    st_error why;
+    va_list arguments;
+    va_start(arguments, format);
+    st_error_set_list(&why, ST_OK, format, arguments);
+    va_end(arguments);
+    trial->row.status = status;
+    trial->row.message = st_pool_format(&tuner->pool, "%s", why.message);
+    return trial->row.message ? ST_OK : ST_OUT_OF_MEMORY(error);
+}
+
+st_row_status st_status_after(st_status failure) {
+    if (failure == ST_NO_MEMORY || failure == ST_NO_DEVICE_MEMORY)
+        return ST_STATUS_OUT_OF_MEMORY;
+    return failure == ST_RULED_OUT   ? ST_STATUS_SKIPPED
+           : failure == ST_TIMED_OUT ? ST_STATUS_TIMEOUT
+                                     : ST_STATUS_CRASHED;
+}

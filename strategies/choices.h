@@ -1,0 +1,23 @@
+/* The values of the two knobs that say how memory is saved: checkpoint and mem_opt. */
+#pragma once
+
+/* The values of checkpoint. */
+typedef enum {
+    ST_CHECKPOINT_NONE,
+    ST_CHECKPOINT_BALANCED,
+    ST_CHECKPOINT_BLOCK,
+    ST_CHECKPOINT_SQRT,
+    ST_CHECKPOINT_SOLVER,
+} st_checkpoint_choice;
+
+/* The values of mem_opt, numbered as in TensorFlow's RewriterConfig.MemOptType. */
+typedef enum {
+    ST_DEFAULT_MEM_OPT,
+    ST_NO_MEM_OPT,
+    ST_MEM_OPT_MANUAL,
+    ST_MEM_OPT_HEURISTICS,
+    ST_MEM_OPT_SWAPPING,
+    ST_MEM_OPT_RECOMPUTATION,
+    ST_MEM_OPT_SCHEDULING,
+    ST_MEM_OPT_COUNT
+} st_mem_opt;
