@@ -10,7 +10,7 @@ from pathlib import Path
 
 from common import ROOT, STEPTUNE, interleave, positive, print_table, run_json, spread
 from rounding_errors import autocast_error, steptune_error
-from speed_sides import BUILD, Process, run_options
+from targets.sides import BUILD, Process, run_options
 
 PRECISIONS = ("fp32", "bf16")
 MOST_ERROR, MOST_MEMORY, MOST_TIME = 2, 0.65, 1.15  # The last two are targets for gpt.

@@ -7,11 +7,11 @@ within a round; above 1, steptune is faster. docs/development.md gives the metho
 import argparse
 
 from common import ROOT, positive, processor
-from speed_harness import measure_overhead, measure_tuning
-from speed_peer import exported
-from speed_profile import shares_of
-from speed_report import Report
-from speed_steps import LEAST_SPEEDS, MODELS_OF_ROWS, compare_steps
+from targets.harness import measure_overhead, measure_tuning
+from targets.peer import exported
+from targets.profile import shares_of
+from targets.report import Report
+from targets.steps import LEAST_SPEEDS, MODELS_OF_ROWS, compare_steps
 
 ROWS = (*LEAST_SPEEDS, *MODELS_OF_ROWS, "overhead", "tune", "profile")
 

@@ -14,7 +14,7 @@ seed_onnx() {
     local model written=build-fuzz/written
     if [[ -x build/steptune && -x .venv/bin/python ]]; then
         .venv/bin/python -m pytest --quiet --basetemp "$written" -o tmp_path_retention_policy=all \
-            tests/e2e/test_{onnx*,operators,exports}.py >&2
+            tests/e2e/models/test_{onnx*,operators,exports}.py >&2
         find "$written" -name '*.onnx' -type f -size -20k | while read -r model; do
             cp "$model" "$1/$(cksum <"$model" | tr ' ' -)"
         done

@@ -45,7 +45,7 @@ stage_sanitize() {
     unit_tests sanitize build-sanitize
     local cases='threads or microbatches'
     [[ ${STEPTUNE_SHARE_ROUNDS:-} == 1 ]] || cases=''
-    STEPTUNE=build-sanitize/steptune pytest tests/e2e/test_cases.py -k "$cases"
+    STEPTUNE=build-sanitize/steptune pytest tests/e2e/training/test_cases.py -k "$cases"
 }
 
 stage_e2e() {

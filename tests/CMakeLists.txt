@@ -9,30 +9,30 @@ target_compile_definitions(test_support PUBLIC STEPTUNE_SOURCE_DIR="${PROJECT_SO
 target_link_libraries(test_support PUBLIC steptune_harness PkgConfig::check HDF5::HDF5)
 
 # test_doctor.py builds this for itself. Here it gets the warnings, and a place in the linter's list.
-add_library(idle_device OBJECT e2e/idle_device.c)
+add_library(idle_device OBJECT e2e/commands/idle_device.c)
 target_include_directories(idle_device PRIVATE ${PROJECT_SOURCE_DIR})
 
-add_executable(benchmark_scale ${PROJECT_SOURCE_DIR}/benchmarks/scale.c harness/simulated_ranks.c)
+add_executable(benchmark_scale ${PROJECT_SOURCE_DIR}/benchmarks/programs/scale.c harness/simulated_ranks.c)
 target_include_directories(benchmark_scale PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(benchmark_scale PRIVATE steptune_harness)
 set_target_properties(benchmark_scale PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-add_executable(benchmark_solver ${PROJECT_SOURCE_DIR}/benchmarks/solver.c strategies/solver_problems.c)
+add_executable(benchmark_solver ${PROJECT_SOURCE_DIR}/benchmarks/programs/solver.c strategies/solver_problems.c)
 target_include_directories(benchmark_solver PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(benchmark_solver PRIVATE steptune_strategies)
 set_target_properties(benchmark_solver PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-add_executable(benchmark_pack_trace ${PROJECT_SOURCE_DIR}/benchmarks/pack_trace.c)
+add_executable(benchmark_pack_trace ${PROJECT_SOURCE_DIR}/benchmarks/programs/pack_trace.c)
 target_include_directories(benchmark_pack_trace PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(benchmark_pack_trace PRIVATE steptune_strategies)
 set_target_properties(benchmark_pack_trace PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-add_executable(benchmark_stepper ${PROJECT_SOURCE_DIR}/benchmarks/stepper.c)
+add_executable(benchmark_stepper ${PROJECT_SOURCE_DIR}/benchmarks/programs/stepper.c)
 target_include_directories(benchmark_stepper PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(benchmark_stepper PRIVATE steptune_harness)
 set_target_properties(benchmark_stepper PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-add_executable(benchmark_gemm_rate ${PROJECT_SOURCE_DIR}/benchmarks/gemm_rate.c)
+add_executable(benchmark_gemm_rate ${PROJECT_SOURCE_DIR}/benchmarks/programs/gemm_rate.c)
 target_include_directories(benchmark_gemm_rate PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(benchmark_gemm_rate SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_link_libraries(benchmark_gemm_rate PRIVATE steptune_core ${DNNL_LIBRARY})

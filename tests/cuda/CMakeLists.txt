@@ -10,11 +10,11 @@ enable_language(CXX)
 # A source has one language in a folder, and this folder's choice does not reach nvcc's.
 file(GLOB gpu_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/gpu/*.cu)
 set_source_files_properties(${gpu_sources} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS
-                            "-include;${CMAKE_CURRENT_SOURCE_DIR}/shim.hpp;-Wno-unknown-pragmas")
+                            "-include;${CMAKE_CURRENT_SOURCE_DIR}/standins/shim.hpp;-Wno-unknown-pragmas")
 
-add_library(cuda_standin MODULE ${gpu_sources} shim.cpp capture.c clock.c cublaslt.c
-            cublaslt_descriptors.c cudnn.c cudnn_arithmetic.c cudnn_descriptors.c cudnn_graphs.c
-            faults.c matmul_choice.c memory.c nccl.c nvrtc.c runtime.c streams.c)
+file(GLOB_RECURSE standin_sources CONFIGURE_DEPENDS standins/*.c standins/*.cpp)
+list(FILTER standin_sources EXCLUDE REGEX "/nvml[.]c$")
+add_library(cuda_standin MODULE ${gpu_sources} ${standin_sources})
 target_include_directories(cuda_standin PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(cuda_standin PRIVATE steptune_cuda_host m)
 target_compile_options(cuda_standin PRIVATE -fcf-protection=none)
@@ -26,7 +26,7 @@ set_target_properties(cuda_standin PROPERTIES CXX_STANDARD 17 C_VISIBILITY_PRESE
                       CXX_VISIBILITY_PRESET hidden)
 
 # The device looks NVML up by name, so this one is found through LD_LIBRARY_PATH.
-add_library(nvml_standin MODULE nvml.c)
+add_library(nvml_standin MODULE standins/nvml.c)
 set_target_properties(nvml_standin PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/nvml)
 target_link_libraries(nvml_standin PRIVATE ${CMAKE_DL_LIBS})
@@ -34,7 +34,7 @@ add_dependencies(cuda_standin nvml_standin)
 
 add_subdirectory(deviceless)
 
-# For tests/e2e/test_cuda.py, which gives the generated kernels to the real NVRTC.
+# For tests/e2e/gpu/test_cuda.py, which gives the generated kernels to the real NVRTC.
 file(GENERATE OUTPUT nvrtc.txt CONTENT "$<TARGET_FILE:CUDA::nvrtc>")
 
 add_executable(test_cuda cudnn_test.c kernels_test.c matmul_test.c packs_test.c tolerance_test.c

@@ -1,6 +1,6 @@
 /* The stand-ins themselves: they replay what was captured, and catch what CUDA and NCCL forbid. */
 #include "core/base/pool.h"
-#include "tests/cuda/standin.h"
+#include "tests/cuda/standins/standin.h"
 #include "tests/support/folders.h"
 #include "tests/support/test.h"
 

@@ -1,5 +1,5 @@
 /* The stand-in for cuBLASLt must catch a call that breaks a rule. */
-#include "tests/cuda/cublaslt.h"
+#include "tests/cuda/standins/cublaslt/cublaslt.h"
 
 #include "core/base/pool.h"
 #include "tests/support/test.h"

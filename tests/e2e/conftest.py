@@ -119,6 +119,23 @@ class MpiLauncher(Launcher):
         return [*MPIRUN, "-np", str(ranks), *super().command(*arguments)]
 
 
+class StandIn:
+    """The environment that loads the stand-ins, and what they leave in their folder."""
+
+    def __init__(self, built, folder):
+        self.built = built
+        self.folder = folder
+
+    def __call__(self, **settings):
+        return {
+            "STEPTUNE_CUDA_MODULE": str(self.built / "libcuda_standin.so"),
+            "STANDIN_FOLDER": str(self.folder),
+        } | {f"STANDIN_{name.upper()}": str(value) for name, value in settings.items()}
+
+    def used(self, feature):
+        return (self.folder / f"used.{feature}").exists()
+
+
 def stop(process):
     """End a process group, politely first so that mpirun ends its ranks. Returns the output."""
     for number in (signal.SIGTERM, signal.SIGKILL):
@@ -150,6 +167,15 @@ def mpirun(program, tmp_path):
     """mpirun(RANKS, ARGUMENT..., env=, timeout=) runs the program on that many ranks."""
     with contextlib.closing(MpiLauncher(program, tmp_path)) as launcher:
         yield launcher
+
+
+@pytest.fixture
+def standin(program, tmp_path):
+    built = program.parent / "tests" / "cuda"
+    if not (built / "libcuda_standin.so").exists():
+        pytest.skip("the CUDA stand-ins are not built: they need the toolkit, cuDNN and NCCL")
+    (tmp_path / "standin").mkdir()
+    return StandIn(built, tmp_path / "standin")
 
 
 @pytest.fixture(scope="session")

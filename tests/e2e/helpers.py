@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+FORMAT_1 = Path(__file__).resolve().parents[1] / "formats" / "1"
 FIXED = {
     "checkpoint": "none",
     "mem_opt": "no_mem_opt",

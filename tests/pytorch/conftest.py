@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+FORMATS = ROOT / "tests" / "formats"
 
 # The models are tiny, and other tests run beside these.
 os.environ.setdefault("OMP_NUM_THREADS", "1")

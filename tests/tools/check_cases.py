@@ -3,7 +3,7 @@
     check_cases.py build/steptune CASE_FOLDER... [-- OPTIONS FOR `steptune run`]
     check_cases.py --describe CASE_FOLDER...
 
-A case is a folder that make_cases.py wrote. tests/e2e/test_cases.py makes the same comparison.
+A case is a folder that make_cases.py wrote. test_cases.py makes the same comparison.
 With `--set precision=bf16` among the options, the tolerances are those of bf16.
 
 --describe writes the comparison down, for a machine that has h5diff but no h5py or onnx. Each

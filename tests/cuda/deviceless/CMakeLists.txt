@@ -23,7 +23,7 @@ target_include_directories(pretend_driver SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_D
 set_target_properties(pretend_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 
 add_library(cuda_deviceless MODULE building.c handle.c
-            "$<FILTER:$<TARGET_OBJECTS:cuda_standin>,EXCLUDE,/cudnn[a-z_]*[.]c[.]o$>")
+            "$<FILTER:$<TARGET_OBJECTS:cuda_standin>,EXCLUDE,/standins/cudnn/>")
 target_include_directories(cuda_deviceless PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(cuda_deviceless PRIVATE steptune_cuda_host ${CUDNN_LIBRARY} m)
 target_compile_definitions(cuda_deviceless PRIVATE PRETEND_DRIVER="$<TARGET_FILE:pretend_driver>")

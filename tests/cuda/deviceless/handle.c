@@ -1,7 +1,7 @@
 /* The real cuDNN makes no handle without a GPU, but builds plans from a description of one. The
  * linker sends the device's calls here, where its handle is such a description: of an A100, or with
  * STANDIN_MAJOR=9 of an H100. */
-#include "tests/cuda/standin.h"
+#include "tests/cuda/standins/standin.h"
 
 #include <cudnn.h>
 #include <dlfcn.h>

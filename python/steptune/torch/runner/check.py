@@ -14,7 +14,7 @@ from .channel import Json
 from .group import Group
 from .sketch import PROJECTIONS, real_values, sketch
 from .step import Bench, Stepper
-from .workload import Workload, host_copy, seed_everything
+from .user.workload import Workload, host_copy, seed_everything
 
 STEPS = 3
 NUDGE = 0.01  # Of a weight, between steps.

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..nested import tensors_in
 from .channel import Expect, Json
 from .step import FIRST_STEP_SECONDS
-from .workload import Workload
+from .user.workload import Workload
 
 PIECE_BYTES = 1 << 24
 

@@ -26,8 +26,8 @@ from ..terms import Term, mark_results, terms_of
 from ..weighing import Weighing
 from .channel import DeclinedError
 from .check import LEAST_TOLERANCE, STEPS, place_weights
+from .devices.indices import CheckedIndices
 from .faults import blaming, is_out_of_memory
-from .indices import CheckedIndices
 from .noise import refuse_hidden_training
 from .step import FIRST_STEP_SECONDS, Bench
 

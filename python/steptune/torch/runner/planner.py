@@ -16,7 +16,7 @@ from .faults import OutOfMemoryError
 from .normalising import find_normalisation
 from .solver import solve
 from .step import EAGER, Bench
-from .workload import Loop
+from .user.workload import Loop
 
 SWAPPING_MODES = ("default_mem_opt", "heuristics", "swapping_heuristics")
 CORRECTIONS = 3  # The most plans that are measured for one choice,

@@ -9,17 +9,17 @@ import torch
 from ..spill import fault_of
 from . import check, flow
 from .channel import DeclinedError, Expect, Json, UserError
-from .devices import Cpu, Device
+from .devices.device import Cpu, Device
+from .devices.gpu import Gpu
 from .digests import digests
 from .faults import blaming
-from .gpu import Gpu
 from .group import Group
 from .planner import Planner, offered_knobs
-from .recipe import recipe
 from .step import EAGER, FIRST_STEP_SECONDS, Bench
-from .survey import Survey
 from .trial import run_trial
-from .workload import Loop, Workload
+from .user.recipe import recipe
+from .user.survey import Survey
+from .user.workload import Loop, Workload
 
 PROTOCOL_VERSION = 1
 

@@ -14,8 +14,8 @@ from ..stepping import SpentGradient
 from .channel import Expect, Json
 from .faults import blaming
 from .group import ALONE, Group
-from .survey import Survey
-from .workload import Workload
+from .user.survey import Survey
+from .user.workload import Workload
 
 # What heartbeats announce where nothing is known yet. steptune waits ten times as long.
 FIRST_STEP_SECONDS, COMPILE_SECONDS = 60, 720

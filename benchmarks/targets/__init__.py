@@ -1,0 +1,1 @@
+"""The parts of speed.py, which measures the targets for speed."""

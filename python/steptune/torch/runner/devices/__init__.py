@@ -1,0 +1,1 @@
+"""The CPU and the GPU, as the runner times, meters and guards them."""

@@ -1,0 +1,216 @@
+"""What the user's setup function returns, and the way back to its initial state."""
+
+import copy
+import hashlib
+import itertools
+import random
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...cutting import Batch, Cutter
+from ...nested import map_tensors, tensors_in
+from ...plan import PlanError
+from ...rewinding import SMALL_TENSOR_BYTES, put
+from ...snapshot import Snapshot
+from ..channel import Json, UserError
+from ..devices.device import Device
+from .modes import Modes
+from .script import check_returned, code_digest, import_function, noting_loads
+
+
+@dataclass(frozen=True)
+class Loop:
+    """What the user's loop does beyond one forward pass, backward pass and update."""
+
+    clip_norm: float = 0  # 0 for no clipping.
+    accumulate: int = 1  # The batches for each update.
+
+
+def bytes_of(tensors: Iterable[Tensor]) -> int:
+    """Tied tensors count once."""
+    return sum(tensor.nbytes for tensor in set(tensors) if not tensor.is_sparse)
+
+
+def host_copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().to("cpu", copy=True)
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    torch.manual_seed(seed)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(seed % 2**32)
+
+
+class Workload:
+    def __init__(self, source: str, device: Device, seed: int, loop: Loop) -> None:
+        self.source, self.device, self.seed, self.loop = source, device, seed, loop
+        seed_everything(seed)
+        modes = Modes()
+        self.loaded_files: set[str] = set()
+        with modes.watching(), noting_loads(self.loaded_files):
+            self.path, setup = import_function(source)
+            device.heed_script()
+            returned = setup()
+        device.heed_script()
+        check_returned(source, returned)
+        self.model, batch, self.loss_function, self.optimizer = returned[:4]
+        self.woken_modules = modes.wake(self.model)
+        self.training_batches: Iterable[Batch] | None = returned[4] if returned[4:] else None
+        self.validation_batches: Iterable[Batch] | None = returned[5] if returned[4:] else None
+        self.roots = nn.ModuleList([self.model])  # A loss function may have weights too.
+        if isinstance(self.loss_function, nn.Module):
+            self.roots.append(self.loss_function)
+        self.roots.to(device.place)
+        self.batch = self.placed(batch)
+        self.cutter = Cutter()
+        try:
+            self.size = self.cutter.begin(self.batch)
+        except PlanError:
+            self.size = 1
+        self.can_resample = self.size > 1 and all(
+            tensor.shape[:1] in ((), (1,), (self.size,)) for tensor in tensors_in(self.batch)
+        )
+        self.remember()
+
+    def placed(self, batch: Any) -> Batch:
+        inputs, target = batch
+        inputs = dict(inputs) if isinstance(inputs, Mapping) else inputs  # Such as a tokenizer's.
+        batch = Batch(tuple(inputs) if isinstance(inputs, list) else inputs, target)
+        moved: Batch = map_tensors(lambda _, tensor: tensor.to(self.device.place), batch)
+        return moved
+
+    def loss(self, inputs: Any, target: Any) -> Tensor:
+        torch.clear_autocast_cache()  # Of weights' casts, if the script has left autocast on.
+        if isinstance(inputs, dict):
+            output = self.model(**inputs)
+        else:
+            output = self.model(*inputs) if isinstance(inputs, tuple) else self.model(inputs)
+        loss = self.loss_function(output, target)
+        if not isinstance(loss, Tensor) or loss.numel() != 1:
+            raise UserError(f"{self.source}: the loss function must return a tensor of one number")
+        return loss
+
+    def describe_loop(self) -> Json:
+        """For the loop that `steptune export` writes."""
+        forms = {dict: "dict", tuple: "tuple"}
+        form = next(
+            (name for kind, name in forms.items() if isinstance(self.batch[0], kind)), "one"
+        )
+        return {"inputs": form, **asdict(self.loop)}
+
+    def weights(self) -> list[Tensor]:
+        optimized = (p for group in self.optimizer.param_groups for p in group["params"])
+        return list(dict.fromkeys([*self.roots.parameters(), *optimized]))
+
+    def trained(self) -> dict[str, Tensor]:
+        """Also those outside the model, such as a loss function's."""
+        names = {weight: name for name, weight in self.model.named_parameters()}
+        return {
+            names.get(weight, f"parameter {number} outside the model"): weight
+            for number, weight in enumerate(self.weights())
+            if weight.requires_grad
+        }
+
+    def resident_bytes(self) -> dict[str, int]:
+        """Of what is there between steps, by kind."""
+        return {
+            "parameters": bytes_of(self.weights()),
+            "optimizer_state": bytes_of(tensors_in(list(self.optimizer.state.values()))),
+            "constants": bytes_of(self.roots.buffers()),
+            "inputs": bytes_of(tensors_in(self.batch)),
+        }
+
+    def snapshot(self) -> Snapshot:
+        """Of the Python state, which `reset` leaves alone since a plan is part of it."""
+        return Snapshot(self.roots, [self.loss_function])
+
+    @contextmanager
+    def leaving_no_trace(self) -> Iterator[None]:
+        """Starts from the initial state, and goes back to it. What the script compiled runs
+        eagerly: an older compiler that meets a dispatch mode gives that code up for good."""
+        self.reset()
+        start = self.snapshot()
+        try:
+            with torch.compiler.set_stance("force_eager"):
+                yield
+        finally:
+            start.restore()
+            self.reset()
+
+    def remember(self) -> None:
+        """On the host, where it takes none of a GPU's memory."""
+        state = self.snapshot()
+        deeper = [
+            each
+            for each in (*state.other_tensors, *state.argument_tensors)
+            if each.numel() * each.itemsize <= SMALL_TENSOR_BYTES
+        ]
+        self.initial_weights = {weight: host_copy(weight) for weight in self.weights()}
+        self.initial_tensors = [
+            (each, host_copy(each))
+            for each in (*state.own_tensors, *deeper)
+            if each.layout == torch.strided and not each.is_inference()
+        ]
+        self.initial_optimizer = map_tensors(lambda _, t: host_copy(t), self.optimizer.state_dict())
+
+    def release(self) -> None:
+        """Frees all that steps have left. What `reset` then makes lies in segments of its own, and
+        keeps none of theirs from going."""
+        for weight in self.initial_weights:
+            weight.grad = None
+        self.optimizer.state.clear()
+        self.device.empty_cache()
+
+    @torch.no_grad()
+    def reset(self) -> None:
+        self.release()
+        for weight, initial in self.initial_weights.items():
+            weight.copy_(initial)
+        for tensor, initial in self.initial_tensors:
+            put(tensor, initial.to(tensor.device))
+        self.optimizer.load_state_dict(copy.deepcopy(self.initial_optimizer))
+        seed_everything(self.seed)
+
+    def fingerprint(self, recipe: str) -> str:
+        """Take it after a forward pass, which may import more."""
+        digest = hashlib.sha256(
+            self.path.read_bytes() + code_digest(self.roots, self.loss_function, self.loaded_files)
+        )
+        digest.update(recipe.encode())
+        for tensor in (*self.weights(), *tensors_in(self.batch)):
+            values = [] if tensor.is_sparse else tensor.detach().flatten()
+            sample = [value.item() for value in values[:: len(values) // 4 + 1]]
+            digest.update(repr((tensor.shape, tensor.dtype, tensor.requires_grad, sample)).encode())
+        return digest.hexdigest()[:16]
+
+    def batches(self, rank: int, ranks: int) -> Iterator[Batch]:
+        """Without end: the training batches in turn, or else resamplings of the one batch."""
+        if self.training_batches is None:
+            yield from map(self.resampled, itertools.count(rank, ranks))
+            return
+        number = 0
+        while True:
+            before = number
+            for batch in self.training_batches:
+                if number % ranks == rank:
+                    yield self.placed(batch)
+                number += 1
+            if number == before:
+                raise UserError(
+                    f"{self.source}: the training batches ran out; return a list or a DataLoader"
+                )
+
+    def resampled(self, number: int) -> Batch:
+        """The bootstrap (Efron, 1979), which varies as batches of the same data would."""
+        if number == 0 or not self.can_resample:
+            return self.batch
+        draws = torch.Generator().manual_seed(number)
+        rows = torch.randint(self.size, (self.size,), generator=draws, device="cpu")
+        return self.cutter.take(rows.tolist())

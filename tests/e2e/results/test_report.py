@@ -1,0 +1,205 @@
+"""`steptune report`, read in a browser as a user would."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+
+import h5py
+import numpy as np
+import pytest
+from browser import Browser
+from helpers import FORMAT_1, only
+
+MODEL = "gpt:layers=4,width=16,heads=2,seq=32,batch=2,vocab=32"
+HOSTILE = '=</script><!--<img src=x> "it\'s" $(false) @data@ 模型'
+MIB = 2**20
+USUAL = {"checkpoint": "none", "mem_opt": "no_mem_opt", "operator_fusion": True}
+UNTIMED = {"step_ms": np.nan, "step_ms_low": np.nan, "step_ms_high": np.nan}
+
+
+def trial(ms, mib, knobs=None, **columns):
+    return {
+        "workload": "net",
+        "budget_bytes": 100 * MIB,
+        "batch": 2,
+        "candidate": json.dumps(USUAL | (knobs or {})),
+        "status": "ok",
+        "message": "",
+        "step_ms": float(ms),
+        "step_ms_low": ms - 0.5,
+        "step_ms_high": ms + 0.5,
+        "planned_peak_bytes": mib * MIB,
+        "best": np.int8(0),
+        "pareto": np.int8(0),
+    } | columns
+
+
+def winner(ms, mib, **columns):
+    return trial(ms, mib, {"checkpoint": "block"}, best=np.int8(1), pareto=np.int8(1), **columns)
+
+
+def store(path, trials, **attributes):
+    """The stored file, with these trials in place of its own."""
+    shutil.copy(FORMAT_1 / "run.h5", path)
+    with h5py.File(path, "r+") as file:
+        del file["trials"]
+        file["trials/id"] = np.arange(len(trials))
+        for name in trials[0]:
+            file[f"trials/{name}"] = [row[name] for row in trials]
+        file.attrs.update(attributes)
+    return path
+
+
+def check_a_real_run(show, steptune, tmp_path):
+    knobs = (*only(checkpoint="none,block"), "--search", "exhaustive", "--steps", 3)
+    name = HOSTILE.replace("/", "") + ".h5"
+    assert "steptune report " in steptune("tune", MODEL, *knobs, "-o", name).expect().stderr
+    (best,) = steptune("show", name, "--json").json()["best"]
+    page = show(name, width=375, scheme="dark")
+    assert page.texts("h2") == [
+        *("Time against memory", "Time per phase", "Memory over a step"),
+        *("The effect of each knob", "Gradient flow by layer", "All trials", "About this run"),
+    ]
+    assert len(page.texts(".chart svg")) == 3
+    assert len(page.texts("#memory tbody tr")) == 8
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 23, 27)"
+    (command,) = page.texts("#answer pre")
+    path = f"{steptune.program.parent}:{os.environ['PATH']}"
+    options = {"cwd": tmp_path, "env": os.environ | {"PATH": path}}
+    replay = subprocess.check_output(["bash", "-ec", command + " --steps 1 --json"], **options)
+    assert json.loads(replay)["candidate"] == best["candidate"]
+    flops = best["tflops_per_second"] * 1e9 * best["step_ms"]
+    assert flops == pytest.approx(json.loads(replay)["flops"])
+
+
+def check_the_gain_and_the_knobs(show, tmp_path):
+    unfused = trial(30, 80, {"operator_fusion": False})
+    page = show(store(tmp_path / "timed.h5", [trial(20, 80), winner(15, 40), unfused]))
+    assert page.texts("h1") == ["The fastest plan that fits takes 15.0 ms a step in 40.0 MiB."]
+    assert "(20.0 ms in 80.0 MiB), that is 25% less time and 50% less" in page.texts("#gain")[0]
+    assert page.texts("#knobs .change b") == ["\u221225%", "\u221250%", "+50%", "0%"]
+    assert len(page.texts("#budget, #pareto, #error-bars")) == 3
+    assert "does not record its memory" in page.texts("#memory")[0]
+
+    page = show(store(tmp_path / "close.h5", [trial(15.2, 80), winner(15, 40)]))
+    assert "1.3% less time, which is within noise" in page.texts("#gain")[0]
+
+    too_large = trial(0, 160, status="over_budget", **UNTIMED)
+    page = show(store(tmp_path / "untimed.h5", [too_large, winner(15, 40)]))
+    assert page.texts("#gain") == [
+        "That is 75% less memory than the plain plan, which needs 160 MiB and does not fit the "
+        "budget, so it was not timed."
+    ]
+
+
+def check_the_utilisation(show, steptune, tmp_path):
+    def rated(name, rate, share):
+        return store(tmp_path / name, [winner(15, 40, tflops_per_second=rate, share_of_peak=share)])
+
+    page = show(rated("card.h5", 412.3, 0.4167))
+    assert "at 412 TFLOP/s, which is 41.7% of the card's peak" in page.texts("#utilisation")[0]
+    assert {"412 TFLOP/s", "41.7%"} < set(page.texts("#trials td"))
+    shown = " ".join(steptune("show", "card.h5").expect().stdout.split())
+    assert "in 40.0 MiB, at 412 TFLOP/s (41.7% of the card's peak)." in shown
+
+    page = show(rated("cpu.h5", 0.086, np.nan))
+    assert page.texts("#utilisation")[0].startswith("It runs at 86.0 GFLOP/s. ")
+    assert "Of peak" not in page.texts("#trials th")
+
+    assert show(FORMAT_1 / "run.h5").texts("#utilisation") == []
+    assert "FLOP" not in steptune("show", FORMAT_1 / "run.h5").expect().stdout
+
+
+def check_failures_and_hostile_names(show, tmp_path):
+    failed = trial(0, 50, status="crashed", message=HOSTILE, workload=HOSTILE, **UNTIMED)
+    path = store(tmp_path / "failed.h5", [failed, failed], complete=0)
+    with h5py.File(path, "r+") as file:
+        file["ranks/host"][0] = HOSTILE
+        file["gradient_flow/w/layer"] = [HOSTILE]
+        file["gradient_flow/w"].attrs["workload"] = HOSTILE
+        file["gradient_flow/w/layer_correlations"] = np.zeros(0)
+        for name in ("layer_gradient_norms", "output_gradient_norms"):
+            file[f"gradient_flow/w/{name}"] = [[np.nan]]
+        for name in ("vanishing_gradient_score", "exploding_gradient_score"):
+            file[f"gradient_flow/w/{name}"] = [np.inf]
+    page = show(path)
+    assert page.texts("h1") == ["Every trial that ran so far failed."]
+    assert "unfinished" in page.texts(".warning")[0]
+    assert page.texts("#answer td") == ["2", "crashed", HOSTILE]
+    for place in ("#subject", "#trials tbody", "#flow tbody", "#about"):
+        assert HOSTILE in page.texts(place)[0]
+    assert page.texts("img") == []
+    assert "so far" in show(FORMAT_1 / "stopped.h5.journal").texts("h1")[0]
+
+
+def check_many_trials_and_another_runner(show, tmp_path):
+    many = [trial(20 + i / 100, 50 + i % 40, {"solver_seed": i}) for i in range(9998)]
+    trials = [winner(15, 40), *many, winner(7, 9, workload="other")]
+    page = show(store(tmp_path / "many.h5", trials, settings='{"runner": "pytorch"}'))
+    assert page.evaluate("document.querySelectorAll('*').length") < 2000
+    assert page.texts("#answer pre")[0].endswith("--to pytorch --trial 0 > plan.json")
+    assert "steptune.torch.apply" in page.texts("#answer pre")[1]
+    for first in ("9999", "9998"):  # By the time of a step: the quickest, then the slowest.
+        page.press_enter_on("#trials th:nth-child(6) button")
+        assert page.texts("#trials td")[0] == first
+    page.evaluate("""new Promise(done => {
+        addEventListener("hashchange", () => done());
+        document.querySelectorAll("#choices a")[1].click();
+    })""")
+    assert "7.00 ms" in page.texts("h1")[0]
+
+
+def test_the_page_in_a_browser(steptune, tmp_path):
+    """One test, since starting the browser takes longer than any of the checks."""
+    chromium = shutil.which("chromium") or pytest.skip("chromium is not installed")
+
+    def show(results, **view):
+        output = tmp_path / f"{len(list(tmp_path.iterdir()))}.html"
+        steptune("report", results, "-o", output).expect()
+        page.open(output, **view)
+        requests = [event["request"]["url"] for event in page.seen("Network.requestWillBeSent")]
+        assert requests == [output.as_uri()]
+        assert page.texts(".fault") == []
+        return page
+
+    with contextlib.closing(Browser(chromium, tmp_path / "profile")) as page:
+        check_a_real_run(show, steptune, tmp_path)
+        check_the_gain_and_the_knobs(show, tmp_path)
+        check_the_utilisation(show, steptune, tmp_path)
+        check_failures_and_hostile_names(show, tmp_path)
+        check_many_trials_and_another_runner(show, tmp_path)
+
+
+def test_a_plan_file_has_its_memory_over_a_step(steptune, tmp_path):
+    summary = steptune("plan", MODEL, "-o", "plan.json", "--json").json()
+    profile = json.loads((tmp_path / "plan.json").read_text())["memory_profile"]
+    assert profile["calls"] > len(profile["phases"]) == 96
+    assert profile["phases"][0] + profile["phases"][-1] == "fo"
+    series = {kind: np.broadcast_to(size, 96) for kind, size in profile["bytes_by_kind"].items()}
+    peak = np.argmax(sum(series.values()))
+    assert {kind: sizes[peak] for kind, sizes in series.items()} == summary["peak_bytes_by_kind"]
+    sizes = [tensor["bytes"] for tensor in profile["largest"]]
+    assert sizes == sorted(sizes, reverse=True)
+    assert sizes[0] >= 4 * 2 * 32 * 64  # The MLP's hidden activations.
+
+
+def test_a_bad_file_gives_no_page(steptune, tmp_path):
+    h5py.File(tmp_path / "foreign.h5", "w").close()
+    (tmp_path / "cut.h5").write_bytes((FORMAT_1 / "run.h5").read_bytes()[:5000])
+    store(tmp_path / "newer.h5", [winner(1, 1)], format_version=2)
+    for name in ("foreign.h5", "cut.h5", "newer.h5"):
+        refusal = steptune("report", name, "-o", "page.html").expect(2).stderr
+        assert name in refusal
+        assert refusal == steptune("show", name).stderr
+    assert not (tmp_path / "page.html").exists()
+
+
+def test_the_results_are_never_overwritten(steptune, tmp_path):
+    before = store(tmp_path / "run.h5", [winner(1, 1)]).read_bytes()
+    (tmp_path / "link.html").symlink_to("run.h5")
+    for output in ("run.h5", "link.html", "run.h5.journal"):
+        assert "the results are" in steptune("report", "run.h5", "-o", output).expect(2).stderr
+    assert (tmp_path / "run.h5").read_bytes() == before
