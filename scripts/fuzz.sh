@@ -43,7 +43,7 @@ seed_suite() {
 seed_journal() {
     cp tests/formats/*/*.journal "$1"
     sed -E -e '/"flow":/d' -e 's/("samples":\[\{[^}]*\}).*/\1],"plan":"{}"}/' \
-        tests/formats/1/*.journal >"$1/short"
+        tests/formats/1/stopped.h5.journal >"$1/short"
 }
 
 fuzz() {

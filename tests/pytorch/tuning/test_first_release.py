@@ -1,0 +1,21 @@
+"""A run of `tune --torch` that the first release left unfinished resumes."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from conftest import FORMATS
+
+from steptune.torch.runner.devices.device import Cpu
+from stored_runs import assert_continues, copy_for_device, read_run
+
+
+def test_an_unfinished_run_resumes(program, tmp_path, monkeypatch):
+    journal = FORMATS / "1/torch.h5.journal"
+    before = read_run(journal)
+    output = copy_for_device(journal, tmp_path, Cpu().describe()["device_name"])
+    shutil.copy(FORMATS / "1/train.py", tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    program(*before.resuming())
+    assert_continues(before, read_run(output))
