@@ -27,7 +27,6 @@ static const st_column run_columns[] = {
 static const st_column trial_columns[] = {
     {TRIAL(id, INTEGER), .required = true},
     {TRIAL(workload, TEXT), .required = true},
-    {TRIAL(setup, INTEGER)},
     {TRIAL(budget_bytes, INTEGER), .units = "bytes", .required = true},
     {TRIAL(batch, INTEGER)},
     {TRIAL(ranks, INTEGER)},
@@ -74,6 +73,7 @@ static const st_column trial_columns[] = {
     {TRIAL(tied, FLAG)},
     {TRIAL(pareto, FLAG)},
     {TRIAL(best, FLAG), .required = true},
+    {TRIAL(setup, INTEGER)},
 };
 
 static const st_column sample_columns[] = {

@@ -258,11 +258,19 @@ json_t *st_knob_value_to_json(st_knob knob, double value) {
     return knobs[knob].choices ? json_string(st_knob_format(knob, value).text) : json_real(value);
 }
 
-json_t *st_candidate_to_json(const st_candidate *candidate) {
+json_t *st_candidate_to_full_json(const st_candidate *candidate) {
     json_t *object = json_object();
     for (st_knob knob = 0; knob < ST_KNOB_COUNT; knob++)
         object = st_json_put(object, knobs[knob].name,
                              st_knob_value_to_json(knob, candidate->values[knob]));
+    return object;
+}
+
+json_t *st_candidate_to_json(const st_candidate *candidate) {
+    json_t *object = st_candidate_to_full_json(candidate);
+    for (st_knob knob = 0; knob < ST_KNOB_COUNT; knob++)
+        if (knobs[knob].outside && candidate->values[knob] == knobs[knob].off)
+            json_object_del(object, knobs[knob].name);
     return object;
 }
 

@@ -75,7 +75,9 @@ double st_knob_choice(st_knob knob, int index);
 /* "checkpoint=block": the knobs that differ from their defaults, and always the first. */
 void st_candidate_format(const st_candidate *candidate, char *text, size_t capacity);
 
-/* An object with every knob, in the table's order. These two return NULL when memory runs out. */
+/* These return NULL when memory runs out. The first has every knob, in the table's order. The
+ * second is for our own executor's files, which leave out the outside knobs while they are off. */
+json_t *st_candidate_to_full_json(const st_candidate *candidate);
 json_t *st_candidate_to_json(const st_candidate *candidate);
 json_t *st_knob_value_to_json(st_knob knob, double value);
 

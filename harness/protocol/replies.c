@@ -150,8 +150,10 @@ static st_status complete_summary(json_t *summary, st_error *error) {
 
 static st_status complete_plan(const json_t *request, json_t *reply, st_error *error) {
     json_t *asked = json_object_get(request, "candidate"), *file = st_key_given(request, "file");
-    st_candidate candidate;
+    st_candidate candidate = st_candidate_default();
     ST_TRY(st_key_set_usual(reply, "candidate", json_incref(asked), error));
+    json_object_update_missing_new(json_object_get(reply, "candidate"),
+                                   st_candidate_to_full_json(&candidate));
     if (st_candidate_from_json(json_object_get(reply, "candidate"), &candidate, error) != ST_OK)
         return ST_FAIL(error, ST_CRASHED, "\"candidate\": %s", error->message);
     ST_TRY(st_key_set_usual(

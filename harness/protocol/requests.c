@@ -7,8 +7,8 @@ json_t *st_request(const char *kind, const st_plan_choice *choice, json_t *more)
     json_t *budget =
         choice->budget_bytes == ST_NO_BUDGET ? json_null() : json_integer(choice->budget_bytes);
     return st_json_merge(json_pack("{ss so sO* so si}", "request", kind, "candidate",
-                                   st_candidate_to_json(&choice->candidate), "file", choice->file,
-                                   "budget_bytes", budget, "ranks", choice->ranks),
+                                   st_candidate_to_full_json(&choice->candidate), "file",
+                                   choice->file, "budget_bytes", budget, "ranks", choice->ranks),
                          more);
 }
 

@@ -104,6 +104,13 @@ static inline bool st_settings_name_runner(const st_settings *settings) {
     return settings->torch || settings->runner;
 }
 
+/* A candidate as results and --json have it. NULL when memory runs out. */
+static inline json_t *st_settings_spell_candidate(const st_settings *settings,
+                                                  const st_candidate *candidate) {
+    return st_settings_name_runner(settings) ? st_candidate_to_full_json(candidate)
+                                             : st_candidate_to_json(candidate);
+}
+
 /* Of a trial that no race times. */
 static inline int64_t st_settings_warmup(const st_settings *settings) {
     return settings->warmup < 0 ? ST_DEFAULT_WARMUP : settings->warmup;

@@ -56,7 +56,7 @@ static st_status pass_on(st_tuner *tuner, st_trial *trial, st_trial_record *reco
     const st_tuner_listener *listener = &tuner->options.listener;
     if (trial->steps.count > 0)
         ST_TRY(sum_up_steps(tuner, trial, error));
-    json_t *knobs = st_candidate_to_json(&trial->key.candidate);
+    json_t *knobs = st_settings_spell_candidate(tuner->settings, &trial->key.candidate);
     char *candidate = json_dumps(knobs, 0);
     json_decref(knobs);
     if (!candidate)

@@ -170,10 +170,11 @@ st_status st_tuner_tell(st_tuner *tuner, int group, const st_task_outcome *outco
     st_group_state *state = &tuner->groups[group];
     st_status failure = outcome->failure.status;
     state->busy = false;
-    if (failure == ST_BAD_INPUT || (failure == ST_RULED_OUT && stage->essential))
-        return (*error = outcome->failure).status;
-    if (failure != ST_OK && stage->essential)
+    /* Only a search has enough to lose to be worth another try. */
+    if (stage->essential && st_exit_status(failure) == ST_FAILED && st_searches(tuner))
         return retry(tuner, group, &outcome->failure, error);
+    if (failure == ST_BAD_INPUT || (failure != ST_OK && stage->essential))
+        return (*error = outcome->failure).status;
     ST_TRY(stage->tell(tuner, &state->item, group, outcome, error));
     double seconds = now_seconds - state->started_seconds;
     if (stage == &st_stage_reference)

@@ -12,7 +12,8 @@ typedef struct {
     double busy_share;
 } test_simulation;
 
-/* What rank 0 is charged for each report. benchmarks/scale.c measures what it really takes. */
+/* What rank 0 is charged for each report. benchmarks/programs/scale.c measures what it really
+ * takes. */
 #define TEST_MESSAGE_SECONDS 0.3e-3
 
 /* At least `trials` are run. `recorder` may be NULL. Aborts on any failure. */

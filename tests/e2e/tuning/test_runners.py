@@ -127,7 +127,7 @@ def test_malformed_and_declined_replies_cost_one_trial_each(steptune):
         (tune("--python", "python3"), {}, "--python runs the script of --torch"),
         (tune("--runner", "'open"), {}, "a quote is not closed"),
         (tune("--runner", "./absent"), {}, 'there is no program "./absent"'),
-        (("plan", "mlp", "--set", "compile=true"), {}, "needs tune --torch or --runner"),
+        (("plan", "mlp", "--set", "compile=true"), {}, "needs --torch or --runner"),
     ],
 )
 def test_what_cannot_work_is_refused(steptune, arguments, wrongs, message):

@@ -14,8 +14,12 @@ Expect = Callable[[float], None]  # A heartbeat, with the seconds until the next
 class RequestError(Exception):
     """The request failed, and costs one trial."""
 
+    def __init__(self, message: str, code: str = "failed") -> None:
+        super().__init__(message)
+        self.code = code  # One of docs/runners.md.
+
     def reply(self) -> Json:
-        return {"error": {"status": 1, "message": str(self)}}
+        return {"error": {"status": 1, "code": self.code, "message": str(self)}}
 
 
 class DeclinedError(RequestError):
@@ -29,11 +33,11 @@ class UserError(RequestError):
     """The user's input is at fault, whatever the candidate."""
 
     def __init__(self, message: str, details: str | None = None) -> None:
-        super().__init__(message)
+        super().__init__(message, "bad_input")
         self.details = details
 
     def reply(self) -> Json:
-        return {"error": {"status": 2, "message": str(self), "details": self.details}}
+        return {"error": super().reply()["error"] | {"status": 2, "details": self.details}}
 
 
 def for_the_wire(value: Any) -> Any:

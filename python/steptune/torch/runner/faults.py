@@ -15,11 +15,9 @@ from .channel import DeclinedError, RequestError, UserError
 
 PACKAGE = Path(__file__).parents[2]
 
-SURE_SIGNS = (
-    "DefaultCPUAllocator",
-    "std::bad_alloc",
-    os.strerror(errno.ENOMEM),
-    # What CUDA, Triton, cuBLAS and cuDNN say of memory that they take outside PyTorch's allocator.
+SURE_SIGNS = ("DefaultCPUAllocator", "std::bad_alloc", os.strerror(errno.ENOMEM))
+# What CUDA, Triton, cuBLAS and cuDNN say of memory that they take outside PyTorch's allocator.
+GPU_SIGNS = (
     "CUDA error: out of memory",
     "CUDA driver error: out of memory",
     "[CUDA]: out of memory",
@@ -62,13 +60,19 @@ def is_limited() -> bool:
     return any(resource.getrlimit(each)[0] != resource.RLIM_INFINITY for each in limits)
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    if isinstance(error, MemoryError | torch.cuda.OutOfMemoryError):
-        return True
-    signs = SURE_SIGNS + (SIGNS_UNDER_ULIMIT if is_limited() else ())
+def shows(error: BaseException, signs: tuple[str, ...]) -> bool:
     return isinstance(error, RuntimeError | OSError | ImportError) and any(
         sign in str(error) for sign in signs
     )
+
+
+def is_gpus(error: BaseException) -> bool:
+    return isinstance(error, torch.cuda.OutOfMemoryError) or shows(error, GPU_SIGNS)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    signs = SURE_SIGNS + (SIGNS_UNDER_ULIMIT if is_limited() else ())
+    return isinstance(error, MemoryError) or is_gpus(error) or shows(error, signs)
 
 
 def has_lost_gpu() -> bool:
@@ -90,7 +94,8 @@ def blaming(source: str | None) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         if is_out_of_memory(error):
-            raise OutOfMemoryError(f"out of memory ({headline(error)})") from None
+            code = "out_of_device_memory" if is_gpus(error) else "out_of_memory"
+            raise OutOfMemoryError(f"out of memory ({headline(error)})", code) from None
         if source is None and has_lost_gpu():  # To decline would keep this runner in service.
             raise RequestError(f"the GPU failed under this plan: {headline(error)}") from None
         if isinstance(error, PlanError):

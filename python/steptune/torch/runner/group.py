@@ -54,7 +54,7 @@ class Group:
             shared.copy_(piece).div_(self.size)
             os.write(SOCKET, struct.pack("qq", SUM, len(piece)))
             if os.read(SOCKET, 1) != b"\1":
-                raise RequestError("another rank of the group failed")
+                raise RequestError("another rank of the group failed", "group_broken")
             piece.copy_(shared)
 
 

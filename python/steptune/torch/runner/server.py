@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 
 from ..spill import fault_of
-from . import check, flow
+from . import check, flow, given
 from .channel import DeclinedError, Expect, Json, UserError
 from .devices.device import Cpu, Device
 from .devices.gpu import Gpu
@@ -120,11 +120,15 @@ class Server:
 
     def plan(self, request: Json) -> Json:
         self.plan_for(request)
-        return self.planner.describe(self.planner.outlook(request))
+        reply = self.planner.describe(self.planner.outlook(request))
+        if (file := request.get("file")) is None:
+            return reply
+        notices = given.loop_differences(file, self.bench.workload.loop)
+        return reply | {"candidate": given.candidate_of(file), "notices": notices}
 
     def reference(self, request: Json) -> Json:
         exact, perturbation = bool(request.get("exact")), request["perturbation"]
-        plan = self.plan_for(request) | EAGER
+        plan = self.plan_for(request) | EAGER | given.rounding_of(request.get("checks_file"))
         with self.bench.running(plan) as stepper:
             fingerprint = check.checked_steps(stepper, group_of(request), exact, perturbation)
         least = check.least_tolerance(self.bench, plan, exact)
