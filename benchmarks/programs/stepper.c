@@ -4,8 +4,9 @@
  *
  * With --avx2 before `run`, it keeps our kernels and oneDNN's to AVX2, as most processors must. */
 #include "core/base/clock.h"
+#include "harness/cli/arguments.h"
 #include "harness/runner/trial/executor.h"
-#include "harness/settings/settings.h"
+#include "harness/settings/workloads.h"
 #include "kernels/cpu/cpu.h"
 
 #include <math.h>
@@ -15,15 +16,16 @@
 
 typedef struct {
     bool only_avx2;
-    st_options options;
+    st_pool pool;
+    st_workloads workloads;
     st_workload *workload;
     st_device *device;
     st_plan *plan;
     st_executor *executor;
 } stepper;
 
-static st_status create_device(stepper *self, const st_setup *setup, st_error *error) {
-    st_device_options options = {.threads = setup->threads};
+static st_status create_device(stepper *self, const st_settings *setup, st_error *error) {
+    st_device_options options = {.threads = (int)setup->threads};
     if (!self->only_avx2)
         return st_device_create(setup->device, &options, &self->device, error);
     setenv("DNNL_MAX_CPU_ISA", "AVX2", 1);
@@ -33,17 +35,17 @@ static st_status create_device(stepper *self, const st_setup *setup, st_error *e
     return ST_FAIL(error, ST_FAILED, "this CPU has no AVX2");
 }
 
-static st_status load(stepper *self, st_error *error) {
-    st_setup setup;
-    st_candidate candidate;
-    if (!st_options_setup(&self->options.pool, &self->options, 0, &setup))
-        return ST_OUT_OF_MEMORY(error);
-    ST_TRY(st_space_single(&self->options.space, &candidate, error));
-    ST_TRY(st_workload_create(&setup.workload, &self->workload, error));
-    ST_TRY(create_device(self, &setup, error));
-    st_budget budget = st_options_budget(&self->options);
+static st_status load(stepper *self, int count, char **arguments, st_error *error) {
+    const st_command *command;
+    st_settings given;
+    ST_TRY(st_parse_arguments(&self->pool, count, arguments, &command, &given, error));
+    ST_TRY(st_workloads_read(&given, &self->workloads, error));
+    const st_settings *setup = st_run_settings(&self->workloads);
+    st_candidate candidate = st_space_at(&setup->listed, 0);
+    ST_TRY(st_workload_create(&setup->workload, &self->workload, error));
+    ST_TRY(create_device(self, setup, error));
     st_problem problem = {self->workload, &self->device->target,
-                          st_budget_resolve(&budget, 0, ST_NO_BUDGET), .ranks = 1};
+                          st_budget_resolve(setup->budgets.items, 0, ST_NO_BUDGET), .ranks = 1};
     ST_TRY(st_plan_create(&problem, &candidate, &self->plan, error));
     st_execution execution = {.device = self->device, self->workload, self->plan};
     ST_TRY(st_executor_create(&execution, &self->executor, error));
@@ -73,8 +75,7 @@ int main(int count, char **arguments) {
     count -= self.only_avx2;
     arguments += self.only_avx2;
     st_error error = {0};
-    bool ok = st_options_parse(count, arguments, &self.options, &error) == ST_OK &&
-              load(&self, &error) == ST_OK && serve(&self, &error) == ST_OK;
+    bool ok = load(&self, count, arguments, &error) == ST_OK && serve(&self, &error) == ST_OK;
     if (!ok)
         fprintf(stderr, "%s\n", error.message);
     st_executor_destroy(self.executor);
@@ -82,6 +83,7 @@ int main(int count, char **arguments) {
     if (self.device)
         st_device_destroy(self.device);
     st_workload_destroy(self.workload);
-    st_options_release(&self.options);
+    st_pool_release(&self.workloads.pool);
+    st_pool_release(&self.pool);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -95,6 +95,9 @@ static st_status claim_output(st_search *self, st_error *error) {
                                              : ST_EXISTING_REFUSE;
     ST_TRY(st_recorder_create(settings->output, existing, &self->recorder, error));
     st_results *results = st_recorder_results(self->recorder);
+    st_results_judge(results);
+    if (!st_results_index(results))
+        return ST_OUT_OF_MEMORY(error);
     if (results->ranks.count == 0)
         return ST_OK;
     const st_rank_row *last = &results->ranks.items[results->ranks.count - 1];
@@ -108,7 +111,7 @@ static st_status claim_output(st_search *self, st_error *error) {
             (int)threads, cores);
     for (int32_t i = 0; i < tuning->workloads.setups.count; i++)
         tuning->workloads.setups.items[i]->threads = threads;
-    return st_results_index(results) ? ST_OK : ST_OUT_OF_MEMORY(error);
+    return ST_OK;
 }
 
 /* The batches on whose values the answer rests: those of the check and of the gradient flow, and

@@ -139,7 +139,14 @@ static st_status answer_trial(st_server *server, json_t *request, json_t **reply
     ST_TRY(read_trial(server, request, &trial, error));
     ST_TRY(make_plan(server, request, &made, error));
     st_execution execution = execution_of(server);
-    ST_TRY(st_run_trial(&server->pool, &execution, &trial, reply, error));
+    /* Only on a device unlike the one that planned can this be so. It must not even be loaded. */
+    if (server->plan->program.arena_bytes > made.problem.budget_bytes)
+        *reply =
+            json_pack("{ss so}", "verdict", "over_budget", "message",
+                      json_sprintf("needs %s here",
+                                   st_format_bytes_up(server->plan->program.arena_bytes).text));
+    else
+        ST_TRY(st_run_trial(&server->pool, &execution, &trial, reply, error));
     /* The file is to name what has run, and a device with news may have dropped a kernel. */
     if (made.replanned || server->plan->lacking_kernel || *server->device->notice)
         *reply =

@@ -6,6 +6,9 @@
 /* On success the caller owns the reply. */
 typedef st_status st_answer(st_server *server, json_t *request, json_t **reply, st_error *error);
 
+/* What this runner can do, as keys of the reply to `open`. NULL when memory runs out. */
+json_t *st_own_capabilities(void);
+
 /* Any request. */
 st_answer st_server_answer;
 

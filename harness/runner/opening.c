@@ -43,7 +43,7 @@ static json_t *offer_references(void) {
     return st_json_append(references, st_candidate_to_json(&candidate));
 }
 
-static json_t *describe_capabilities(void) {
+json_t *st_own_capabilities(void) {
     json_t *knobs = json_object();
     for (st_knob knob = 0; knob < ST_KNOB_COUNT; knob++)
         knobs = st_json_put(knobs, st_knob_name(knob), offer_knob(knob));
@@ -94,7 +94,7 @@ st_status st_answer_open(st_server *server, json_t *request, json_t **reply, st_
     /* The device comes last: it measures peaks from the memory in use when it is created. */
     malloc_trim(0);
     ST_TRY(st_server_create_device(server, request, reply, error));
-    *reply = st_json_merge(st_json_merge(*reply, describe_capabilities()),
+    *reply = st_json_merge(st_json_merge(*reply, st_own_capabilities()),
                            describe_workload(&server->pool, server->workload, digests));
     return ST_OK;
 }

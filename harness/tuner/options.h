@@ -44,7 +44,8 @@ typedef struct {
     bool checks; /* trials' gradients against a reference */
     st_tuner_listener listener;
 
-    /* Of a search: what earlier attempts found, or NULL. It is read before anything is recorded. */
+    /* Of a search: what earlier attempts found, judged and indexed; or NULL. It is read before
+     * anything is recorded. */
     const st_results *earlier;
     int64_t attempt;
 

@@ -141,6 +141,7 @@ struct st_tuner {
     st_trials trials;
     st_map by_key;
     int64_t next_id;
+    int32_t passed_ids; /* how many of the first trials have ids below it */
     st_trials wave;     /* to be planned */
     st_trials admitted; /* those of the last wave that are to be timed */
     st_race *race;      /* NULL unless the search is one */

@@ -35,9 +35,20 @@ st_trial *st_trial_find(const st_tuner *tuner, const st_trial_key *key) {
     return st_map_find(&tuner->by_key, key, sizeof *key);
 }
 
+/* The lowest. So a trial that an earlier attempt proposed, but never recorded, mostly gets the same
+ * id again. The recalled trials come first, in order of id. */
+static int64_t take_free_id(st_tuner *tuner) {
+    for (st_trial **trials = tuner->trials.items;
+         tuner->passed_ids < tuner->trials.count &&
+         trials[tuner->passed_ids]->row.id <= tuner->next_id;
+         tuner->passed_ids++)
+        tuner->next_id += trials[tuner->passed_ids]->row.id == tuner->next_id;
+    return tuner->next_id++;
+}
+
 st_status st_trial_create(st_tuner *tuner, const st_trial_key *key, int64_t id, st_trial **trial,
                           st_error *error) {
-    id = id < 0 ? tuner->next_id : id;
+    id = id < 0 ? take_free_id(tuner) : id;
     if (id >= ST_MAX_TRIALS)
         return ST_FAIL(error, ST_BAD_INPUT,
                        "the search has come to %d trials; list fewer values with --set",
@@ -52,7 +63,6 @@ st_status st_trial_create(st_tuner *tuner, const st_trial_key *key, int64_t id, 
     made->row.budget_bytes = tuner->contests.items[key->contest].budget_bytes;
     made->row.batch = tuner->survey.setups[key->setup].batch;
     made->row.ranks = tuner->options.group_size;
-    tuner->next_id = id < tuner->next_id ? tuner->next_id : id + 1;
     if (!st_trial_find(tuner, key) &&
         !st_map_store(&tuner->pool, &tuner->by_key, &made->key, sizeof *key, made))
         return ST_OUT_OF_MEMORY(error);

@@ -12,7 +12,7 @@ st_status st_list_contests(st_tuner *tuner, st_error *error);
 /* NULL if there is none. */
 st_trial *st_trial_find(const st_tuner *tuner, const st_trial_key *key);
 
-/* A blank trial with that id, or with -1 the next. It can be found by its key, unless that is
+/* A blank trial with that id, or with -1 a new one. It can be found by its key, unless that is
  * taken. */
 st_status st_trial_create(st_tuner *tuner, const st_trial_key *key, int64_t id, st_trial **trial,
                           st_error *error);

@@ -22,14 +22,9 @@ static void repair_checksums(char *line, const char *end) {
     }
 }
 
-static void show(const st_results *results, char *path, bool json) {
-    char *arguments[] = {"steptune", "show", path, "--json"};
-    st_options options;
+static void show(const st_results *results, const char *path, bool json) {
     st_error error = {0};
-    if (st_options_parse(ST_COUNT(arguments) - !json, arguments, &options, &error) != ST_OK)
-        abort();
-    fuzz_taken(st_print_ranking(results, path, &options, &error), &error);
-    st_options_release(&options);
+    fuzz_taken(st_print_ranking(results, path, &(st_settings){.json = json}, &error), &error);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {

@@ -1,19 +1,32 @@
 /* The statistics of gradient flow, against closed forms. */
-#include "harness/runner/trial/probe.h"
+#include "harness/judge/flow.h"
+#include "core/text/json.h"
 #include "tests/support/test.h"
 
 #include <math.h>
 
 enum { LAYERS = 3, STEPS = 4, RANKS = 2 };
 
-static st_flow make_flow(st_pool *pool, double gain) {
-    st_flow flow;
-    ck_assert(st_flow_allocate(pool, LAYERS, STEPS, &flow));
-    for (int i = 0; i < LAYERS * STEPS; i++) {
-        flow.layers[i % LAYERS] = (const char *[]){"first", "middle", "last"}[i % LAYERS];
-        flow.norms[i] = 1;
-        flow.output_norms[i] = pow(gain, LAYERS - 1 - i % LAYERS);
+/* `own` has the norms by step, rank and layer. Those at the outputs grow by `gain` toward the first
+ * layer. */
+static st_flow make_flow(st_pool *pool, const double *own, int ranks, double gain) {
+    json_t *replies = json_array();
+    for (int rank = 0; rank < ranks; rank++) {
+        json_t *norms = json_array(), *outputs = json_array();
+        for (int step = 0; step < STEPS; step++) {
+            const double *at = own + ((int64_t)step * ranks + rank) * LAYERS;
+            norms = st_json_append(norms, json_pack("[ooo]", st_json_number(at[0]),
+                                                    st_json_number(at[1]), st_json_number(at[2])));
+            outputs = st_json_append(outputs, json_pack("[ffi]", gain * gain, gain, 1));
+        }
+        replies =
+            st_json_append(replies, json_pack("{s[sss] so so}", "layers", "first", "middle", "last",
+                                              "norms", norms, "output_norms", outputs));
     }
+    st_error error;
+    st_flow flow;
+    ASSERT_OK(st_flow_from_probes(pool, replies, &flow, &error));
+    json_decref(replies);
     return flow;
 }
 
@@ -27,19 +40,19 @@ static void assert_warning(st_pool *pool, const st_flow *flow, const char *expec
 
 TEST(scores_are_the_decades_from_the_last_layer_to_the_first) {
     st_pool pool = {0};
-    double own[STEPS * LAYERS] = {0};
-    st_flow flow = make_flow(&pool, 0.01);
-    st_flow_complete(&flow, own, 1);
+    double own[STEPS * LAYERS];
+    for (int i = 0; i < STEPS * LAYERS; i++)
+        own[i] = 1;
+    st_flow flow = make_flow(&pool, own, 1, 0.01);
     ck_assert(fabs(flow.vanishing[0] - 4) < 1e-12 && flow.exploding[0] == 0);
     assert_warning(
         &pool, &flow,
         "shrink by 4.0 powers of ten from the last layer, \"last\", back to the first, \"first\"");
-    flow = make_flow(&pool, 10);
-    st_flow_complete(&flow, own, 1);
+    flow = make_flow(&pool, own, 1, 10);
     ck_assert(fabs(flow.exploding[0] - 2) < 1e-12 && flow.vanishing[0] == 0);
     assert_warning(&pool, &flow, NULL);
-    flow.norms[1] = NAN;
-    st_flow_complete(&flow, own, 1);
+    own[1] = NAN;
+    flow = make_flow(&pool, own, 1, 10);
     ck_assert(isinf(flow.exploding[0]) && isfinite(flow.exploding[1]));
     assert_warning(&pool, &flow, "(NaN or infinity) in \"middle\"");
     st_pool_release(&pool);
@@ -55,8 +68,7 @@ TEST(correlations_leave_out_what_a_step_has_in_common) {
             for (int layer = 0; layer < LAYERS; layer++)
                 own[step][rank][layer] =
                     exp(5 * step + (layer == 2 ? -1 : layer + 1) * rank * (step + 1));
-    st_flow flow = make_flow(&pool, 1);
-    st_flow_complete(&flow, &own[0][0][0], RANKS);
+    st_flow flow = make_flow(&pool, &own[0][0][0], RANKS, 1);
     ck_assert(fabs(flow.correlations[0] - 1) < 1e-9 && fabs(flow.correlations[1] + 1) < 1e-9);
 
     /* On one rank the differences are (1, 2, 3), (2, 1, 3) and (3, 2, 1). */
@@ -64,7 +76,7 @@ TEST(correlations_leave_out_what_a_step_has_in_common) {
     double alone[STEPS * LAYERS];
     for (int i = 0; i < STEPS * LAYERS; i++)
         alone[i] = exp(logs[i / LAYERS][i % LAYERS]);
-    st_flow_complete(&flow, alone, 1);
+    flow = make_flow(&pool, alone, 1, 1);
     ck_assert(fabs(flow.correlations[0] - 0.5) < 1e-9 && fabs(flow.correlations[1] + 0.5) < 1e-9);
     st_pool_release(&pool);
 }

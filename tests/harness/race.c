@@ -6,19 +6,19 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { MAX_RACERS = 500, MAX_RANKS = 8, SEEDS = 200, EXHAUSTIVE_STEPS = 2 + 20, MAX_STEPS = 32 };
+enum { MAX_TRIALS = 500, MAX_RANKS = 8, SEEDS = 200, EXHAUSTIVE_STEPS = 2 + 20, MAX_STEPS = 32 };
 
 typedef struct {
     uint64_t key, draws;
     int trials, ranks, slow_rank;
-    double truth[MAX_RACERS]; /* seconds */
-    int64_t peak_bytes[MAX_RACERS];
+    double truth[MAX_TRIALS]; /* seconds */
+    int64_t peak_bytes[MAX_TRIALS];
     double noise, drift;
     int fails; /* this trial always does; or -1 */
 
     st_race *race;
     double busy_seconds;
-    int visits[MAX_RACERS];
+    int visits[MAX_TRIALS];
 } course;
 
 static double normal(course *c) {
@@ -104,7 +104,7 @@ TEST(the_pick_is_within_2_percent_for_15_percent_of_the_steps) {
     int close = 0, flagged = 0, slandered = 0;
     double most_spent = 0, mean_spent = 0;
     for (uint64_t seed = 0; seed < SEEDS; seed++) {
-        course c = usual_course(seed, MAX_RACERS);
+        course c = usual_course(seed, MAX_TRIALS);
         int winner = run_race(&c);
         double best = INFINITY, exhaustive = 0;
         for (int i = 0; i < c.trials; i++) {

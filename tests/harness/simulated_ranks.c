@@ -1,8 +1,11 @@
 /* A transport whose far ends are made-up runners. */
 #include "tests/harness/simulated_ranks.h"
 
-#include "harness/protocol/requests.h"
+#include "core/text/json.h"
+#include "harness/protocol/replies.h"
 #include "harness/ranks/coordinator.h"
+#include "harness/runner/answers.h"
+#include "harness/settings/values.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -24,7 +27,8 @@ typedef struct {
     st_transport base;
     queue quick, trials;
     double now, first_trial, busy_seconds;
-    uint64_t programs;
+    json_int_t programs;
+    json_t *replies; /* a complete one to each kind of request */
     st_recorder *recorder;
     int64_t recorded;
 } cluster;
@@ -36,31 +40,39 @@ static void require(st_status status, const st_error *error) {
     abort();
 }
 
-static json_t *pretend(cluster *self, const char *kind) {
-    json_t *empty = kind ? json_object() : json_array(), *reply;
-    st_plan_reply plan = {
-        st_candidate_default(), {.planned_peak_bytes = 1}, ++self->programs, .file = empty};
-    st_step_time time = {.phase_ms = {300, 600 + (double)(self->programs % 97), 100}};
-    if (!kind)
-        reply = st_reply_open(&(st_open_reply){"cpu", "simulated", "", "", 1, INT64_C(1) << 40,
-                                               "model", 8, false, 0, .warnings = empty});
-    else if (strcmp(kind, "trial") == 0)
-        reply = st_reply_trial(
-            &(st_trial_reply){ST_VERDICT_OK, "", plan, NAN, NAN, 1, &time, 1, &(double){1}, 1});
-    else if (strcmp(kind, "probe") == 0)
-        reply = st_reply_error(&(st_error){ST_FAILED, "not simulated"});
-    else
-        reply = st_reply_plan(&plan);
-    json_decref(empty);
-    return json_pack("{si so ss}", "state", ST_RUNNER_REPLIED, "reply", reply, "message", "");
+/* Completing a reply is its own rank's work, and so must not count as rank 0's. */
+static json_t *prepare_replies(void) {
+    json_t *replies =
+        json_pack("{so s{s{si}} s{s{s[iiiiiiiii]}} s{ss} s{s[[iii]] s[i] si}}", "open",
+                  st_json_put(st_own_capabilities(), "free_bytes", json_integer(INT64_C(1) << 40)),
+                  "plan", "summary", "planned_peak_bytes", 1, "reference", "fingerprint", "weight",
+                  1, 1, 0, 0, 0, 0, 0, 0, 0, "probe", "declined", "not simulated", "trial",
+                  "phase_ms", 300, 600, 100, "losses", 1, "measured_peak_bytes", 1);
+    const char *kind;
+    json_t *reply;
+    json_object_foreach (replies, kind, reply) {
+        st_error error;
+        json_t *request = json_pack("{ss s{} si}", "request", kind, "candidate", "steps", 1);
+        require(st_reply_complete(request, reply, &error), &error);
+        json_decref(request);
+    }
+    return replies;
 }
 
-static st_status take_order(st_transport *transport, int rank, st_channel channel, json_t *order,
-                            st_error *error) {
+static json_t *pretend(cluster *self, const char *kind) {
+    json_t *reply = json_deep_copy(json_object_get(self->replies, kind ? kind : "open"));
+    json_integer_set(json_object_get(reply, "program"), ++self->programs);
+    json_integer_set(json_array_get(json_array_get(json_object_get(reply, "phase_ms"), 0), 1),
+                     600 + self->programs % 97);
+    return json_pack("{so}", "reply", reply);
+}
+
+static st_status take_task(st_transport *transport, int rank, st_channel channel, json_t *task,
+                           st_error *error) {
     (void)channel, (void)error;
     cluster *self = (cluster *)transport;
     const char *kind =
-        json_string_value(json_object_get(json_object_get(order, "request"), "request"));
+        json_string_value(json_object_get(json_object_get(task, "request"), "request"));
     bool is_trial = kind && strcmp(kind, "trial") == 0;
     queue *line = is_trial ? &self->trials : &self->quick;
     line->items[line->added++ % transport->size] =
@@ -84,14 +96,6 @@ static st_status give_report(st_transport *transport, st_channel channel, int *r
     return ST_OK;
 }
 
-static st_status combine(json_t *const references[ST_REFERENCE_RUNS], double least_tolerance,
-                         json_t **check, st_error *error) {
-    (void)least_tolerance;
-    (void)references, (void)error;
-    *check = json_object();
-    return ST_OK;
-}
-
 static st_status hear_survey(void *context, st_survey *survey, bool *enough, st_error *error) {
     (void)survey, (void)enough;
     const cluster *self = context;
@@ -107,53 +111,53 @@ static st_status hear_trial(void *context, const st_trial_record *record, bool r
     return self->recorder ? st_recorder_add(self->recorder, record, ran, error) : ST_OK;
 }
 
-static st_status hear_flow(void *context, const char *workload, const st_flow *flow,
-                           const char *failure, st_error *error) {
-    (void)context, (void)workload, (void)flow, (void)failure, (void)error;
-    return ST_OK;
+static void set(st_settings *settings, const char *key, const char *value) {
+    st_error error;
+    ST_EACH_SETTING (row) {
+        if (row->key && strcmp(row->key, key) == 0)
+            require(st_settings_apply(settings, (st_given){row, value, NULL}, &error), &error);
+    }
 }
 
 /* The trials are 20 candidates at as many budgets as it takes. */
-static st_tuned_workload make_workload(st_pool *pool, int trials) {
-    st_error error;
-    st_space *space = ST_NEW(pool, st_space, 1);
-    static const char *const settings[] = {
+static void make_workloads(st_pool *pool, int trials, st_workloads *workloads) {
+    static const char *const knobs[] = {
         "checkpoint=none,block", "mem_opt=0,1,2,3,4",       "operator_fusion=true,false",
         "constant_folding=true", "graph_optimization=true", "optimizer_in_backward=false"};
-    for (int i = 0; i < ST_COUNT(settings); i++)
-        require(st_space_set(space, settings[i], &error), &error);
-    int count = (int)((trials + st_space_size(space) - 1) / st_space_size(space));
-    st_budget *budgets = ST_NEW(pool, st_budget, count);
-    for (int i = 0; i < count; i++)
-        budgets[i] = (st_budget){ST_BUDGET_BYTES, 1000 + i, 0};
-    return (st_tuned_workload){0, 1, budgets, count, space};
+    st_error error;
+    st_settings settings;
+    require(st_settings_begin(pool, ST_FOR_TUNE, &settings, &error), &error);
+    set(&settings, "search", "exhaustive");
+    set(&settings, "steps", "1");
+    for (int i = 0; i < ST_COUNT(knobs); i++)
+        set(&settings, "knobs", knobs[i]);
+    for (int i = 0; i * st_space_size(&settings.listed) < trials; i++)
+        set(&settings, "budgets", st_pool_format(pool, "%d", 1000 + i));
+    require(st_workloads_read(&settings, workloads, &error), &error);
 }
 
 test_simulation test_simulate(int ranks, int trials, st_recorder *recorder) {
-    static const st_transport_functions functions = {.send = take_order, .receive = give_report};
+    static const st_transport_functions functions = {.send = take_task, .receive = give_report};
     st_error error;
     st_pool pool = {0};
     cluster self = {{&functions, 0, ranks, 1, .places = ST_NEW(&pool, st_place, ranks)},
                     {.items = ST_NEW(&pool, pending, ranks)},
                     {.items = ST_NEW(&pool, pending, ranks)},
+                    .replies = prepare_replies(),
                     .recorder = recorder};
     int *sharers = ST_NEW(&pool, int, ranks);
     for (int rank = 0; rank < ranks; rank++)
         sharers[rank] = 1;
-    st_tuned_workload workload = make_workload(&pool, trials);
-    st_tuner_options options = {
-        ranks,
-        1,
-        sharers,
-        &workload,
-        1,
-        ST_SEARCH_EXHAUSTIVE,
-        .steps = 1,
-        .max_loss_increase = NAN,
-        .combine = combine,
-        .listener = {&self, NULL, hear_survey, hear_trial, hear_flow, NULL}};
-    json_t *open = json_object();
-    st_coordinator coordinator = {&self.base, .opens = &open};
+    st_workloads workloads;
+    make_workloads(&pool, trials, &workloads);
+    st_tuner_options options = {&workloads,
+                                ranks,
+                                1,
+                                sharers,
+                                .checks = true,
+                                .listener = {&self, .surveyed = hear_survey, .record = hear_trial}};
+    json_t *opens = json_pack("[{}]");
+    st_coordinator coordinator = {&self.base, .opens = opens};
     require(st_tuner_create(&options, &coordinator.tuner, &error), &error);
     while (!st_tuner_finished(coordinator.tuner)) {
         require(st_coordinator_step(&coordinator, self.now, &(bool){0}, &error), &error);
@@ -162,7 +166,9 @@ test_simulation test_simulate(int ranks, int trials, st_recorder *recorder) {
     }
     st_coordinator_release(&coordinator);
     st_tuner_destroy(coordinator.tuner);
-    json_decref(open);
+    json_decref(opens);
+    json_decref(self.replies);
+    st_pool_release(&workloads.pool);
     st_pool_release(&pool);
     return (test_simulation){self.recorded,
                              self.busy_seconds / ranks / (self.now - self.first_trial)};

@@ -1,6 +1,11 @@
 /* Whole trials through the protocol, served on the reference device, with and without a fault. */
 #include "core/random.h"
-#include "harness/protocol/requests.h"
+#include "core/text/json.h"
+#include "harness/judge/check.h"
+#include "harness/judge/verdict.h"
+#include "harness/protocol/failure.h"
+#include "harness/protocol/protocol.h"
+#include "harness/protocol/replies.h"
 #include "harness/runner/serve.h"
 #include "tests/support/reference_device.h"
 #include "tests/support/rounds.h"
@@ -93,7 +98,6 @@ typedef struct {
     pthread_t thread;
     FILE *replies;
     json_t *kept; /* every reply so far */
-    st_pool pool;
 } bench;
 
 static void *serve(void *socket) {
@@ -102,7 +106,8 @@ static void *serve(void *socket) {
     return NULL;
 }
 
-static json_t *call(bench *runner, json_t *request) {
+/* Takes the request. The reply is as the runner sent it. */
+static json_t *call_raw(bench *runner, json_t *request) {
     ck_assert_int_eq(json_dumpfd(request, runner->sockets[0], 0), 0);
     ck_assert_int_eq(send(runner->sockets[0], "\n", 1, 0), 1);
     json_decref(request);
@@ -114,10 +119,17 @@ static json_t *call(bench *runner, json_t *request) {
     return reply;
 }
 
+static json_t *call(bench *runner, json_t *request) {
+    st_error error;
+    json_t *reply = call_raw(runner, json_incref(request));
+    ASSERT_OK(st_reply_complete(request, reply, &error));
+    json_decref(request);
+    return reply;
+}
+
 static json_t *open_request(void) {
-    st_setup setup = {.workload = {.model = "gpt:layers=2,width=8,heads=2,seq=4,batch=2,vocab=16",
-                                   .learning_rate = ST_DEFAULT_LEARNING_RATE}};
-    return st_request_open(&setup);
+    return json_pack("{ss si ss}", "request", "open", "version", ST_PROTOCOL_VERSION, "model",
+                     "gpt:layers=2,width=8,heads=2,seq=4,batch=2,vocab=16");
 }
 
 static void start(bench *runner) {
@@ -125,10 +137,7 @@ static void start(bench *runner) {
     ck_assert_int_eq(socketpair(AF_UNIX, SOCK_STREAM, 0, runner->sockets), 0);
     ck_assert_int_eq(pthread_create(&runner->thread, NULL, serve, &runner->sockets[1]), 0);
     runner->replies = fdopen(runner->sockets[0], "r");
-    st_error error;
-    st_open_reply open;
-    ASSERT_OK(st_read_open(call(runner, open_request()), &open, &error));
-    ck_assert_int_eq(open.batch, 2);
+    ck_assert_int_eq(st_json_integer_at(call(runner, open_request()), "batch"), 2);
 }
 
 static void stop(bench *runner) {
@@ -136,58 +145,99 @@ static void stop(bench *runner) {
     pthread_join(runner->thread, NULL);
     fclose(runner->replies);
     json_decref(runner->kept);
-    st_pool_release(&runner->pool);
 }
 
 static json_t *make_check(bench *runner) {
     st_error error;
     st_plan_choice plainest = {st_candidate_plainest(), .budget_bytes = ST_NO_BUDGET};
-    json_t *replies[ST_REFERENCE_RUNS];
+    const json_t *runs[ST_REFERENCE_RUNS];
     for (int run = 0; run < ST_REFERENCE_RUNS; run++) {
-        replies[run] = call(runner, st_request_reference(&plainest, run, false));
-        ck_assert(run == 0 || !json_equal(replies[run], replies[run - 1]));
+        runs[run] =
+            json_object_get(call(runner, st_request("reference", &plainest,
+                                                    json_pack("{si}", "perturbation", run))),
+                            "fingerprint");
+        ck_assert(run == 0 || !json_equal(runs[run], runs[run - 1]));
     }
     json_t *check = NULL;
-    ASSERT_OK(st_read_references(replies, 0, &check, &error));
+    ASSERT_OK(st_check_create(runs, ST_REFERENCE_RUNS, 0, 0, &check, &error));
     json_array_append_new(runner->kept, check);
     return check;
 }
 
-static st_trial_request trial_of(const char *setting, int64_t warmup, int64_t steps) {
+typedef struct {
+    st_plan_choice plan;
+    int warmup, steps;
+    double cutoff_ms;
+    const json_t *check;
+} trial_request;
+
+static trial_request trial_of(const char *setting, int warmup, int steps) {
     st_error error;
     st_space space = {0};
-    st_trial_request request = {
-        .plan.budget_bytes = ST_NO_BUDGET, .warmup = warmup, .steps = steps};
     ASSERT_OK(st_space_set(&space, setting, &error));
-    ASSERT_OK(st_space_single(&space, &request.plan.candidate, &error));
-    return request;
+    return (trial_request){
+        {st_space_at(&space, 0), .budget_bytes = ST_NO_BUDGET}, warmup, .steps = steps};
 }
 
-static st_trial_reply run_trial(bench *runner, st_trial_request request) {
+static json_t *to_json(trial_request trial) {
+    return st_request("trial", &trial.plan,
+                      json_pack("{si si sf so*}", "warmup", trial.warmup, "steps", trial.steps,
+                                "cutoff_ms", trial.cutoff_ms, "check",
+                                trial.check ? json_true() : NULL));
+}
+
+/* The reply, once the rank has judged it. */
+typedef struct {
+    st_verdict verdict;
+    const char *message;
+    double gradient_error, gradient_tolerance;
+    int64_t measured_peak_bytes, time_count, loss_count;
+    const json_t *times, *losses;
+} trial_reply;
+
+static trial_reply run_trial(bench *runner, trial_request request) {
     st_error error;
-    st_trial_reply trial;
+    json_t *reply = call(runner, to_json(request));
+    ASSERT_OK(st_reply_status(reply, &error));
     ASSERT_OK(
-        st_read_trial(&runner->pool, call(runner, st_request_trial(&request)), &trial, &error));
-    return trial;
+        st_judge(&(st_standards){request.check, request.plan.budget_bytes, true}, reply, &error));
+    const json_t *times = json_object_get(reply, "phase_ms"),
+                 *losses = json_object_get(reply, "losses");
+    return (trial_reply){st_reply_verdict(reply),
+                         st_json_text_at(reply, "message"),
+                         st_json_number_at(reply, "gradient_error"),
+                         st_json_number_at(reply, "gradient_tolerance"),
+                         st_json_integer_at(reply, "measured_peak_bytes"),
+                         (int64_t)json_array_size(times),
+                         (int64_t)json_array_size(losses),
+                         times,
+                         losses};
+}
+
+static int64_t planned_peak(bench *runner, const st_plan_choice *plan) {
+    return st_json_integer_at(
+        json_object_get(call(runner, st_request("plan", plan, json_object())), "summary"),
+        "planned_peak_bytes");
 }
 
 TEST(every_correct_plan_passes_the_check) {
     bench runner;
     start(&runner);
-    st_trial_request request = trial_of("checkpoint=none", 2, 3);
+    trial_request request = trial_of("checkpoint=none", 2, 3);
     request.check = make_check(&runner);
     const st_space everything = {0};
     for (int64_t i = 0; i < st_space_size(&everything); i++) {
         if (!test_takes_round(st_random_bits(0, i)))
             continue;
         request.plan.candidate = st_space_at(&everything, i);
-        st_trial_reply trial = run_trial(&runner, request);
+        trial_reply trial = run_trial(&runner, request);
         ck_assert_msg(trial.verdict == ST_VERDICT_OK, "%s", trial.message);
         ck_assert_double_le(trial.gradient_error, trial.gradient_tolerance);
         ck_assert_double_lt(trial.gradient_tolerance, 1e-3);
         ck_assert_int_eq(trial.time_count, 3);
         ck_assert_int_eq(trial.loss_count, 5);
-        ck_assert_double_gt(trial.times[2].phase_ms[ST_BACKWARD], 0);
+        ck_assert_double_gt(
+            st_step_time_from_json(json_array_get(trial.times, 2)).phase_ms[ST_BACKWARD], 0);
     }
     stop(&runner);
 }
@@ -198,13 +248,12 @@ TEST_EACH(a_planted_gradient_fault_is_caught_and_named, ST_COUNT(fault_factors))
     fault.factor = fault_factors[iteration];
     bench runner;
     start(&runner);
-    st_trial_request request = trial_of("checkpoint=block", 2, 3);
+    trial_request request = trial_of("checkpoint=block", 2, 3);
     request.check = make_check(&runner);
-    st_trial_reply trial = run_trial(&runner, request);
+    trial_reply trial = run_trial(&runner, request);
     ck_assert_int_eq(trial.verdict, ST_VERDICT_WRONG);
     ck_assert_msg(*fault.victim && strstr(trial.message, fault.victim), "%s", trial.message);
     ck_assert(trial.gradient_error > trial.gradient_tolerance);
-    ck_assert_int_eq(trial.time_count, 0);
 
     request.plan = trial_of("checkpoint=none", 0, 0).plan;
     ck_assert_int_eq(run_trial(&runner, request).verdict, ST_VERDICT_OK);
@@ -214,14 +263,14 @@ TEST_EACH(a_planted_gradient_fault_is_caught_and_named, ST_COUNT(fault_factors))
 TEST_EACH(neither_the_check_nor_the_warm_up_changes_the_losses, 3) {
     bench runner;
     start(&runner);
-    st_trial_reply plain = run_trial(&runner, trial_of("checkpoint=none", 0, 4));
+    trial_reply plain = run_trial(&runner, trial_of("checkpoint=none", 0, 4));
     ck_assert(isnan(plain.gradient_error));
-    st_trial_request request = trial_of("checkpoint=none", iteration, 4 - iteration);
+    trial_request request = trial_of("checkpoint=none", iteration, 4 - iteration);
     request.check = make_check(&runner);
-    st_trial_reply checked = run_trial(&runner, request);
+    trial_reply checked = run_trial(&runner, request);
     ck_assert_int_eq(checked.time_count, 4 - iteration);
     ck_assert_int_eq(checked.loss_count, 4);
-    ck_assert_mem_eq(checked.losses, plain.losses, 4 * sizeof(double));
+    ck_assert(json_equal(checked.losses, plain.losses));
     stop(&runner);
 }
 
@@ -229,11 +278,11 @@ TEST_EACH(only_a_slow_step_is_checked_and_timed_at_once, 2) {
     bool slow = iteration;
     bench runner;
     start(&runner);
-    st_trial_request request = trial_of("checkpoint=none", 0, 2);
+    trial_request request = trial_of("checkpoint=none", 0, 2);
     request.check = make_check(&runner);
     fault.step_ms = slow ? 2000 : 20;
     fault.steps = 0;
-    st_trial_reply trial = run_trial(&runner, request);
+    trial_reply trial = run_trial(&runner, request);
     fault.step_ms = 0;
     ck_assert_double_le(trial.gradient_error, trial.gradient_tolerance);
     ck_assert_int_eq(trial.time_count, 2);
@@ -247,7 +296,7 @@ TEST(on_a_gpu_even_a_slow_step_is_not_timed_while_it_is_checked) {
     bench runner;
     fault.is_like_a_gpu = true;
     start(&runner);
-    st_trial_request request = trial_of("checkpoint=none", 0, TIMED);
+    trial_request request = trial_of("checkpoint=none", 0, TIMED);
     request.check = make_check(&runner);
     fault.step_ms = 2000;
     fault.steps = 0;
@@ -259,12 +308,12 @@ TEST(on_a_gpu_even_a_slow_step_is_not_timed_while_it_is_checked) {
 TEST(a_plan_one_byte_over_the_budget_is_never_loaded) {
     bench runner;
     start(&runner);
-    st_trial_request request = trial_of("checkpoint=none", 0, 1);
-    request.plan.budget_bytes = run_trial(&runner, request).plan.summary.planned_peak_bytes;
+    trial_request request = trial_of("checkpoint=none", 0, 1);
+    request.plan.budget_bytes = planned_peak(&runner, &request.plan);
     ck_assert_int_eq(run_trial(&runner, request).verdict, ST_VERDICT_OK);
     fault.program = NULL;
     request.plan.budget_bytes--;
-    st_trial_reply trial = run_trial(&runner, request);
+    trial_reply trial = run_trial(&runner, request);
     ck_assert_int_eq(trial.verdict, ST_VERDICT_OVER_BUDGET);
     ck_assert_ptr_null(fault.program);
     ck_assert_int_eq(trial.loss_count, 0);
@@ -275,12 +324,13 @@ TEST(a_bad_request_is_answered_and_the_runner_goes_on) {
     st_error error;
     bench runner;
     start(&runner);
-    ASSERT_FAILS(st_reply_status(call(&runner, json_array()), &error), ST_FAILED, "does not know");
+    ASSERT_FAILS(st_reply_status(call(&runner, json_array()), &error), ST_RULED_OUT,
+                 "does not know");
     json_t *request = open_request();
     json_object_set_new(request, "version", json_integer(99));
-    ASSERT_FAILS(st_reply_status(call(&runner, request), &error), ST_FAILED, "asked for 99");
-    st_trial_request trial = trial_of("checkpoint=none", 0, 1);
-    ASSERT_FAILS(st_reply_status(call(&runner, st_request_trial(&trial)), &error), ST_FAILED,
+    ASSERT_FAILS(st_reply_status(call(&runner, request), &error), ST_FAILED, "protocol 1");
+    trial_request trial = trial_of("checkpoint=none", 0, 1);
+    ASSERT_FAILS(st_reply_status(call(&runner, to_json(trial)), &error), ST_FAILED,
                  "before \"open\"");
     ASSERT_OK(st_reply_status(call(&runner, open_request()), &error));
     ck_assert_int_eq(run_trial(&runner, trial).time_count, 1);
@@ -290,10 +340,14 @@ TEST(a_bad_request_is_answered_and_the_runner_goes_on) {
 static const struct {
     const char *key, *value;
 } lies[] = {
-    {"verdict", "\"great\""},      {"phase_ms", "[[1, -2, 3]]"},
-    {"phase_ms", "[[1, 2]]"},      {"losses", "[]"},
-    {"losses", "[\"low\"]"},       {"plan", "{}"},
-    {"gradient_tolerance", "0.1"}, {"measured_peak_bytes", "-5"},
+    {"verdict", "\"great\""},
+    {"phase_ms", "[[1, -2, 3]]"},
+    {"phase_ms", "[[1, 2]]"},
+    {"phase_ms", "[]"},
+    {"losses", "[\"low\"]"},
+    {"plan", "{}"},
+    {"phase_ms", "[[1, 2, 3], [1, 2, 3]]"},
+    {"measured_peak_bytes", "-5"},
     {"error", "{\"status\": 0}"},
 };
 
@@ -301,12 +355,13 @@ TEST_EACH(a_reply_that_cannot_be_true_is_refused, ST_COUNT(lies)) {
     st_error error;
     bench runner;
     start(&runner);
-    st_trial_request request = trial_of("checkpoint=none", 0, 1);
-    json_t *reply = call(&runner, st_request_trial(&request));
+    json_t *request = to_json(trial_of("checkpoint=none", 0, 1));
+    json_t *reply = call_raw(&runner, json_incref(request));
     json_object_set_new(reply, lies[iteration].key,
                         json_loads(lies[iteration].value, JSON_DECODE_ANY, NULL));
-    st_trial_reply trial;
-    ASSERT_FAILS(st_read_trial(&runner.pool, reply, &trial, &error), ST_FAILED, "malformed");
+    ASSERT_OK(st_reply_complete(request, reply, &error));
+    ASSERT_FAILS(st_reply_status(reply, &error), ST_CRASHED, "the runner's reply to \"trial\"");
+    json_decref(request);
     stop(&runner);
 }
 
@@ -314,18 +369,18 @@ TEST(after_fifty_trials_cut_short_a_tight_plan_still_fits) {
     bench runner;
     start(&runner);
     st_error error;
-    st_setup setup = {
-        {.model = "mlp:batch=256", .learning_rate = ST_DEFAULT_LEARNING_RATE}, "cpu", .threads = 1};
-    ASSERT_OK(st_read_open(call(&runner, st_request_open(&setup)), &(st_open_reply){0}, &error));
-    st_trial_request tight = trial_of("checkpoint=none", 0, 2);
-    st_trial_reply first = run_trial(&runner, tight);
+    json_t *open = st_json_merge(open_request(), json_pack("{ss ss si}", "model", "mlp:batch=256",
+                                                           "device", "cpu", "threads", 1));
+    ASSERT_OK(st_reply_status(call(&runner, open), &error));
+    trial_request tight = trial_of("checkpoint=none", 0, 2);
+    trial_reply first = run_trial(&runner, tight);
     for (int i = 0; i < 50; i++) {
-        st_trial_request cut = trial_of(i % 2 ? "checkpoint=sqrt" : "mem_opt=heuristics", 0, 9);
+        trial_request cut = trial_of(i % 2 ? "checkpoint=sqrt" : "mem_opt=heuristics", 0, 9);
         cut.cutoff_ms = 1e-9;
         ck_assert_int_eq(run_trial(&runner, cut).time_count, 1);
     }
-    tight.plan.budget_bytes = first.plan.summary.planned_peak_bytes * 100 / 95;
-    st_trial_reply last = run_trial(&runner, tight);
+    tight.plan.budget_bytes = planned_peak(&runner, &tight.plan) * 100 / 95;
+    trial_reply last = run_trial(&runner, tight);
     ck_assert_msg(last.verdict == ST_VERDICT_OK, "%s", last.message);
 #ifndef __SANITIZE_ADDRESS__ /* which holds on to freed memory */
     ck_assert_int_le(last.measured_peak_bytes, first.measured_peak_bytes + (4 << 20));

@@ -1,6 +1,9 @@
-/* The tuner, on made-up runners and a virtual clock on which every task takes a second. */
-#include "harness/tuner/tuner.h"
-#include "tests/harness/ignoring.h"
+/* The tuner's stages, on made-up runners. */
+#include "core/text/json.h"
+#include "harness/protocol/failure.h"
+#include "harness/protocol/protocol.h"
+#include "harness/runner/answers.h"
+#include "tests/harness/made_up.h"
 #include "tests/support/test.h"
 
 #include <math.h>
@@ -8,188 +11,113 @@
 enum { NONE, BLOCK, SQRT, CANDIDATES, MAX_RANKS = 8, MIB = 1 << 20, STEPS = 3 };
 
 typedef struct {
-    /* The world. Each workload needs twice the memory of the one before. */
-    int ranks, workloads, budget_count;
-    st_budget budgets[2];
+    /* The world. A second workload needs twice the memory of the first. */
+    test_world base;
+    bool has_second;
+    const char *budget;
     int64_t free_bytes, peak_bytes[CANDIDATES];
-    uint64_t program[CANDIDATES];
+    int program[CANDIDATES];
     double backward_ms[CANDIDATES];
     bool wrong[CANDIDATES];
     int faulty_task, fault_count; /* tasks from this number on, counted from 1, end so: */
-    st_task_ending fault;
-    st_status refusal;
+    st_status fault;
 
     /* What happened. */
-    st_space space;
-    st_results results;
     int tasks, trials_by_rank[MAX_RANKS], references, data_checks;
     int reference_candidate;
-    double seconds, promised_end;
-    st_error error;
 } world;
 
-static world usual_world(int ranks) {
-    return (world){.ranks = ranks,
-                   .workloads = 1,
-                   .budget_count = 1,
-                   .free_bytes = 4000LL * MIB,
-                   .peak_bytes = {100 * MIB, 50 * MIB + 1, 60 * MIB},
-                   .program = {11, 22, 33},
-                   .backward_ms = {10, 14, 12},
-                   .refusal = ST_FAILED};
+static json_t *time_steps(const world *w, int index) {
+    static const double hiccups[STEPS] = {100, 0, -1};
+    json_t *times = json_array();
+    for (int step = 0; step < STEPS; step++)
+        times =
+            st_json_append(times, json_pack("[ifi]", 5, w->backward_ms[index] + hiccups[step], 1));
+    return times;
 }
 
-static int index_of(const world *w, const st_candidate *candidate) {
-    int index = 0;
-    if (candidate->values[ST_KNOB_CHECKPOINT] == 1) /* balanced saves nothing here */
-        return NONE;
-    while (index < CANDIDATES - 1 &&
-           w->space.values[ST_KNOB_CHECKPOINT][index] != candidate->values[ST_KNOB_CHECKPOINT])
-        index++;
-    return index;
-}
-
-static st_status combine(json_t *const references[ST_REFERENCE_RUNS], double least_tolerance,
-                         json_t **check, st_error *error) {
-    (void)least_tolerance;
-    (void)error;
-    json_int_t first = json_integer_value(references[0]);
-    for (int run = 0; run < ST_REFERENCE_RUNS; run++)
-        ck_assert_int_eq(json_integer_value(references[run]), first + run);
-    *check = json_integer(first / ST_REFERENCE_RUNS);
-    return ST_OK;
-}
-
-static st_status collect(void *context, const st_trial_record *record, bool ran, st_error *error) {
-    (void)ran;
-    return st_results_add_trial(&((world *)context)->results, record, error);
-}
-
-/* `value` stands for the plan file or the reference. */
-static void answer(world *w, int rank, const st_task *task, json_t *value, st_step_time *times,
-                   st_task_outcome *outcome) {
-    int index = index_of(w, &task->candidate);
-    st_plan_reply plan = {.summary = {.planned_peak_bytes = w->peak_bytes[index] << task->setup,
-                                      .persistent_bytes = 40 * MIB},
-                          .program = w->program[index],
-                          .file = value};
-    if (task->kind == ST_TASK_OPEN) {
-        w->data_checks += task->check_data;
-        *outcome->opens = (st_open_reply){.device_name = "abacus",
-                                          .libraries = "",
-                                          .free_bytes = w->free_bytes + (w->ranks - 1 - rank) * MIB,
-                                          .workload = task->setup ? "second" : "first"};
-    } else if (task->kind == ST_TASK_PLAN) {
-        outcome->plan = plan;
-    } else if (task->kind == ST_TASK_REFERENCE) {
+/* Each workload has gradients of its own. `balanced` saves nothing here. */
+static json_t *answer(test_world *base, int rank, const st_task *task, const char *kind,
+                      const st_candidate *candidate) {
+    world *w = (world *)base;
+    double strategy = candidate->values[ST_KNOB_CHECKPOINT];
+    int index = strategy == ST_CHECKPOINT_BLOCK  ? BLOCK
+                : strategy == ST_CHECKPOINT_SQRT ? SQRT
+                                                 : NONE;
+    w->tasks++;
+    if (w->tasks >= w->faulty_task && w->tasks < w->faulty_task + w->fault_count)
+        return st_failure_reply(&(st_error){w->fault, "planted"});
+    if (strcmp(kind, "open") == 0) {
+        w->data_checks += task->checks_data;
+        return st_json_merge(
+            st_own_capabilities(),
+            json_pack("{sI ss}", "free_bytes",
+                      (json_int_t)w->free_bytes + (json_int_t)(base->ranks - 1 - rank) * MIB,
+                      "workload", task->setup ? "second" : "first"));
+    }
+    if (strcmp(kind, "reference") == 0) {
         w->references++;
         w->reference_candidate = index;
-        outcome->reference = value;
-    } else if (task->kind == ST_TASK_TRIAL) {
-        ck_assert_int_eq(json_integer_value(task->trial.check), task->setup);
+        return json_pack("{so}", "fingerprint", test_fingerprint(task->setup));
+    }
+    if (strcmp(kind, "trial") == 0) {
+        ck_assert_ptr_nonnull(task->check);
         w->trials_by_rank[rank]++;
-        static const double hiccups[STEPS] = {100, 0, -1};
-        for (int step = 0; step < STEPS; step++)
-            times[step] = (st_step_time){.phase_ms = {5, w->backward_ms[index] + hiccups[step], 1}};
-        *outcome->trials =
-            (st_trial_reply){.verdict = w->wrong[index] ? ST_VERDICT_WRONG : ST_VERDICT_OK,
-                             .plan = plan,
-                             .times = times,
-                             .time_count = w->wrong[index] ? 0 : task->trial.steps};
+        return json_pack("{so so}", "fingerprint", test_fingerprint(task->setup + w->wrong[index]),
+                         "phase_ms", time_steps(w, index));
     }
+    return json_pack("{s{sI} si}", "summary", "planned_peak_bytes",
+                     (json_int_t)w->peak_bytes[index] << task->setup, "program", w->program[index]);
 }
 
-static st_status perform(world *w, st_tuner *tuner, int rank, const st_task *task) {
-    st_task_outcome outcome = {
-        .ending = ST_TASK_DONE, .opens = &(st_open_reply){0}, .trials = &(st_trial_reply){0}};
-    st_step_time times[STEPS];
-    json_t *value = task->kind == ST_TASK_REFERENCE
-                        ? json_integer(task->setup * ST_REFERENCE_RUNS + task->perturbation)
-                        : json_object();
-    w->tasks++;
-    if (w->tasks >= w->faulty_task && w->tasks < w->faulty_task + w->fault_count) {
-        outcome.ending = w->fault;
-        st_error_set(&outcome.error, w->refusal, "planted");
-    } else {
-        answer(w, rank, task, value, times, &outcome);
-    }
-    st_status status = st_tuner_tell(tuner, rank, &outcome, w->seconds, &w->error);
-    json_decref(value);
-    return status;
-}
-
-/* All ranks ask, and a second later they answer, the last rank first. */
-static st_status run_round(world *w, st_tuner *tuner) {
-    int busy = 0;
-    for (int rank = 0; rank < w->ranks; rank++)
-        busy += st_tuner_ask(tuner, rank, w->seconds) != NULL;
-    ck_assert_msg(busy > 0, "the tuner is stuck");
-    st_tuner_progress progress = st_tuner_get_progress(tuner, w->seconds);
-    if (progress.done == 1)
-        w->promised_end = w->seconds + progress.seconds_left;
-    w->seconds++;
-    for (int rank = w->ranks - 1; rank >= 0; rank--)
-        if (st_tuner_task_of(tuner, rank))
-            ST_TRY(perform(w, tuner, rank, st_tuner_task_of(tuner, rank)));
-    return ST_OK;
+static world usual_world(int ranks) {
+    return (world){{answer, .ranks = ranks},   .budget = "",
+                   .free_bytes = 4000LL * MIB, .peak_bytes = {100 * MIB, 50 * MIB + 1, 60 * MIB},
+                   .program = {11, 22, 33},    .backward_ms = {10, 14, 12}};
 }
 
 static st_status tune(world *w) {
-    st_error error;
-    ASSERT_OK(st_space_set(&w->space, "checkpoint=none,block,sqrt", &error));
-    for (int knob = 0; knob < ST_KNOB_COUNT; knob++) {
-        w->space.counts[knob] += knob != ST_KNOB_CHECKPOINT;
-        w->space.values[knob][0] = st_candidate_default().values[knob];
-    }
-    st_tuned_workload workloads[] = {{0, 1, w->budgets, w->budget_count, &w->space},
-                                     {1, 1, w->budgets, w->budget_count, &w->space}};
-    int sharers[MAX_RANKS];
-    for (int rank = 0; rank < w->ranks; rank++)
-        sharers[rank] = w->ranks;
-    st_tuner_options options = {.group_count = w->ranks,
-                                .group_size = 1,
-                                .search = ST_SEARCH_EXHAUSTIVE,
-                                .max_loss_increase = NAN,
-                                .sharers = sharers,
-                                .workload_count = w->workloads,
-                                .workloads = workloads,
-                                .steps = STEPS,
-                                .combine = combine,
-                                .listener = {w, NULL, ignore_survey, collect, ignore_flow, NULL}};
-    st_tuner *tuner;
-    ASSERT_OK(st_tuner_create(&options, &tuner, &error));
-    st_status status = ST_OK;
-    while (status == ST_OK && !st_tuner_finished(tuner))
-        status = run_round(w, tuner);
-    st_tuner_destroy(tuner);
-    st_results_judge(&w->results);
+    char line[512];
+    snprintf(line, sizeof line,
+             "tune model -o unused --search exhaustive --steps %d --set checkpoint=none,block,sqrt "
+             "--set mem_opt=0 --set operator_fusion=true --set constant_folding=true --set "
+             "graph_optimization=true "
+             "--set optimizer_in_backward=false --set microbatches=1%s",
+             STEPS, w->budget);
+    st_workloads workloads = test_workloads(line);
+    st_settings *settings = workloads.setups.items[0];
+    if (w->has_second)
+        ck_assert(ST_PUSH(&workloads.pool, &workloads.setups, settings) &&
+                  ST_PUSH(&workloads.pool, &workloads.list, (st_workload_entry){settings, 1, 1}));
+    st_status status = test_tune(&w->base, &workloads);
+    st_pool_release(&workloads.pool);
     return status;
 }
 
 /* Checks each trial's status, with a star after the best, and releases the results. */
 static void assert_statuses(world *w, const char *expected) {
     char found[512] = "", *end = found;
-    for (int32_t id = 0; id < w->results.trials.count; id++) {
-        const st_trial_row *trial = &w->results.trials.items[id];
-        ck_assert(trial->id == id || trial->duplicate_of >= 0); /* inherited plans come last */
+    for (int32_t id = 0; id < w->base.results.trials.count; id++) {
+        const st_trial_row *trial = &w->base.results.trials.items[id];
+        ck_assert_int_eq(trial->id, id); /* inherited plans come last */
         end = stpcpy(stpcpy(end, id ? " " : ""), st_row_status_names[trial->status]);
         end = stpcpy(end, trial->best ? "*" : "");
     }
     ck_assert_str_eq(found, expected);
-    st_results_release(&w->results);
+    st_results_release(&w->base.results);
 }
 
 TEST_EACH(the_fastest_that_fits_wins_on_any_number_of_ranks, MAX_RANKS) {
     world w = usual_world(iteration + 1);
-    w.budgets[0] = (st_budget){.kind = ST_BUDGET_PERCENT, .percent = 75};
+    w.budget = " --budget 75%";
     ck_assert_int_eq(tune(&w), ST_OK);
-    const st_trial_row *trials = w.results.trials.items;
+    const st_trial_row *trials = w.base.results.trials.items;
     ck_assert_int_eq(trials[SQRT].budget_bytes, 75 * MIB);
     ck_assert(trials[SQRT].step_ms == 18 && trials[SQRT].backward_ms == 12);
     ck_assert(trials[SQRT].step_ms_low == 17 && trials[SQRT].step_ms_high == 118);
     ck_assert(isnan(trials[NONE].step_ms) && trials[NONE].rank == -1);
-    ck_assert_int_eq(w.results.samples.count, 2 * STEPS);
-    ck_assert_int_eq(w.trials_by_rank[0], w.ranks == 1 ? 2 : 1);
+    ck_assert_int_eq(w.base.results.samples.count, 2 * STEPS);
+    ck_assert_int_eq(w.trials_by_rank[0], w.base.ranks == 1 ? 2 : 1);
     ck_assert(w.references == ST_REFERENCE_RUNS && w.data_checks == 1);
     ck_assert_int_eq(w.reference_candidate, NONE); /* over the budget, but the device has room */
     assert_statuses(&w, "over_budget ok ok*");
@@ -199,7 +127,7 @@ TEST(ranks_on_one_host_share_its_memory_and_the_reference_fits_the_share) {
     world w = usual_world(4);
     w.free_bytes = 280 * MIB;
     ck_assert_int_eq(tune(&w), ST_OK);
-    ck_assert_int_eq(w.results.trials.items[0].budget_bytes, 70 * MIB);
+    ck_assert_int_eq(w.base.results.trials.items[0].budget_bytes, 70 * MIB);
     ck_assert_int_eq(w.reference_candidate, BLOCK);
     assert_statuses(&w, "over_budget ok ok*");
 }
@@ -208,7 +136,7 @@ TEST(a_program_is_measured_once) {
     world w = usual_world(1);
     w.program[SQRT] = w.program[BLOCK];
     ck_assert_int_eq(tune(&w), ST_OK);
-    ck_assert(w.trials_by_rank[0] == 2 && w.results.trials.items[SQRT].duplicate_of == BLOCK);
+    ck_assert(w.trials_by_rank[0] == 2 && w.base.results.trials.items[SQRT].duplicate_of == BLOCK);
     assert_statuses(&w, "ok* ok duplicate");
 }
 
@@ -221,18 +149,17 @@ TEST(a_wrong_plan_never_wins) {
 
 TEST(if_nothing_fits_nothing_runs_and_the_smallest_budget_is_named) {
     world w = usual_world(2);
-    w.budgets[0] = (st_budget){.kind = ST_BUDGET_BYTES, .bytes = 50 * MIB};
+    w.budget = " --budget 50MiB";
     ck_assert_int_eq(tune(&w), ST_NO_FIT);
-    ck_assert_ptr_nonnull(strstr(w.error.message, "the smallest needs 50.1 MiB"));
+    ck_assert_ptr_nonnull(strstr(w.base.error.message, "the smallest needs 50.1 MiB"));
     ck_assert_int_eq(w.references, 0);
     assert_statuses(&w, "");
 }
 
 TEST(every_workload_and_budget_has_its_own_best) {
     world w = usual_world(3);
-    w.workloads = w.budget_count = 2;
-    w.budgets[0] = (st_budget){.kind = ST_BUDGET_PERCENT, .percent = 100};
-    w.budgets[1] = (st_budget){.kind = ST_BUDGET_BYTES, .bytes = 55 * MIB};
+    w.has_second = true;
+    w.budget = " --budget 100%,55MiB";
     ck_assert_int_eq(tune(&w), ST_OK);
     ck_assert(w.references == 2 * ST_REFERENCE_RUNS && w.data_checks == 2);
     assert_statuses(&w, "ok* duplicate ok over_budget ok* over_budget "
@@ -249,24 +176,24 @@ TEST_EACH(a_crash_or_hang_in_any_task_costs_at_most_its_own_trial, 2 * TASKS) {
     bool hangs = iteration >= TASKS;
     w.faulty_task = iteration % TASKS + 1;
     w.fault_count = 1;
-    w.fault = hangs ? ST_TASK_TIMED_OUT : ST_TASK_CRASHED;
+    w.fault = hangs ? ST_TIMED_OUT : ST_CRASHED;
     ck_assert_int_eq(tune(&w), ST_OK);
-    ck_assert_int_eq(w.results.trials.count, CANDIDATES);
+    ck_assert_int_eq(w.base.results.trials.count, CANDIDATES);
     for (int id = 0; id < CANDIDATES; id++) {
         bool hit = w.faulty_task == FIRST_PLAN + id || w.faulty_task == FIRST_TRIAL + id;
         st_row_status failure = hangs ? ST_STATUS_TIMEOUT : ST_STATUS_CRASHED;
-        ck_assert_int_eq(w.results.trials.items[id].status, hit ? failure : ST_STATUS_OK);
+        ck_assert_int_eq(w.base.results.trials.items[id].status, hit ? failure : ST_STATUS_OK);
     }
-    st_results_release(&w.results);
+    st_results_release(&w.base.results);
 }
 
 TEST(a_reference_that_always_crashes_is_given_up) {
     world w = usual_world(1);
     w.faulty_task = FIRST_REFERENCE;
     w.fault_count = 1000;
-    w.fault = ST_TASK_CRASHED;
-    ck_assert_int_eq(tune(&w), ST_FAILED);
-    ck_assert_str_eq(w.error.message,
+    w.fault = ST_CRASHED;
+    ck_assert_int_eq(tune(&w), ST_CRASHED);
+    ck_assert_str_eq(w.base.error.message,
                      "computing the reference gradients failed 3 times, last on rank 0: planted");
 }
 
@@ -274,8 +201,7 @@ TEST(bad_input_on_one_rank_ends_the_tuning_at_once) {
     world w = usual_world(3);
     w.faulty_task = 2;
     w.fault_count = 1;
-    w.fault = ST_TASK_REFUSED;
-    w.refusal = ST_BAD_INPUT;
+    w.fault = ST_BAD_INPUT;
     ck_assert_int_eq(tune(&w), ST_BAD_INPUT);
     ck_assert_int_eq(w.tasks, 2);
 }
@@ -283,6 +209,16 @@ TEST(bad_input_on_one_rank_ends_the_tuning_at_once) {
 TEST(after_one_trial_the_time_left_is_known) {
     world w = usual_world(1);
     ck_assert_int_eq(tune(&w), ST_OK);
-    ck_assert_double_eq(w.promised_end, w.seconds);
-    st_results_release(&w.results);
+    ck_assert_double_eq(w.base.promised_end, w.base.seconds);
+    st_results_release(&w.base.results);
+}
+
+TEST(if_no_reference_fits_the_smallest_has_to_do) {
+    world w = usual_world(1);
+    w.free_bytes = 45 * MIB;
+    w.budget = " --budget 1GiB";
+    w.peak_bytes[SQRT] = 48 * MIB;
+    ck_assert_int_eq(tune(&w), ST_OK);
+    ck_assert_int_eq(w.reference_candidate, SQRT);
+    assert_statuses(&w, "ok* ok ok");
 }

@@ -108,8 +108,8 @@ def copy_for_device(path: Path, folder: Path, device_name: str) -> Path:
     return copy.with_suffix("")
 
 
-def assert_continues(before: StoredRun, after: StoredRun) -> None:
-    """A race may time a trial further. An exhaustive search leaves it as it was."""
+def assert_continues(before: StoredRun, after: StoredRun, runs_again: bool = False) -> None:
+    """A race may time a trial further. An exhaustive search leaves it, unless it `runs_again`."""
     assert after.complete
     assert before.timed()
     assert len(after.samples) > len(before.samples)
@@ -120,7 +120,7 @@ def assert_continues(before: StoredRun, after: StoredRun) -> None:
             assert new[name] == old[name], f"the {name} of trial {trial} changed"
         kept = [{name: each[name] for name in old_samples[0]} for each in new_samples]
         assert kept[: len(old_samples)] == old_samples, f"trial {trial} lost samples"
-        if "--search exhaustive" in before.command:
+        if "--search exhaustive" in before.command and not runs_again:
             assert len(new_samples) == len(old_samples), f"trial {trial} was timed again"
             for name in "attempt", "gradient_error", "step_ms":
                 assert new[name] == old[name], f"trial {trial} ran again: its {name} changed"

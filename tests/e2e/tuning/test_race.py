@@ -179,3 +179,14 @@ def test_groups_time_data_parallel_steps_and_survive_a_death(mpirun, tmp_path):
     with h5py.File(tmp_path / "run.h5") as file:
         assert len(file["samples/step"]) == 2 * 2 * 500
     assert "mpirun -np 2 steptune run" in mpirun(1, "show", "run.h5").expect().stdout
+
+
+def test_a_million_candidates_leave_rows_only_for_those_that_were_planned(steptune, tmp_path):
+    seeds, parts = (",".join(map(str, values)) for values in (range(32), range(1, 33)))
+    lists = (f"solver_seed={seeds}", f"microbatches={parts}", "precision=fp32,bf16")
+    knobs = [word for each in lists for word in ("--set", each)]
+    model = "mlp:batch=32,width=16,layers=2"
+    trials = steptune("tune", model, *knobs, "--steps", 2, "-o", "run.h5", "--json").json()["trials"]
+    assert 35 < len(trials) < 1000
+    assert all(trial["planned_peak_bytes"] or trial["status"] == "skipped" for trial in trials)
+    assert not any("another way" in trial["message"] for trial in trials)

@@ -152,3 +152,40 @@ def test_torch_needs_a_script_and_an_interpreter(steptune, tmp_path, arguments, 
     (tmp_path / "bare").chmod(0o755)
     done = steptune("tune", "-o", "run.h5", "--python", sys.executable, "--torch", *arguments)
     assert message in done.expect(2).stderr
+
+
+def one(command, *more):
+    return (command, *tune()[1:3], *more)
+
+
+def test_plan_and_run_take_a_runner_and_run_checks_it(steptune, tmp_path):
+    saving = one("plan", "--set", "checkpoint=block", "-o", "plan.json", "--json")
+    planned = steptune(*saving, env=faults()).json()
+    assert planned["planned_peak_bytes"] == model.peak_bytes(planned["candidate"])
+    assert planned["predicted_step_ms"] is None
+    ran = steptune(*one("run", "--plan", "plan.json", *BRIEF[2:], "--json"), env=faults()).json()
+    weights = model.initial_weights()
+    first = np.mean(model.forward(weights, model.batch(0), 1)[0] ** 2)
+    assert ran["losses"][0] == pytest.approx(first) and ran["gradient_error"] < 1e-9
+    assert len(ran["gradient_flow"]["layer"]) == model.LAYERS
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "message"),
+    [
+        ("wrong", 1, '"w3" is off by'),
+        ("greedy", 3, "when it ran"),
+        ("crash", 1, "killed by signal 6"),
+        ({"declined": "not today"}, 2, "not today"),
+    ],
+)
+def test_run_ends_as_its_one_trial_does(steptune, fault, status, message):
+    arguments = one("run", "--set", "checkpoint=block", "--budget", "100%", *BRIEF[2:])
+    assert message in steptune(*arguments, env=faults(block=fault)).expect(status).stderr
+
+
+def test_a_missed_budget_names_the_smallest_that_the_runner_offers(steptune):
+    miss = steptune(*one("plan", "--budget", "10%", "--json"), env=faults()).json(3)
+    smallest = {"checkpoint": "block", "microbatches": 2}
+    assert miss["smallest_bytes"] == model.peak_bytes(smallest)
+    assert smallest.items() <= miss["smallest_candidate"].items()

@@ -150,3 +150,23 @@ def test_each_workload_of_the_gpu_suite_fits_its_least_budget_only_by_saving_mem
             for kind in ("none", "block")
         )
         assert recomputed < int(size) * {"MiB": 2**20, "GiB": 2**30}[unit] < kept, model
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("torch: a.py:f\nlr: 0.1\n", (), "line 2: lr is for steptune's own executor"),
+        ("workloads: [mlp]\n", ("--torch", "a.py:f"), "line 1: --torch names the model"),
+        ("accumulate: 2\nworkloads: [mlp]\n", (), "line 1: --accumulate describes a PyTorch loop"),
+        ("workloads:\n  - mlp\n  - torch: a.py:f\n", (), "line 3: a run has one runner"),
+        ("steps: 1\ntorch: gone.py:f\n", (), "line 2: cannot read gone.py"),
+        ("torch: a.py\n", (), 'line 1: --torch: "a.py" is not FILE:FUNCTION'),
+    ],
+)
+def test_what_cannot_go_with_torch_is_refused_at_its_line(
+    steptune, tmp_path, text, options, message
+):
+    (tmp_path / "a.py").touch()
+    (tmp_path / "suite.yaml").write_text(text)
+    done = steptune("tune", "suite.yaml", *options, "-o", "run.h5").expect(2)
+    assert f"suite.yaml: {message}" in done.stderr

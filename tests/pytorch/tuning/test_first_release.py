@@ -1,4 +1,5 @@
-"""A run of `tune --torch` that the first release left unfinished resumes."""
+"""A run of `tune --torch` that the first release left unfinished resumes. That release checked
+only one step's gradients, so its trials are checked again."""
 
 import os
 import shutil
@@ -18,4 +19,6 @@ def test_an_unfinished_run_resumes(program, tmp_path, monkeypatch):
     shutil.copy(FORMATS / "1/train.py", tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     program(*before.resuming())
-    assert_continues(before, read_run(output))
+    after = read_run(output)
+    assert_continues(before, after, runs_again=True)
+    assert {after.trials[trial]["attempt"] for trial in before.timed()} == {1}
