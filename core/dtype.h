@@ -10,7 +10,7 @@ typedef enum {
     ST_I64,
     ST_BOOL, /* one byte, 0 or 1 */
     ST_U8,   /* only for what a device keeps to itself, such as max pooling's choices */
-    ST_BF16, /* the upper half of a float32; only after "strategies/precision/mix.h" */
+    ST_BF16, /* the upper half of a float32; only after "strategies/step/precision/mix.h" */
 } st_dtype;
 
 typedef struct {

@@ -5,7 +5,7 @@
 #include "core/base/map.h"
 #include "strategies/blocks/path.h"
 #include "strategies/knobs.h"
-#include "strategies/memory/checkpoint.h"
+#include "strategies/memory/checkpoint/checkpoint.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
  * So the bound is lowered until the packed arena fits. */
 #include "strategies/lower/pack.h"
 #include "strategies/memory/mem_opt.h"
-#include "strategies/memory/swapping.h"
+#include "strategies/memory/swapping/swapping.h"
 #include "strategies/stages.h"
 
 enum { MAX_ATTEMPTS = 12, QUICK_EFFORT = ST_PACK_EFFORT / 32 };

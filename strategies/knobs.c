@@ -4,8 +4,8 @@
 #include "core/base/pool.h"
 #include "core/program.h"
 #include "strategies/lossy/prune.h"
-#include "strategies/memory/checkpoint.h"
-#include "strategies/microbatch/microbatch.h"
+#include "strategies/memory/checkpoint/checkpoint.h"
+#include "strategies/step/microbatch/microbatch.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -10,9 +10,9 @@
 #include "strategies/memory/marks.h"
 #include "strategies/memory/mem_opt.h"
 #include "strategies/memory/order.h"
-#include "strategies/precision/mix.h"
 #include "strategies/search/search.h"
 #include "strategies/stages.h"
+#include "strategies/step/precision/mix.h"
 
 #include <stdlib.h>
 

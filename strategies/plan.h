@@ -6,7 +6,7 @@
 #include "strategies/cost.h"
 #include "strategies/knobs.h"
 #include "strategies/lower/swaps.h"
-#include "strategies/probes.h"
+#include "strategies/step/probes.h"
 #include "suite/workload.h"
 
 #define ST_NO_BUDGET INT64_MAX

@@ -5,8 +5,8 @@
 #include "suite/data/data.h"
 #include "suite/freeze.h"
 #include "suite/models/models.h"
+#include "suite/onnx/format/weights.h"
 #include "suite/onnx/import.h"
-#include "suite/onnx/weights.h"
 
 #include <errno.h>
 #include <math.h>

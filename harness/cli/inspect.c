@@ -4,7 +4,7 @@
 #include "harness/cli/inventory.h"
 #include "harness/cli/output.h"
 #include "harness/cli/session.h"
-#include "strategies/blocks.h"
+#include "strategies/blocks/blocks.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -6,7 +6,7 @@
 #include "harness/cli/output.h"
 #include "harness/cli/ranking.h"
 #include "harness/tuner/miss.h"
-#include "strategies/microbatch/microbatch.h"
+#include "strategies/step/microbatch/microbatch.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-/* Reads the probes' table ("strategies/probes.h") after each step, and sums it by layer. */
+/* Reads the probes' table ("strategies/step/probes.h") after each step, and sums it by layer. */
 #include "harness/trial/probe.h"
 
 #include <math.h>

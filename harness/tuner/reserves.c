@@ -2,7 +2,7 @@
  * more of them are planned, until something does. Reserves are listed after all other entrants, so
  * that a trial's id is the same in every attempt. */
 #include "harness/tuner/stage.h"
-#include "strategies/microbatch/microbatch.h"
+#include "strategies/step/microbatch/microbatch.h"
 
 /* Of the knobs that keep the model, only the two that save most are varied. */
 static bool has_reserves(const st_candidate *candidate, const st_candidate *first) {

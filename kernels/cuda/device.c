@@ -1,7 +1,7 @@
 /* The CUDA device's functions, and the module's one entry. */
-#include "kernels/cuda/builtins.h"
 #include "kernels/cuda/clocks.h"
 #include "kernels/cuda/cudnn/plans.h"
+#include "kernels/cuda/generated/builtins.h"
 #include "kernels/cuda/matmul/library.h"
 #include "kernels/cuda/replay.h"
 #include "kernels/module.h"

@@ -1,7 +1,7 @@
 /* Tries module paths before structure, and blocks of several layers before single layers. */
 #include "strategies/blocks/find.h"
 
-#include "strategies/precision/mix.h"
+#include "strategies/step/precision/mix.h"
 
 enum { FROM_INPUT = 1, FROM_PARAMETER = 2 };
 

@@ -1,7 +1,7 @@
 /* The two ways of finding blocks. Both look at the model's spine. */
 #pragma once
 
-#include "strategies/blocks.h"
+#include "strategies/blocks/blocks.h"
 
 /* The forward nodes that work on activations: they depend on both an input and a parameter, and
  * are neither views nor copies. Masks, positions and prepared weights are left out, since an

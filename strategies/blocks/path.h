@@ -1,7 +1,7 @@
 /* Which module of the source model a block is. */
 #pragma once
 
-#include "strategies/blocks.h"
+#include "strategies/blocks/blocks.h"
 #include "strategies/memory/layout.h"
 
 /* Sets `path` as PyTorch's `named_modules()` has it, or to NULL if the block is no one module. Its

@@ -2,7 +2,7 @@
  * along it shrink. Those go whose weights have the least sum of squares. */
 #include "core/rebuild.h"
 #include "strategies/lossy/axes.h"
-#include "strategies/lossy/weights.h"
+#include "strategies/lossy/patterns.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* A block can be left out if one trained tensor enters it, and one of the same shape leaves. */
 #include "core/rebuild.h"
-#include "strategies/blocks.h"
+#include "strategies/blocks/blocks.h"
 #include "strategies/lossy/distill.h"
 #include "strategies/rewrite/match.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "strategies/lower/lower.h"
-#include "strategies/memory/checkpoint.h"
+#include "strategies/memory/checkpoint/checkpoint.h"
 
 typedef struct {
     const st_lowering *lowering;

@@ -1,7 +1,7 @@
 /* From patterns to tensors. */
 #include "strategies/memory/marks.h"
 
-#include "strategies/blocks.h"
+#include "strategies/blocks/blocks.h"
 
 void st_mark_storages(const st_layouts *layouts, const st_globs *globs, bool *marked) {
     for (int32_t n = 0; n < layouts->graph->nodes.count; n++) {

@@ -1,7 +1,7 @@
 /* What the user marks with --recompute and --swap. */
 #pragma once
 
-#include "strategies/memory/checkpoint.h"
+#include "strategies/memory/checkpoint/checkpoint.h"
 #include "suite/globs.h"
 
 /* Sets `marked`, by tensor id, for the storages that matching nodes of the forward pass fill. */

@@ -2,7 +2,7 @@
 #include "strategies/memory/schedule.h"
 
 #include "core/base/hash.h"
-#include "strategies/precision/mix.h"
+#include "strategies/step/precision/mix.h"
 
 #include <stdlib.h>
 

@@ -4,8 +4,8 @@
 
 #include "core/base/map.h"
 #include "kernels/reference/evaluate.h"
+#include "suite/onnx/format/model.h"
 #include "suite/onnx/import.h"
-#include "suite/onnx/model.h"
 
 enum { ST_ONNX_MAX_NESTING = 32 };
 

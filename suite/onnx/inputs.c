@@ -3,7 +3,7 @@
 
 #include "core/text/names.h"
 #include "suite/onnx/expression.h"
-#include "suite/onnx/weights.h"
+#include "suite/onnx/format/weights.h"
 
 #include <ctype.h>
 #include <math.h>

@@ -3,8 +3,8 @@
 #include "suite/onnx/importer.h"
 
 #include "suite/autodiff.h"
+#include "suite/onnx/format/weights.h"
 #include "suite/onnx/review.h"
-#include "suite/onnx/weights.h"
 
 #include <string.h>
 

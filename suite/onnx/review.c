@@ -1,7 +1,7 @@
 /* Lists the untrained tensors whose reason only the file tells, and warns of frozen statistics. */
 #include "suite/onnx/review.h"
 
-#include "suite/onnx/weights.h"
+#include "suite/onnx/format/weights.h"
 
 #include <string.h>
 

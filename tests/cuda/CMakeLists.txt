@@ -38,7 +38,7 @@ add_subdirectory(deviceless)
 file(GENERATE OUTPUT nvrtc.txt CONTENT "$<TARGET_FILE:CUDA::nvrtc>")
 
 add_executable(test_cuda cudnn_test.c kernels_test.c matmul_test.c packs_test.c tolerance_test.c
-               vetting_test.c ../kernels/conformance.c ${PROJECT_SOURCE_DIR}/kernels/cuda/sweep.c
+               vetting_test.c ../kernels/conformance.c ${PROJECT_SOURCE_DIR}/kernels/cuda/generated/sweep.c
                ${PROJECT_SOURCE_DIR}/kernels/cuda/vetting/tolerance.c)
 target_link_libraries(test_cuda PRIVATE test_support)
 target_compile_definitions(test_cuda PRIVATE STANDIN_MODULE="$<TARGET_FILE:cuda_standin>")
@@ -65,7 +65,7 @@ add_executable(test_cublaslt_descriptors descriptors_test.c
                ${PROJECT_SOURCE_DIR}/kernels/cuda/matmul/library.c)
 target_link_libraries(test_cublaslt_descriptors PRIVATE test_support CUDA::cublasLt)
 
-add_executable(test_nvrtc_builtins builtins_test.c ${PROJECT_SOURCE_DIR}/kernels/cuda/builtins.c)
+add_executable(test_nvrtc_builtins builtins_test.c ${PROJECT_SOURCE_DIR}/kernels/cuda/generated/builtins.c)
 target_link_libraries(test_nvrtc_builtins PRIVATE test_support CUDA::nvrtc ${CMAKE_DL_LIBS})
 # CUDA::nvrtc also links the driver's library, which is unused here and missing without a GPU.
 target_link_options(test_nvrtc_builtins PRIVATE LINKER:--as-needed)

@@ -1,5 +1,5 @@
 /* With NVIDIA's own NVRTC, which needs no GPU. */
-#include "kernels/cuda/builtins.h"
+#include "kernels/cuda/generated/builtins.h"
 #include "tests/support/test.h"
 
 #include <dlfcn.h>

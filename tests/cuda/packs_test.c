@@ -1,7 +1,7 @@
 /* The kernels that move 128 bits at a time, and the samples that try them. */
 #include "kernels/check/recipes.h"
+#include "kernels/cuda/generated/sweep.h"
 #include "kernels/cuda/gpu/arguments.h"
-#include "kernels/cuda/sweep.h"
 #include "tests/cuda/standin_device.h"
 #include "tests/kernels/conformance.h"
 #include "tests/support/folders.h"

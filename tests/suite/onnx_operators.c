@@ -5,8 +5,8 @@
 #include "tests/support/values.h"
 
 #include "suite/autodiff.h"
+#include "suite/onnx/format/weights.h"
 #include "suite/onnx/importer.h"
-#include "suite/onnx/weights.h"
 
 #include <glob.h>
 #include <math.h>

@@ -2,8 +2,8 @@
 #include "tests/support/test.h"
 
 #include "core/random.h"
+#include "suite/onnx/format/weights.h"
 #include "suite/onnx/importer.h"
-#include "suite/onnx/weights.h"
 
 #include <math.h>
 #include <stdio.h>

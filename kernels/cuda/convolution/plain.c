@@ -1,7 +1,7 @@
 /* The launches of gpu/convolution.cu. */
 #include "kernels/convolution.h"
-#include "kernels/cuda/packs.h"
-#include "kernels/cuda/windows.h"
+#include "kernels/cuda/launches/packs.h"
+#include "kernels/cuda/launches/windows.h"
 
 enum { LEAST_SPLIT = 256 }; /* pixels that are worth a block of their own */
 

@@ -1,7 +1,7 @@
 /* Elementwise arithmetic, comparisons and casts. */
 #include "suite/onnx/operators/operators.h"
 
-#include "suite/onnx/weights.h"
+#include "suite/onnx/format/weights.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 /* Operators that make leaves: constants, shapes and ranges. */
 #include "suite/onnx/operators/operators.h"
 
-#include "suite/onnx/weights.h"
+#include "suite/onnx/format/weights.h"
 
 #include <math.h>
 

@@ -1,8 +1,8 @@
 /* Branches and loops, which are decided and unrolled during the import. */
 #include "suite/onnx/operators/operators.h"
 
-#include "suite/onnx/bodies.h"
-#include "suite/onnx/weights.h"
+#include "suite/onnx/format/weights.h"
+#include "suite/onnx/lowering/bodies.h"
 
 #include <math.h>
 

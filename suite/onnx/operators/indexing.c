@@ -1,7 +1,7 @@
 /* Operators that join, pick, pad and mask elements. */
 #include "suite/onnx/operators/operators.h"
 
-#include "suite/onnx/weights.h"
+#include "suite/onnx/format/weights.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -2,7 +2,7 @@
  * family, declare it here, and give it a row in table.c and a mention in docs/models.md. */
 #pragma once
 
-#include "suite/onnx/call.h"
+#include "suite/onnx/lowering/call.h"
 
 typedef struct {
     const char *name;

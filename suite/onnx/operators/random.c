@@ -3,7 +3,7 @@
 #include "suite/onnx/operators/operators.h"
 
 #include "core/base/hash.h"
-#include "suite/onnx/weights.h"
+#include "suite/onnx/format/weights.h"
 
 #include <math.h>
 #include <string.h>

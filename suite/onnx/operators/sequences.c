@@ -1,7 +1,7 @@
 /* Sequences and optional values. They exist only during the import, as lists of tensors. */
 #include "suite/onnx/operators/operators.h"
 
-#include "suite/onnx/bodies.h"
+#include "suite/onnx/lowering/bodies.h"
 
 /* What each item of a copied sequence counts against the limit of unrolling. */
 enum { SLOT_COST = 4 };

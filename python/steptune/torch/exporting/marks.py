@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-DOMAIN, STOP = "steptune", "StopGradient"  # Read by suite/onnx/lower.c.
+DOMAIN, STOP = "steptune", "StopGradient"  # Read by suite/onnx/lowering/lower.c.
 
 
 def stop(x: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from .reference import Observation
 _KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
 _SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
 _SCOPES = "pkg.torch.onnx.name_scopes"
-REQUIRES_GRAD = "steptune.requires_grad"  # Read by suite/onnx/model.c.
+REQUIRES_GRAD = "steptune.requires_grad"  # Read by suite/onnx/format/model.c.
 
 
 def _scopes(node: Any) -> list[str]:
