@@ -7,6 +7,9 @@
 #include "harness/cli/options.h"
 #include "harness/trial/executor.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/devices.h"
+#include "strategies/planner.h"
+#include "suite/load.h"
 
 #include <math.h>
 #include <stdio.h>

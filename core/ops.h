@@ -1,4 +1,4 @@
-/* The operations: what each computes, and the table of their names, shape rules and costs.
+/* The operations: what each computes, and the columns of their table, core/rules/table.c.
  *
  * "Layout" says what a device's kernel may assume of its operands; the planner inserts copies to
  * make it so. "In place" names the inputs whose memory output 0 may be given, with equal strides.

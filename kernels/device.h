@@ -105,10 +105,7 @@ ST_PRINTF(2) static inline void st_device_notify(st_device *device, const char *
         snprintf(device->notice + used, room, "%s%s", used > 0 ? "\n" : "", line);
 }
 
-/* `kind` is "auto" or a row of the table in device.c. */
-st_status st_device_create(const char *kind, const st_device_options *options, st_device **device,
-                           st_error *error);
-void st_device_destroy(st_device *device);
-
-/* Fails, as `st_device_create` would, if there is no such kind. Touches no device. */
-st_status st_device_check_kind(const char *kind, st_error *error);
+static inline void st_device_destroy(st_device *device) {
+    if (device)
+        device->functions->destroy(device);
+}

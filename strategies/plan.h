@@ -1,5 +1,6 @@
-/* Planning: from a workload, a candidate and a target to a program. It needs no weights, runs no
- * step and does no I/O. */
+/* What the planner is asked, a problem, and what it answers, a plan: a candidate with every
+ * decision made, down to the program that a device runs. planner.h makes plans, and plan_file.h
+ * saves them. */
 #pragma once
 
 #include "core/program.h"
@@ -60,19 +61,4 @@ static inline double st_plan_rounding(const st_plan *plan) {
     return st_precision_rounding((st_precision)plan->candidate.values[ST_KNOB_PRECISION]);
 }
 
-/* A plan that misses the budget is no error: compare `summary.planned_peak_bytes` with it. */
-st_status st_plan_create(const st_problem *problem, const st_candidate *candidate, st_plan **plan,
-                         st_error *error);
 void st_plan_destroy(st_plan *plan);
-
-/* The plan file: the candidate, the model's fingerprint, the target, and every decision. NULL when
- * memory runs out. */
-json_t *st_plan_to_json(const st_problem *problem, const st_plan *plan);
-
-/* The budget that a plan file was made for, or ST_NO_BUDGET. */
-st_status st_plan_file_budget(const json_t *file, int64_t *budget_bytes, st_error *error);
-
-/* Replays a plan file exactly. Refuses one that is malformed, illegal or for another model. If this
- * version or target lowers the model differently, plans its candidate anew and sets `replanned`. */
-st_status st_plan_from_json(const st_problem *problem, const json_t *file, st_plan **plan,
-                            bool *replanned, st_error *error);

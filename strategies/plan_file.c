@@ -1,12 +1,15 @@
-/* Plans as JSON; docs/plans.md describes the format. Three fingerprints say how much of a file
- * still holds: the model's, the training graph's (to which the schedule refers) and the buffers'
- * before any swap (to which swaps and offsets refer). */
+/* Three fingerprints say how much of a file still holds: the model's, the training graph's (to
+ * which the schedule refers) and the buffers' before any swap (to which swaps and offsets refer).
+ */
+#include "strategies/plan_file.h"
+
 #include "core/base/hash.h"
 #include "strategies/by_module.h"
 #include "strategies/kernel_choice.h"
 #include "strategies/lower/pack.h"
 #include "strategies/memory/mem_opt.h"
 #include "strategies/memory_profile.h"
+#include "strategies/planner.h"
 #include "strategies/stages.h"
 
 #include <inttypes.h>

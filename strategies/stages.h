@@ -1,13 +1,10 @@
-/* The stages of planning. plan.c runs them all; plan_file.c takes the decisions from a file
+/* The stages of planning. planner.c runs them all; plan_file.c takes the decisions from a file
  * instead. */
 #pragma once
 
 #include "strategies/lower/lower.h"
 #include "strategies/memory/mem_opt.h"
 #include "strategies/plan.h"
-
-/* Sets `plan->graph` to the step that `plan->candidate` asks for: step.c. */
-st_status st_build_step(const st_problem *problem, st_plan *plan, st_error *error);
 
 /* Starts a plan with the candidate's training graph, laid out, and says how to lower it. */
 st_status st_plan_begin(const st_problem *problem, const st_candidate *candidate, st_plan **plan,

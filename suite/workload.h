@@ -1,4 +1,4 @@
-/* A workload: a model, its data, and how it is trained. */
+/* A workload: a model, its data, and how it is trained. load.h makes one. */
 #pragma once
 
 #include "suite/autodiff.h"
@@ -56,16 +56,18 @@ typedef struct {
     int64_t validation_batches; /* 0 without a /validation/ part */
     st_data *data;
     st_untrained_list untrained;
-    st_globs recompute, swap;       /* the spec's, which must outlive the workload */
-    ST_LIST(const char *) warnings; /* for the user, once */
+    st_globs recompute, swap; /* the spec's, which must outlive the workload */
+    st_texts warnings;        /* for the user, once */
     /* Why a step might not be the user's. A plan can be looked at all the same. */
-    ST_LIST(const char *) objections;
+    st_texts objections;
     st_file_list files;
 } st_workload;
 
-/* Reads the model, without its weights, and checks the data's names, types and shapes. */
-st_status st_workload_create(const st_workload_spec *spec, st_workload **workload, st_error *error);
-void st_workload_destroy(st_workload *workload);
+/* Adds to `warnings`. NULL stands for a text that memory did not suffice for. */
+st_status st_workload_warn(st_workload *workload, const char *warning, st_error *error);
+
+/* Adds a copy to `objections`, with the same meaning of NULL. */
+st_status st_workload_object(st_workload *workload, const char *objection, st_error *error);
 
 /* Fails with the objections, if there are any. */
 st_status st_workload_check_runnable(const st_workload *workload, const char *model,

@@ -38,6 +38,8 @@ char *st_pool_format(st_pool *pool, const char *format, ...) ST_PRINTF(2);
         int32_t count, capacity;                                                                   \
     }
 
+typedef ST_LIST(const char *) st_texts;
+
 /* Appends a value; false when memory runs out. Evaluates `list` more than once. */
 #define ST_PUSH(pool, list, ...)                                                                   \
     (st_pool_reserve(pool, &(list)->items, &(list)->capacity, (int64_t)(list)->count + 1,          \

@@ -1,4 +1,4 @@
-/* The table of operations. */
+/* The table of operations: for each, its name, shape rule, cost, layout and class. */
 #include "core/ops.h"
 
 #include "core/rules/rules.h"

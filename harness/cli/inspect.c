@@ -5,6 +5,7 @@
 #include "harness/cli/output.h"
 #include "harness/cli/session.h"
 #include "strategies/blocks/blocks.h"
+#include "suite/load.h"
 
 #include <stdlib.h>
 #include <string.h>

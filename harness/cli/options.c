@@ -1,7 +1,7 @@
 /* The table of options, and how each reads its value. */
 #include "harness/cli/commands.h"
 
-#include "kernels/device.h"
+#include "kernels/devices.h"
 #include "results/export/export.h"
 
 #include <string.h>

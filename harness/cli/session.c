@@ -6,6 +6,7 @@
 #include "harness/cli/output.h"
 #include "harness/cli/ranking.h"
 #include "harness/tuner/miss.h"
+#include "strategies/plan_file.h"
 #include "strategies/step/microbatch/microbatch.h"
 
 #include <errno.h>

@@ -5,6 +5,9 @@
 #include "harness/trial/probe.h"
 #include "harness/trial/quality.h"
 #include "harness/trial/trial.h"
+#include "strategies/plan_file.h"
+#include "strategies/planner.h"
+#include "suite/load.h"
 
 #include <malloc.h>
 #include <math.h>

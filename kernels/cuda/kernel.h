@@ -118,7 +118,7 @@ st_status st_cuda_add_chain(st_cuda_call *call, const st_chain *chain, const st_
 st_status st_cuda_add_copy(st_cuda_call *call, const st_operand *to, const st_operand *from,
                            st_error *error);
 
-/* compile.c: the function "chain" of that source. */
+/* generated/compile.c: the function "chain" of that source. */
 st_status st_cuda_compile(st_cuda *cuda, const char *source, CUfunction *function, st_error *error);
 
 static inline int64_t st_cuda_align(int64_t bytes) {

@@ -1,5 +1,5 @@
 /* The kernels of each operation. The elementwise ones share a kernel, and have their rows in
- * source.c. */
+ * generated/source.c. */
 #include "kernels/cuda/kernel.h"
 
 static const st_kernel *const elementwise[] = {&st_cuda_elementwise, NULL};

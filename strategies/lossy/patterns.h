@@ -1,8 +1,21 @@
-/* The weights that pruning may touch: the parameters of matmuls and convolutions. Biases, norms and
- * embedding tables are left alone, unless a channel that goes runs through them. */
+/* The patterns in which weights are pruned. They touch the parameters of matmuls and convolutions.
+ * Biases, norms and embedding tables are left alone, unless a channel that goes runs through them.
+ */
 #pragma once
 
-#include "strategies/lossy/prune.h"
+#include "core/graph.h"
+
+typedef enum {
+    ST_PRUNE_UNSTRUCTURED,
+    ST_PRUNE_TWO_OF_FOUR,
+    ST_PRUNE_CHANNEL,
+    ST_PRUNE_PATTERN_COUNT
+} st_pruning_pattern;
+
+typedef struct {
+    double sparsity; /* above 0 */
+    st_pruning_pattern pattern;
+} st_pruning;
 
 typedef struct {
     st_tensor *parameter;

@@ -1,6 +1,5 @@
 /* Finds the weights, and hands them to a pattern. */
 #include "core/build.h"
-#include "strategies/lossy/patterns.h"
 #include "strategies/rewrite/match.h"
 
 /* Follows an axis of a view back to the tensor that it views. */

@@ -2,19 +2,7 @@
  * every shape, is known without them. */
 #pragma once
 
-#include "core/graph.h"
-
-typedef enum {
-    ST_PRUNE_UNSTRUCTURED,
-    ST_PRUNE_TWO_OF_FOUR,
-    ST_PRUNE_CHANNEL,
-    ST_PRUNE_PATTERN_COUNT
-} st_pruning_pattern;
-
-typedef struct {
-    double sparsity; /* above 0 */
-    st_pruning_pattern pattern;
-} st_pruning;
+#include "strategies/lossy/patterns.h"
 
 /* Replaces a forward graph by its heir, which the caller owns also after a failure. `reached` is
  * the share of the prunable weights that is zero or gone. ST_RULED_OUT if nothing can be pruned. */

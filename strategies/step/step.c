@@ -1,5 +1,6 @@
-/* From a workload's forward graph to the graph of one step, through the knobs that change graphs.
- */
+/* Applies, in turn, each knob that changes the graph. */
+#include "strategies/step/step.h"
+
 #include "core/build.h"
 #include "core/rebuild.h"
 #include "strategies/lossy/distill.h"
@@ -10,7 +11,6 @@
 #include "strategies/rewrite/chunked_loss.h"
 #include "strategies/rewrite/pad_classes.h"
 #include "strategies/rewrite/rewrite.h"
-#include "strategies/stages.h"
 #include "strategies/step/microbatch/microbatch.h"
 
 enum { TILE_ROWS = 128 }; /* of a product on tensor cores */

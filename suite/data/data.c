@@ -14,18 +14,6 @@ static st_status in_file(const st_data *data, st_status status, st_error *error)
     return status;
 }
 
-st_status st_workload_warn(st_workload *workload, const char *warning, st_error *error) {
-    if (!warning || !ST_PUSH(&workload->pool, &workload->warnings, warning))
-        return ST_OUT_OF_MEMORY(error);
-    return ST_OK;
-}
-
-st_status st_workload_object(st_workload *workload, const char *objection, st_error *error) {
-    const char *copy = objection ? st_pool_format(&workload->pool, "%s", objection) : NULL;
-    return copy && ST_PUSH(&workload->pool, &workload->objections, copy) ? ST_OK
-                                                                         : ST_OUT_OF_MEMORY(error);
-}
-
 static st_status add_inputs(st_workload *workload, st_error *error) {
     const st_graph *graph = workload->forward;
     const st_range **ranges;

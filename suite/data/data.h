@@ -27,12 +27,6 @@ struct st_data {
 /* Sets `data` and `batch` of a workload that has its graph, and settles its loss. */
 st_status st_data_create(st_workload *workload, const st_workload_spec *spec, st_error *error);
 
-/* For the user. */
-st_status st_workload_warn(st_workload *workload, const char *warning, st_error *error);
-
-/* Adds a copy to `objections`. NULL stands for a text that memory did not suffice for. */
-st_status st_workload_object(st_workload *workload, const char *objection, st_error *error);
-
 /* match.c. Messages do not name the file. */
 st_status st_data_open_target(const st_data *data, st_split split, st_dataset *dataset,
                               st_error *error);

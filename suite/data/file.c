@@ -17,7 +17,7 @@ enum { BOOLS_AT_ONCE = 4096 };
 struct st_data_file {
     hid_t handle;
     st_pool pool;
-    st_data_names shards;
+    st_texts shards;
 };
 
 static st_status check_readable(const char *path, st_error *error) {
@@ -63,7 +63,7 @@ void st_data_file_close(st_data_file *file) {
     free(file);
 }
 
-const st_data_names *st_data_file_shards(const st_data_file *file) {
+const st_texts *st_data_file_shards(const st_data_file *file) {
     return &file->shards;
 }
 
@@ -77,7 +77,7 @@ bool st_data_file_has(const st_data_file *file, const char *path) {
 
 typedef struct {
     st_pool *pool;
-    st_data_names *names;
+    st_texts *names;
     bool out_of_memory;
 } listing;
 
@@ -90,8 +90,8 @@ static herr_t add_name(hid_t group, const char *name, const H5L_info_t *link, vo
 }
 
 st_status st_data_file_list(const st_data_file *file, const char *group, st_pool *pool,
-                            st_data_names *names, st_error *error) {
-    ST_TRY(st_follow_links(file->handle, group, pool, &(st_data_names){0}, error));
+                            st_texts *names, st_error *error) {
+    ST_TRY(st_follow_links(file->handle, group, pool, &(st_texts){0}, error));
     listing list = {pool, names, false};
     hid_t opened = H5Gopen2(file->handle, group, H5P_DEFAULT);
     if (opened >= 0) {

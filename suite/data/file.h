@@ -13,13 +13,11 @@ typedef struct {
     st_shape shape;
 } st_dataset;
 
-typedef ST_LIST(const char *) st_data_names;
-
 st_status st_data_file_open(const char *path, st_data_file **file, st_error *error);
 void st_data_file_close(st_data_file *file); /* and its datasets */
 
 /* Every file in which the datasets that have been opened lie, or that links to one. */
-const st_data_names *st_data_file_shards(const st_data_file *file);
+const st_texts *st_data_file_shards(const st_data_file *file);
 
 int64_t st_data_file_handle(const st_data_file *file); /* HDF5's */
 
@@ -27,7 +25,7 @@ bool st_data_file_has(const st_data_file *file, const char *path);
 
 /* The names in a group; none if there is no such group. */
 st_status st_data_file_list(const st_data_file *file, const char *group, st_pool *pool,
-                            st_data_names *names, st_error *error);
+                            st_texts *names, st_error *error);
 
 /* Fails if a shard is missing. `path` must outlive the dataset. */
 st_status st_dataset_open(st_data_file *file, const char *path, st_dataset *dataset,

@@ -5,7 +5,7 @@
 
 typedef struct {
     st_pool *pool;
-    st_data_names *files;
+    st_texts *files;
     const char *last_file, *last_path; /* where the last link points; NULL if there was none */
     bool out_of_memory;
 } trail;
@@ -30,7 +30,7 @@ static herr_t note_link(const char *from_file, const char *from_group, const cha
     return self->out_of_memory ? -1 : 0;
 }
 
-st_status st_follow_links(hid_t file, const char *path, st_pool *pool, st_data_names *files,
+st_status st_follow_links(hid_t file, const char *path, st_pool *pool, st_texts *files,
                           st_error *error) {
     trail self = {pool, files, .out_of_memory = false};
     hid_t access_list = H5Pcreate(H5P_LINK_ACCESS);

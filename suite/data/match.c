@@ -23,7 +23,7 @@ st_status st_data_open_target(const st_data *data, st_split split, st_dataset *d
 }
 
 static st_status open_input(st_workload *workload, st_feed *feed, st_split split,
-                            const st_data_names *present, st_error *error) {
+                            const st_texts *present, st_error *error) {
     const char *path =
         st_pool_format(&workload->pool, "%s" INPUTS_PATH "/%s", roots[split], feed->name);
     if (!path)
@@ -153,8 +153,7 @@ static bool is_used(const st_data *data, const char *name) {
     return false;
 }
 
-static st_status warn_of_unused(st_workload *workload, const st_data_names *present,
-                                st_error *error) {
+static st_status warn_of_unused(st_workload *workload, const st_texts *present, st_error *error) {
     for (int32_t i = 0; i < present->count; i++) {
         if (is_used(workload->data, present->items[i]))
             continue;
@@ -168,7 +167,7 @@ static st_status warn_of_unused(st_workload *workload, const st_data_names *pres
 
 static st_status match_split(st_workload *workload, st_split split, st_error *error) {
     st_data *data = workload->data;
-    st_data_names present = {0};
+    st_texts present = {0};
     ST_TRY(st_data_file_list(data->file,
                              split == ST_FOR_TRAINING ? INPUTS_PATH : VALIDATION_PATH INPUTS_PATH,
                              &workload->pool, &present, error));

@@ -19,7 +19,7 @@ enum { MAX_NESTING = 8, OTHER_DESCRIPTORS = 128 };
 
 typedef struct {
     st_pool *pool;
-    st_data_names *files;
+    st_texts *files;
     st_map listed; /* the same files */
     st_map sound;  /* virtual datasets that have been checked, by file and name */
     int depth;
@@ -299,7 +299,7 @@ static st_status allow_open_files(rlim_t files, st_error *error) {
                    (long long)files, (long long)(files + OTHER_DESCRIPTORS));
 }
 
-st_status st_check_shards(hid_t dataset, st_pool *pool, st_data_names *files, st_error *error) {
+st_status st_check_shards(hid_t dataset, st_pool *pool, st_texts *files, st_error *error) {
     search self = {pool, files, .depth = 0};
     for (int32_t i = 0; i < files->count; i++)
         if (!st_map_put(pool, &self.listed, files->items[i], &self))

@@ -3,10 +3,10 @@
  * nothing. */
 #pragma once
 
-#include "suite/data/file.h"
+#include "core/base/pool.h"
 
 #include <hdf5.h>
 
 /* Fails unless every value can be read from where it is said to lie. Adds the files concerned, the
  * dataset's own among them, to `files`. */
-st_status st_check_shards(hid_t dataset, st_pool *pool, st_data_names *files, st_error *error);
+st_status st_check_shards(hid_t dataset, st_pool *pool, st_texts *files, st_error *error);

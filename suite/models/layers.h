@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/build.h"
-#include "suite/models/models.h"
+#include "suite/models/model.h"
 
 struct st_model_builder {
     st_graph *graph;

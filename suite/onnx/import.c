@@ -1,7 +1,8 @@
 /* Runs the steps of an import, and owns what they share. */
-#include "suite/onnx/importer.h"
+#include "suite/onnx/import.h"
 
 #include "core/text/names.h"
+#include "suite/onnx/importer.h"
 #include "suite/onnx/review.h"
 
 #include <inttypes.h>

@@ -7,25 +7,15 @@
 #pragma once
 
 #include "core/graph.h"
-#include "suite/untrained.h"
-
-typedef struct {
-    const char *path;
-    const char *const *dims; /* "NAME=N": the sizes of the inputs' dynamic axes */
-    int dim_count;
-    const char *output; /* the name of the one to import; NULL for the first */
-} st_onnx_options;
-
-/* It lives in the graph's pool. */
-typedef struct {
-    ST_LIST(const char *) warnings;
-    /* How the exporter made another model of the user's, each with the recipe that avoids it. */
-    ST_LIST(const char *) changes;
-    const char *const *external_files; /* where the model's tensors lie, used or not */
-    int32_t external_file_count;
-    st_untrained_list untrained; /* only those whose reason does not show in the graph */
-} st_onnx_report;
+#include "suite/onnx/format/model.h"
+#include "suite/onnx/options.h"
+#include "suite/onnx/report.h"
 
 /* A fault of the file or of `dims` is ST_BAD_INPUT, with a message that starts with the path. */
 st_status st_onnx_import(const st_onnx_options *options, st_graph **graph, st_onnx_report *report,
                          st_error *error);
+
+/* All of `st_onnx_import` that comes after reading the model. */
+st_status st_onnx_convert(st_pool *pool, st_onnx_file *file, st_onnx_model *model,
+                          const st_onnx_options *options, st_graph **graph, st_onnx_report *report,
+                          st_error *error);

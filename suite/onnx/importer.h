@@ -1,11 +1,12 @@
 /* The state of one import, and its steps. In order: link the names (scope.c), add the inputs
- * (inputs.c) and the initializers (parameters.c), and lower each node (lower.c). */
+ * (inputs.c) and the initializers (parameters.c), and lower each node (lowering/). */
 #pragma once
 
 #include "core/base/map.h"
 #include "kernels/reference/evaluate.h"
 #include "suite/onnx/format/model.h"
-#include "suite/onnx/import.h"
+#include "suite/onnx/options.h"
+#include "suite/onnx/report.h"
 
 enum { ST_ONNX_MAX_NESTING = 32 };
 
@@ -77,13 +78,8 @@ typedef struct {
     st_map modules;        /* for `st_onnx_module`: the paths that are known to be modules */
     st_map weighted_modules;
     st_map external_locations; /* of the files that follow */
-    st_onnx_texts external_files;
+    st_texts external_files;
 } st_onnx_importer;
-
-/* All of `st_onnx_import` that comes after reading the model. */
-st_status st_onnx_convert(st_pool *pool, st_onnx_file *file, st_onnx_model *model,
-                          const st_onnx_options *options, st_graph **graph, st_onnx_report *report,
-                          st_error *error);
 
 st_status st_onnx_check_opset(int64_t opset, st_error *error);
 

@@ -18,8 +18,8 @@ typedef struct {
 
 typedef struct {
     st_pool *pool;
-    st_onnx_texts names; /* of the dynamic axes and in their formulas, each once */
-    st_map entries;      /* name -> axis_name */
+    st_texts names; /* of the dynamic axes and in their formulas, each once */
+    st_map entries; /* name -> axis_name */
     bool out_of_memory;
 } dynamic_axes;
 

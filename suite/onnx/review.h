@@ -12,10 +12,10 @@
 
 /* What dynamo's signature lists, by the names in the model's source. Empty for other exporters. */
 typedef struct {
-    st_onnx_texts parameters, buffers;
-    st_onnx_texts placeholders;    /* what the traced program calls each parameter */
-    st_onnx_texts inputs, outputs; /* and these, which the file may have renamed */
-    st_map is_parameter;           /* name -> itself */
+    st_texts parameters, buffers;
+    st_texts placeholders;    /* what the traced program calls each parameter */
+    st_texts inputs, outputs; /* and these, which the file may have renamed */
+    st_map is_parameter;      /* name -> itself */
 } st_onnx_signature;
 
 /* signature.c. False when memory runs out. */

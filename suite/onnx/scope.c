@@ -76,7 +76,7 @@ static bool is_taken_outside(const linker *self, const char *name) {
 
 static st_status define_outputs(linker *self, st_onnx_step *step, st_error *error) {
     st_pool *pool = self->importer->pool;
-    const st_onnx_texts *names = &step->node->outputs;
+    const st_texts *names = &step->node->outputs;
     step->outputs = ST_NEW(pool, st_onnx_value *, names->count);
     if (!step->outputs)
         return ST_OUT_OF_MEMORY(error);
@@ -123,7 +123,7 @@ static st_status link_subgraph(linker *self, st_onnx_attribute *attribute, st_er
 
 /* NOLINTNEXTLINE(misc-no-recursion) */
 static st_status resolve_inputs(linker *self, st_onnx_step *step, st_error *error) {
-    const st_onnx_texts *names = &step->node->inputs;
+    const st_texts *names = &step->node->inputs;
     step->inputs = ST_NEW(self->importer->pool, st_onnx_value *, names->count);
     if (!step->inputs)
         return ST_OUT_OF_MEMORY(error);

@@ -11,8 +11,7 @@
  *     x: USER_INPUT
  *
  * This collects the quoted names that follow `marker`. */
-static bool read_targets(st_pool *pool, const char *text, const char *marker,
-                         st_onnx_texts *targets) {
+static bool read_targets(st_pool *pool, const char *text, const char *marker, st_texts *targets) {
     for (const char *at = text; at && (at = strchr(at, ':')); at++) {
         if (strncmp(at, marker, strlen(marker)) != 0)
             continue;
@@ -26,7 +25,7 @@ static bool read_targets(st_pool *pool, const char *text, const char *marker,
 
 /* And this the words that come before it. */
 static bool read_placeholders(st_pool *pool, const char *text, const char *marker,
-                              st_onnx_texts *placeholders) {
+                              st_texts *placeholders) {
     for (const char *at = text; at && (at = strchr(at, ':')); at++) {
         if (strncmp(at, marker, strlen(marker)) != 0)
             continue;

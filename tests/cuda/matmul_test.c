@@ -1,5 +1,7 @@
 /* What the CUDA device gives to cuBLASLt, and what it does when that offers nothing. */
 #include "kernels/check/check.h"
+#include "strategies/planner.h"
+#include "suite/load.h"
 #include "tests/cuda/matmul_choice.h"
 #include "tests/cuda/standin_device.h"
 #include "tests/support/planning.h"

@@ -1,7 +1,7 @@
 /* The CUDA device on the stand-ins, which read their STANDIN_ variables from the environment. */
 #pragma once
 
-#include "kernels/device.h"
+#include "kernels/devices.h"
 #include "tests/support/test.h"
 
 #include <stdlib.h>

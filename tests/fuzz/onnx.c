@@ -1,5 +1,5 @@
 /* Imports a model and readies it for training. */
-#include "suite/workload.h"
+#include "suite/load.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <string.h>

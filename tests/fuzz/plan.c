@@ -1,6 +1,7 @@
 /* Replays a plan file on the CPU's target, for the model of tests/formats/1 or a smaller one. */
-#include "strategies/plan.h"
-#include "kernels/device.h"
+#include "kernels/devices.h"
+#include "strategies/plan_file.h"
+#include "suite/load.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <stdlib.h>

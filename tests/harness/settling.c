@@ -1,6 +1,7 @@
 /* When a device counts as settled, for clocks that are made up. */
 #include "harness/trial/settling.h"
 #include "harness/trial/executor.h"
+#include "suite/load.h"
 #include "tests/support/planning.h"
 #include "tests/support/reference_device.h"
 #include "tests/support/test.h"

@@ -1,6 +1,9 @@
 /* Measured costs, on devices whose clock is made up: a call takes as many milliseconds as its
  * operation's number. */
 #include "harness/costs/stopwatch.h"
+#include "kernels/devices.h"
+#include "strategies/planner.h"
+#include "suite/load.h"
 #include "tests/support/planning.h"
 #include "tests/support/reference_device.h"
 #include "tests/support/test.h"

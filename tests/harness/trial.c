@@ -2,6 +2,7 @@
 #include "core/random.h"
 #include "harness/runner/requests.h"
 #include "harness/runner/serve.h"
+#include "kernels/devices.h"
 #include "tests/support/reference_device.h"
 #include "tests/support/rounds.h"
 #include "tests/support/test.h"

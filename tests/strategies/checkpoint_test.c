@@ -1,6 +1,7 @@
 /* Finding blocks, and what the checkpoint strategies make of them. */
 #include "core/build.h"
 #include "strategies/blocks/blocks.h"
+#include "suite/load.h"
 #include "tests/support/planning.h"
 #include "tests/support/random_graph.h"
 #include "tests/support/reference_device.h"

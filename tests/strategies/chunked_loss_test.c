@@ -1,4 +1,6 @@
 /* The loss in chunks of rows gives the same step, and no buffer holds all the logits. */
+#include "strategies/planner.h"
+#include "suite/load.h"
 #include "tests/support/planning.h"
 #include "tests/support/reference_device.h"
 #include "tests/support/test.h"

@@ -1,5 +1,8 @@
 /* Plans take the kernels that are measured to be fastest, and plan files bring them back. */
 #include "kernels/cpu/cpu.h"
+#include "strategies/plan_file.h"
+#include "strategies/planner.h"
+#include "suite/load.h"
 #include "tests/support/planning.h"
 #include "tests/support/test.h"
 

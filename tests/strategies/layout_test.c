@@ -2,6 +2,7 @@
 #include "core/build.h"
 #include "core/random.h"
 #include "strategies/memory/strides.h"
+#include "suite/load.h"
 #include "tests/support/planning.h"
 #include "tests/support/random_graph.h"
 #include "tests/support/reference_device.h"

@@ -1,5 +1,9 @@
 /* Each way of saving memory does its job, and survives the faults that it is known for. */
 #include "kernels/cpu/cpu.h"
+#include "kernels/devices.h"
+#include "strategies/plan_file.h"
+#include "strategies/planner.h"
+#include "suite/load.h"
 #include "tests/support/planning.h"
 #include "tests/support/reference_device.h"
 #include "tests/support/rounds.h"

@@ -1,5 +1,7 @@
 /* Microbatches compute what the whole batch does, in less memory, or are ruled out. */
 #include "core/build.h"
+#include "strategies/planner.h"
+#include "suite/load.h"
 #include "tests/support/planning.h"
 #include "tests/support/random_graph.h"
 #include "tests/support/reference_device.h"

@@ -1,4 +1,6 @@
 /* Saved plans replay whole, are planned anew, or are refused. */
+#include "strategies/plan_file.h"
+#include "suite/load.h"
 #include "tests/support/planning.h"
 #include "tests/support/test.h"
 

@@ -1,5 +1,7 @@
 /* Mixed precision: what is stored in 16 bits, what is not, and that no schedule changes a bit. */
 #include "core/random.h"
+#include "strategies/planner.h"
+#include "suite/load.h"
 #include "tests/support/planning.h"
 #include "tests/support/random_graph.h"
 #include "tests/support/reference_device.h"

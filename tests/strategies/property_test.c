@@ -1,5 +1,9 @@
 /* Random graphs under random candidates and budgets compute what the unplanned graph does. */
 #include "core/random.h"
+#include "kernels/devices.h"
+#include "strategies/plan_file.h"
+#include "strategies/planner.h"
+#include "suite/load.h"
 #include "tests/support/planning.h"
 #include "tests/support/random_graph.h"
 #include "tests/support/reference_device.h"

@@ -1,6 +1,9 @@
 /* The rewrites remove the work that they should, and leave the gradients as they were. */
+#include "kernels/devices.h"
+#include "strategies/planner.h"
 #include "strategies/rewrite/batch_norm.h"
 #include "suite/autodiff.h"
+#include "suite/load.h"
 #include "tests/support/planning.h"
 #include "tests/support/test.h"
 #include "tests/support/values.h"

@@ -1,5 +1,8 @@
 /* checkpoint=solver, against the other strategies and its own promises. */
 #include "core/random.h"
+#include "strategies/plan_file.h"
+#include "strategies/planner.h"
+#include "suite/load.h"
 #include "tests/support/planning.h"
 #include "tests/support/random_graph.h"
 #include "tests/support/rounds.h"

@@ -1,4 +1,6 @@
 /* What is done only for a GPU: padding the classes, and finding causal masks. */
+#include "strategies/planner.h"
+#include "suite/load.h"
 #include "tests/support/planning.h"
 #include "tests/support/reference_device.h"
 #include "tests/support/test.h"

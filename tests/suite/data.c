@@ -1,5 +1,6 @@
 /* Data files, good and bad, and synthetic data. */
 #include "suite/data/data.h"
+#include "suite/load.h"
 #include "tests/support/test.h"
 #include "tests/support/values.h"
 

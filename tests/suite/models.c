@@ -1,6 +1,6 @@
 /* The built-in models, and how a workload finds its model. */
 #include "suite/models/models.h"
-#include "suite/workload.h"
+#include "suite/load.h"
 #include "tests/support/planning.h"
 #include "tests/support/test.h"
 #include "tests/support/values.h"

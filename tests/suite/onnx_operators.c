@@ -6,6 +6,7 @@
 
 #include "suite/autodiff.h"
 #include "suite/onnx/format/weights.h"
+#include "suite/onnx/import.h"
 #include "suite/onnx/importer.h"
 
 #include <glob.h>

@@ -3,6 +3,7 @@
 
 #include "core/random.h"
 #include "suite/onnx/format/weights.h"
+#include "suite/onnx/import.h"
 #include "suite/onnx/importer.h"
 
 #include <math.h>

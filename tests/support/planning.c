@@ -5,6 +5,8 @@
 #include "core/random.h"
 #include "core/rebuild.h"
 #include "kernels/reference/evaluate.h"
+#include "strategies/planner.h"
+#include "suite/load.h"
 #include "tests/support/test.h"
 
 #include <math.h>

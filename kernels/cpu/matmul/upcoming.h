@@ -1,7 +1,7 @@
 /* A list of the cache lines that a matmul needs next, for `multiply` to fetch while it works. */
 #pragma once
 
-#include "kernels/cpu/matmul/pass.h"
+#include "kernels/cpu/matmul/regions.h"
 
 enum { ST_UPCOMING_CAPACITY = 128 };
 

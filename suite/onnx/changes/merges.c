@@ -227,7 +227,7 @@ static bool may_be_optimized(const st_onnx_dynamo *dynamo) {
 
 static const char *traced_name_of_output(const st_onnx_dynamo *dynamo) {
     const st_onnx_scope *scope = &dynamo->importer->scope;
-    const st_onnx_texts *names = &dynamo->signature.outputs;
+    const st_texts *names = &dynamo->signature.outputs;
     for (int32_t i = 0; i < names->count && i < scope->graph->outputs.count; i++)
         if (scope->outputs[i] == scope->output)
             return names->items[i];

@@ -56,7 +56,7 @@ static bool decode_text(const st_wire *in, st_json_value value, void *target) {
 }
 
 static bool append_text(const st_wire *in, st_json_value value, void *target) {
-    st_onnx_texts *texts = target;
+    st_texts *texts = target;
     const char *text = NULL;
     return decode_text(in, value, &text) && allocated(in, ST_PUSH(in->pool, texts, text));
 }

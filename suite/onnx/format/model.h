@@ -9,7 +9,6 @@ enum { ST_ONNX_MAX_NODES = 1 << 20, ST_ONNX_MAX_TEXT_BYTES = 1 << 26 };
 
 typedef ST_LIST(int64_t) st_onnx_integers;
 typedef ST_LIST(float) st_onnx_floats;
-typedef ST_LIST(const char *) st_onnx_texts;
 
 typedef struct {
     const char *name;
@@ -47,7 +46,7 @@ typedef struct {
     st_onnx_spans graph;    /* for `st_onnx_read_graph` */
     st_onnx_floats floats;
     st_onnx_integers integers;
-    st_onnx_texts texts;
+    st_texts texts;
     const char *reference;      /* to an attribute of the enclosing function; may be NULL */
     struct st_onnx_scope *body; /* `graph`, once it is linked */
     bool understood;            /* set by the lowering that reads it */
@@ -57,7 +56,7 @@ typedef ST_LIST(st_onnx_attribute) st_onnx_attributes;
 
 typedef struct {
     const char *name, *op_type, *domain;
-    st_onnx_texts inputs, outputs;
+    st_texts inputs, outputs;
     st_onnx_attributes attributes;
     const char *overload; /* may be NULL */
     const char *scopes;   /* dynamo's list of the modules around it; may be NULL */

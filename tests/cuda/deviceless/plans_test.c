@@ -1,6 +1,9 @@
 /* The real cuDNN builds the plans of whole models, for GPUs that are not there. That shows that it
  * takes our graphs and has kernels for them, and says nothing about numbers or speed. */
 #include "kernels/check/recipes.h"
+#include "kernels/devices.h"
+#include "strategies/planner.h"
+#include "suite/load.h"
 #include "tests/cuda/deviceless/building.h"
 #include "tests/support/planning.h"
 #include "tests/support/test.h"

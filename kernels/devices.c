@@ -1,5 +1,5 @@
 /* The table of device kinds. */
-#include "kernels/device.h"
+#include "kernels/devices.h"
 
 #include "core/text/names.h"
 #include "kernels/cpu/cpu.h"
@@ -41,11 +41,6 @@ st_status st_device_create(const char *kind, const st_device_options *options, s
     int index = 0;
     ST_TRY(find_kind(kind, &index, error));
     return kinds[index].create(options, device, error);
-}
-
-void st_device_destroy(st_device *device) {
-    if (device)
-        device->functions->destroy(device);
 }
 
 st_status st_device_check_kind(const char *kind, st_error *error) {
