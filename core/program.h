@@ -41,11 +41,11 @@ static inline bool st_op_has_factors(st_op op) {
            op == ST_OP_CONV_GRAD_WEIGHT;
 }
 
-/* One run of a node. */
+/* One run of a graph's node, within an instruction. */
 typedef struct {
     const st_node *node;
     bool recomputed;
-} st_visit;
+} st_node_run;
 
 /* Operands meet the operation's layout ("core/ops.h"). The inputs of an elementwise operation come
  * broadcast to the output's shape. No output is empty or overlaps itself. */
@@ -53,9 +53,9 @@ typedef struct {
     st_op op;
     st_phase phase;
     /* For names and logs; kernels must not need these. */
-    const st_node *node;    /* the main one; of a transfer, the producer of what it moves first */
-    const st_visit *visits; /* the nodes that it runs: several if fused, and none in a transfer */
-    int visit_count;
+    const st_node *node; /* the main one; of a transfer, the producer of what it moves first */
+    const st_node_run *node_runs; /* several if fused, and none in a transfer */
+    int node_run_count;
     const st_chain *chain; /* of ST_OP_CHAIN; of a matmul, its epilogue or NULL */
     st_attributes attributes;
     int input_count, output_count;
@@ -78,8 +78,8 @@ static inline st_operand *st_operand_at(const st_instruction *instruction, int i
 
 static inline double st_instruction_flops(const st_instruction *instruction) {
     double flops = 0;
-    for (int i = 0; i < instruction->visit_count; i++)
-        flops += instruction->visits[i].node->flops;
+    for (int i = 0; i < instruction->node_run_count; i++)
+        flops += instruction->node_runs[i].node->flops;
     return flops;
 }
 

@@ -43,7 +43,7 @@ static void count_swapped(summary *self, const st_node *node, tally *sum) {
     self->swapped_bytes[node->id] = 0;
 }
 
-static void count_block(summary *self, const st_block *block, tally *sum) {
+static void count_block(summary *self, const st_model_block *block, tally *sum) {
     const st_layouts *layouts = self->facts.layouts;
     for (int32_t n = block->end - 1; n >= block->first; n--) {
         const st_node *node = layouts->graph->nodes.items[n];
@@ -93,7 +93,7 @@ static bool list_side_effects(const st_checkpointing *pass, st_pool *pool, node_
 
 /* A block that was found from the graph's structure may lack the first or last nodes of its module,
  * such as a closing dropout, so those of the whole forward pass are searched. */
-static void find_side_effects(const node_list *effects, const st_block *block, tally *sum) {
+static void find_side_effects(const node_list *effects, const st_model_block *block, tally *sum) {
     for (int32_t i = 0; i < effects->count; i++) {
         const st_node *node = effects->items[i];
         if ((node->id >= block->first && node->id < block->end) ||
@@ -118,7 +118,7 @@ static tally *tally_of(summary *self, const char *path) {
 
 static bool count_pass(summary *self, st_pool *scratch) {
     const st_checkpointing *pass = &self->facts;
-    st_blocks blocks;
+    st_model_blocks blocks;
     st_error error;
     if (st_find_blocks_from(scratch, pass->layouts->graph, pass->forward_first, &blocks, &error) !=
         ST_OK)

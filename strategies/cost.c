@@ -39,8 +39,8 @@ double st_estimate_seconds(const st_target *target, const st_instruction *instru
 }
 
 static bool only_recomputes(const st_instruction *instruction) {
-    for (int i = 0; i < instruction->visit_count; i++)
-        if (!instruction->visits[i].recomputed)
+    for (int i = 0; i < instruction->node_run_count; i++)
+        if (!instruction->node_runs[i].recomputed)
             return false;
     return true;
 }

@@ -7,7 +7,7 @@
 static const double clear_gain = 0.9;
 
 static bool runs_node(const st_instruction *call, int32_t node) {
-    return call->visit_count > 0 && call->node->id == node;
+    return call->node_run_count > 0 && call->node->id == node;
 }
 
 static bool is_in_use(const st_buffer *buffer, int32_t step) {
@@ -43,7 +43,7 @@ static const char *find_name(const st_target *target, const st_instruction *call
 }
 
 const char *st_kernel_in_use(const st_target *target, const st_instruction *call) {
-    if (!target->kernel_name || call->visit_count == 0)
+    if (!target->kernel_name || call->node_run_count == 0)
         return NULL;
     const char *named = call->kernel ? find_name(target, call, call->kernel) : NULL;
     return named ? named : target->kernel_name(target->context, call, 0);
@@ -124,7 +124,7 @@ st_status st_choose_kernels(const st_target *target, st_program *program, st_err
         return ST_OK;
     for (int32_t step = 0; step < program->instructions.count; step++) {
         const st_instruction *call = &program->instructions.items[step];
-        if (call->visit_count > 0 && !call->visits[0].recomputed)
+        if (call->node_run_count > 0 && !call->node_runs[0].recomputed)
             ST_TRY(choose_for(target, program, step, error));
     }
     return ST_OK;

@@ -70,7 +70,7 @@ static json_t *add_kernels(json_t *file, const st_target *target, const st_progr
     for (int32_t i = 0; i < program->instructions.count; i++) {
         const st_instruction *call = &program->instructions.items[i];
         const char *name = st_kernel_in_use(target, call);
-        if (name && !call->visits[0].recomputed)
+        if (name && !call->node_runs[0].recomputed)
             kernels = append(kernels, json_pack("[is]", call->node->id, name));
     }
     if (!kernels ||

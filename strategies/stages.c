@@ -90,9 +90,10 @@ st_status st_plan_finish(const st_lowering *lowering, st_plan *plan, const st_dr
     }
     for (int32_t i = 0; i < program->instructions.count; i++) {
         const st_instruction *instruction = &program->instructions.items[i];
-        for (int v = 0; v < instruction->visit_count; v++)
-            *(instruction->visits[v].recomputed ? &summary->recomputed_flops : &summary->flops) +=
-                instruction->visits[v].node->flops;
+        for (int v = 0; v < instruction->node_run_count; v++)
+            *(instruction->node_runs[v].recomputed ? &summary->recomputed_flops
+                                                   : &summary->flops) +=
+                instruction->node_runs[v].node->flops;
     }
     summary->plan_seconds += st_clock_seconds();
     return ST_OK;

@@ -67,7 +67,7 @@ static void survey_operations(survey *model, const st_graph *graph) {
 }
 
 static st_status survey_blocks(survey *model, const st_graph *graph, st_error *error) {
-    st_blocks blocks = {0};
+    st_model_blocks blocks = {0};
     ST_TRY(st_find_blocks(&model->pool, graph, &blocks, error));
     for (int32_t i = 0; i < blocks.count; i++) {
         tally total = {.name = blocks.items[i].name};

@@ -51,8 +51,8 @@ void st_log_forward_pass(const st_log *log, int64_t number) {
     for (int32_t n = 0; n < plan->graph->nodes.count; n++)
         backward += plan->graph->nodes.items[n]->origin.phase == ST_BACKWARD;
     for (int32_t i = 0; i < plan->program.instructions.count; i++)
-        for (int v = 0; v < plan->program.instructions.items[i].visit_count; v++)
-            recomputed += plan->program.instructions.items[i].visits[v].recomputed;
+        for (int v = 0; v < plan->program.instructions.items[i].node_run_count; v++)
+            recomputed += plan->program.instructions.items[i].node_runs[v].recomputed;
     say(log,
         "forward pass %lld: backward graph of %d nodes, checkpoint strategy %s, %d nodes run again",
         (long long)number, backward,
@@ -107,15 +107,15 @@ st_status st_log_tensors(const st_log *log, st_error *error) {
 void st_log_instruction(void *context, const st_instruction *instruction) {
     const char *phase = st_phase_name(instruction->phase);
     const char *kernel = st_kernel_in_use(((const st_log *)context)->target, instruction);
-    if (instruction->visit_count == 0)
+    if (instruction->node_run_count == 0)
         say(context, "%s: %s for \"%s\"", phase, st_op_describe(instruction->op)->name,
             instruction->node->origin.name);
-    for (int v = 0; v < instruction->visit_count; v++) {
-        const st_visit *visit = &instruction->visits[v];
-        bool tells_kernel = kernel && visit->node == instruction->node;
+    for (int v = 0; v < instruction->node_run_count; v++) {
+        const st_node_run *node_run = &instruction->node_runs[v];
+        bool tells_kernel = kernel && node_run->node == instruction->node;
         say(context, "%s: %s node %d, %s \"%s\"%s%s", phase,
-            visit->recomputed ? "recomputing" : "traversing", visit->node->id,
-            st_op_describe(visit->node->op)->name, visit->node->origin.name,
+            node_run->recomputed ? "recomputing" : "traversing", node_run->node->id,
+            st_op_describe(node_run->node->op)->name, node_run->node->origin.name,
             tells_kernel ? ", by " : "", tells_kernel ? kernel : "");
     }
 }

@@ -45,13 +45,13 @@ static void put_instruction(writer *out, const st_instruction *instruction, st_s
         (size_t)snprintf(name, sizeof name, "%s", st_op_describe(instruction->op)->name);
     bool recomputed = false;
     double flops = 0;
-    for (int v = 0; v < instruction->visit_count; v++) {
-        const st_visit *visit = &instruction->visits[v];
-        recomputed |= visit->recomputed;
-        flops += visit->node->flops;
+    for (int v = 0; v < instruction->node_run_count; v++) {
+        const st_node_run *node_run = &instruction->node_runs[v];
+        recomputed |= node_run->recomputed;
+        flops += node_run->node->flops;
         if ((v > 0 || instruction->op == ST_OP_CHAIN) && length < sizeof name)
             length += (size_t)snprintf(name + length, sizeof name - length, "%s%s", v ? "+" : " ",
-                                       st_op_describe(visit->node->op)->name);
+                                       st_op_describe(node_run->node->op)->name);
     }
     const st_operand *shown =
         instruction->output_count ? instruction->outputs : instruction->inputs;

@@ -15,7 +15,7 @@ enum { LEAST_ARCHITECTURE = 80, FAULT_FIELDS = 3 };
 typedef struct {
     st_device device;
     st_cuda cuda;
-    st_timeline timeline;
+    st_cuda_timeline timeline;
     st_replay replay;
     st_clocks clocks;
     st_pool pool; /* of the loaded program */
@@ -30,7 +30,7 @@ static int64_t driver_free_bytes(void) {
 static void unload(st_device *device) {
     cuda_device *self = (cuda_device *)device;
     st_replay_forget(&self->replay);
-    st_timeline_unload(&self->timeline);
+    st_cuda_timeline_unload(&self->timeline);
     st_pool_release(&self->pool);
 }
 
@@ -48,7 +48,7 @@ static st_status load(st_device *device, const st_program *program, st_error *er
     cuda_device *self = (cuda_device *)device;
     unload(device);
     ST_TRY(clear_fault(self, error));
-    st_status status = st_timeline_load(&self->timeline, &self->pool, program, error);
+    st_status status = st_cuda_timeline_load(&self->timeline, &self->pool, program, error);
     self->least_free = driver_free_bytes();
     if (status != ST_OK)
         unload(device);
@@ -101,7 +101,7 @@ static st_status finish(st_device *device, st_step_time *time, st_error *error) 
     *time = (st_step_time){0};
     st_clocks_read(&self->clocks, time);
     ST_TRY(copy(self, fault, self->cuda.fault, sizeof fault, cudaMemcpyDeviceToHost, error));
-    ST_TRY(st_timeline_read(&self->timeline, time, error));
+    ST_TRY(st_cuda_timeline_read(&self->timeline, time, error));
     int64_t free_bytes = driver_free_bytes();
     self->least_free = free_bytes < self->least_free ? free_bytes : self->least_free;
     if (fault[0])

@@ -14,7 +14,7 @@ static bool are_equal(st_run a, st_run b) {
     return a.first == b.first && a.end == b.end;
 }
 
-static int32_t count_of(const st_timeline *timeline, st_run run, st_op op) {
+static int32_t count_of(const st_cuda_timeline *timeline, st_run run, st_op op) {
     int32_t count = 0;
     for (int32_t step = run.first; step < run.end; step++)
         count += timeline->program->instructions.items[step].op == op;
@@ -23,7 +23,7 @@ static int32_t count_of(const st_timeline *timeline, st_run run, st_op op) {
 
 /* A capture can neither wait for work from before it, nor end while a lane is on its own. Each
  * transfer is awaited once. */
-static bool is_self_contained(const st_timeline *timeline, st_run run) {
+static bool is_self_contained(const st_cuda_timeline *timeline, st_run run) {
     for (int32_t step = run.first; step < run.end; step++) {
         const st_instruction *instruction = &timeline->program->instructions.items[step];
         if (instruction->op == ST_OP_AWAIT &&
@@ -37,12 +37,12 @@ static bool is_self_contained(const st_timeline *timeline, st_run run) {
 
 /* The mode is thread-local, since NCCL's threads make calls that a global capture forbids. Only
  * ending a capture frees its streams, so that is done after a failure too. */
-static st_status capture(st_timeline *timeline, st_run run, cudaGraphExec_t *executable,
+static st_status capture(st_cuda_timeline *timeline, st_run run, cudaGraphExec_t *executable,
                          st_error *error) {
     cudaStream_t stream = timeline->cuda->stream;
     cudaGraph_t graph = NULL;
     ST_CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
-    st_status status = st_timeline_send(timeline, run, true, error);
+    st_status status = st_cuda_timeline_send(timeline, run, true, error);
     st_status ended = st_cuda_check(cudaStreamEndCapture(stream, &graph), "cudaStreamEndCapture",
                                     status == ST_OK ? error : &(st_error){0});
     status = status == ST_OK ? ended : status;
@@ -79,7 +79,7 @@ static st_status agree(st_replay *self, st_nccl *nccl, st_error *error) {
     return st_nccl_join(nccl, group, error);
 }
 
-static st_status try_capturing(st_replay *self, st_timeline *timeline, st_run run,
+static st_status try_capturing(st_replay *self, st_cuda_timeline *timeline, st_run run,
                                st_error *error) {
     st_error cause;
     self->has_tried = true;
@@ -102,7 +102,7 @@ static st_status launch(const st_replay *self, cudaStream_t stream, st_error *er
     return st_cuda_check(result, "cudaGraphLaunch", error);
 }
 
-st_status st_replay_run(st_replay *self, st_timeline *timeline, st_run run, st_error *error) {
+st_status st_replay_run(st_replay *self, st_cuda_timeline *timeline, st_run run, st_error *error) {
     bool may_replay = !timeline->spans && timeline->unread_count == 0;
     if (may_replay && !self->has_tried && are_equal(run, self->latest) &&
         is_self_contained(timeline, run))
@@ -110,8 +110,8 @@ st_status st_replay_run(st_replay *self, st_timeline *timeline, st_run run, st_e
     self->latest = run;
     ST_TRY(may_replay && self->graph && are_equal(run, self->captured)
                ? launch(self, timeline->cuda->stream, error)
-               : st_timeline_send(timeline, run, false, error));
-    return st_timeline_expect(timeline, run, error);
+               : st_cuda_timeline_send(timeline, run, false, error));
+    return st_cuda_timeline_expect(timeline, run, error);
 }
 
 void st_replay_forget(st_replay *self) {

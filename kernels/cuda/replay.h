@@ -21,7 +21,7 @@ typedef struct {
 
 /* Starts a run that is not empty. If its capture fails, or $STEPTUNE_CUDA_GRAPHS is 0, it is sent
  * plainly from then on; with all-reduces, by every member of the group. */
-st_status st_replay_run(st_replay *self, st_timeline *timeline, st_run run, st_error *error);
+st_status st_replay_run(st_replay *self, st_cuda_timeline *timeline, st_run run, st_error *error);
 
 /* Before the program is unloaded, or the group left. The graph may still be running. */
 void st_replay_forget(st_replay *self);

@@ -5,7 +5,7 @@
 
 #include <nvtx3/nvToolsExt.h>
 
-static st_status prepare(st_timeline *self, st_pool *pool, int32_t step, st_error *error) {
+static st_status prepare(st_cuda_timeline *self, st_pool *pool, int32_t step, st_error *error) {
     const st_instruction *instruction = &self->program->instructions.items[step];
     struct st_step_events *events = &self->events[step];
     self->calls[step] = (st_cuda_call){self->cuda, instruction, self->arena, .pool = pool};
@@ -19,8 +19,8 @@ static st_status prepare(st_timeline *self, st_pool *pool, int32_t step, st_erro
     return st_cuda_check(cudaEventCreate(&events->ended), "cudaEventCreate", error);
 }
 
-st_status st_timeline_load(st_timeline *self, st_pool *pool, const st_program *program,
-                           st_error *error) {
+st_status st_cuda_timeline_load(st_cuda_timeline *self, st_pool *pool, const st_program *program,
+                                st_error *error) {
     int32_t steps = program->instructions.count;
     self->calls = ST_NEW(pool, st_cuda_call, steps);
     self->events = ST_NEW(pool, struct st_step_events, steps);
@@ -58,7 +58,7 @@ static void destroy_event(cudaEvent_t *event) {
 
 /* Nothing can be done about a failure here, and the next call will show it. An all-reduce that
  * stalls, on its lane or in a graph on the main stream, ends only when the group is left. */
-void st_timeline_unload(st_timeline *self) {
+void st_cuda_timeline_unload(st_cuda_timeline *self) {
     if (!self->program)
         return;
     if (st_nccl_wait(&self->nccl, self->lanes[ST_LANE_REDUCE], &(st_error){0}) != ST_OK ||
@@ -82,7 +82,7 @@ void st_timeline_unload(st_timeline *self) {
     self->spans = NULL;
 }
 
-static st_status start_transfer(st_timeline *self, int32_t step, st_error *error) {
+static st_status start_transfer(st_cuda_timeline *self, int32_t step, st_error *error) {
     const st_instruction *instruction = self->calls[step].instruction;
     const struct st_step_events *events = &self->events[step];
     bool out = instruction->op == ST_OP_SWAP_OUT, reduces = instruction->op == ST_OP_ALL_REDUCE;
@@ -104,7 +104,7 @@ static st_status start_transfer(st_timeline *self, int32_t step, st_error *error
     return st_cuda_check(cudaEventRecord(events->ended, lane), "cudaEventRecord", error);
 }
 
-static st_status send(st_timeline *self, int32_t step, st_error *error) {
+static st_status send(st_cuda_timeline *self, int32_t step, st_error *error) {
     const st_instruction *instruction = self->calls[step].instruction;
     if (instruction->op == ST_OP_AWAIT) {
         cudaEvent_t ended =
@@ -118,7 +118,7 @@ static st_status send(st_timeline *self, int32_t step, st_error *error) {
 
 typedef enum { WORKS, AWAITS_SWAP, AWAITS_ALL_REDUCE } activity;
 
-static activity activity_of(const st_timeline *self, int32_t step) {
+static activity activity_of(const st_cuda_timeline *self, int32_t step) {
     const st_instruction *instructions = self->program->instructions.items;
     if (instructions[step].op != ST_OP_AWAIT)
         return WORKS;
@@ -128,7 +128,7 @@ static activity activity_of(const st_timeline *self, int32_t step) {
 
 /* An event takes time of its own, so instructions with the same phase and activity are timed
  * together, as a stretch. In a recording each stands alone. */
-static int32_t end_of_stretch(const st_timeline *self, int32_t first, int32_t end) {
+static int32_t end_of_stretch(const st_cuda_timeline *self, int32_t first, int32_t end) {
     const st_instruction *instructions = self->program->instructions.items;
     int32_t step = first + 1;
     while (!self->spans && step < end && instructions[step].phase == instructions[first].phase &&
@@ -138,14 +138,14 @@ static int32_t end_of_stretch(const st_timeline *self, int32_t first, int32_t en
 }
 
 /* In a capture an ordinary record is only an edge of the graph, and gives no time. */
-static st_status stamp(const st_timeline *self, cudaEvent_t event, bool capturing,
+static st_status stamp(const st_cuda_timeline *self, cudaEvent_t event, bool capturing,
                        st_error *error) {
     unsigned flags = capturing ? cudaEventRecordExternal : cudaEventRecordDefault;
     return st_cuda_check(cudaEventRecordWithFlags(event, self->cuda->stream, flags),
                          "cudaEventRecord", error);
 }
 
-static st_status send_stretch(st_timeline *self, int32_t first, int32_t end, bool capturing,
+static st_status send_stretch(st_cuda_timeline *self, int32_t first, int32_t end, bool capturing,
                               st_error *error) {
     for (int32_t step = first; step < end; step++) {
         if (send(self, step, error) != ST_OK) {
@@ -156,7 +156,8 @@ static st_status send_stretch(st_timeline *self, int32_t first, int32_t end, boo
     return stamp(self, self->events[end - 1].after, capturing, error);
 }
 
-st_status st_timeline_send(st_timeline *self, st_run run, bool capturing, st_error *error) {
+st_status st_cuda_timeline_send(st_cuda_timeline *self, st_run run, bool capturing,
+                                st_error *error) {
     const st_instruction *instructions = self->program->instructions.items;
     st_status status = self->unread_count ? ST_OK : stamp(self, self->origin, capturing, error);
     for (int32_t first = run.first; first < run.end && status == ST_OK;) {
@@ -173,7 +174,7 @@ st_status st_timeline_send(st_timeline *self, st_run run, bool capturing, st_err
 }
 
 /* A run that came round again would record over events that have not been read. */
-st_status st_timeline_expect(st_timeline *self, st_run run, st_error *error) {
+st_status st_cuda_timeline_expect(st_cuda_timeline *self, st_run run, st_error *error) {
     if (self->unread_count > 0 && run.first < self->unread[self->unread_count - 1].end)
         return ST_FAIL(error, ST_FAILED, "a step must be finished before the next is run");
     self->unread[self->unread_count++] = run;
@@ -187,7 +188,7 @@ static st_status between(cudaEvent_t from, cudaEvent_t to, double *ms, st_error 
     return ST_OK;
 }
 
-static st_status read_stretch(const st_timeline *self, int32_t first, cudaEvent_t before,
+static st_status read_stretch(const st_cuda_timeline *self, int32_t first, cudaEvent_t before,
                               cudaEvent_t after, st_step_time *time, st_error *error) {
     double ms;
     ST_TRY(between(before, after, &ms, error));
@@ -203,7 +204,7 @@ static st_status read_stretch(const st_timeline *self, int32_t first, cudaEvent_
 }
 
 /* A stretch is charged from the end of the one before, so that no gap goes uncounted. */
-st_status st_timeline_read(st_timeline *self, st_step_time *time, st_error *error) {
+st_status st_cuda_timeline_read(st_cuda_timeline *self, st_step_time *time, st_error *error) {
     int32_t count = self->unread_count;
     cudaEvent_t before = self->origin;
     self->unread_count = 0;

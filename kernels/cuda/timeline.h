@@ -30,19 +30,20 @@ typedef struct {
     st_run *unread;  /* the runs whose time is still to be read */
     int32_t unread_count;
     st_span *spans; /* NULL unless recording */
-} st_timeline;
+} st_cuda_timeline;
 
-/* Must be followed by `st_timeline_unload`, also after a failure. */
-st_status st_timeline_load(st_timeline *self, st_pool *pool, const st_program *program,
-                           st_error *error);
+/* Must be followed by `st_cuda_timeline_unload`, also after a failure. */
+st_status st_cuda_timeline_load(st_cuda_timeline *self, st_pool *pool, const st_program *program,
+                                st_error *error);
 /* No CUDA graph that was captured from it may be left. */
-void st_timeline_unload(st_timeline *self);
+void st_cuda_timeline_unload(st_cuda_timeline *self);
 
 /* `capturing` says whether the main stream is being captured. The run is not empty. */
-st_status st_timeline_send(st_timeline *self, st_run run, bool capturing, st_error *error);
+st_status st_cuda_timeline_send(st_cuda_timeline *self, st_run run, bool capturing,
+                                st_error *error);
 
 /* Notes that a run has been started, by sending it or by launching its capture. */
-st_status st_timeline_expect(st_timeline *self, st_run run, st_error *error);
+st_status st_cuda_timeline_expect(st_cuda_timeline *self, st_run run, st_error *error);
 
 /* Adds the times of the runs that were noted, once the main stream is idle. */
-st_status st_timeline_read(st_timeline *self, st_step_time *time, st_error *error);
+st_status st_cuda_timeline_read(st_cuda_timeline *self, st_step_time *time, st_error *error);

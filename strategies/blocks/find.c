@@ -35,22 +35,24 @@ static bool find_spine(st_pool *pool, int32_t first, st_spine *spine) {
 }
 
 bool st_blocks_add(st_pool *pool, const st_spine *spine, const char *name, int32_t first,
-                   int32_t end, st_blocks *blocks) {
-    st_block block = {name, spine->nodes.items[first]->id, spine->nodes.items[end - 1]->id + 1};
+                   int32_t end, st_model_blocks *blocks) {
+    st_model_block block = {name, spine->nodes.items[first]->id,
+                            spine->nodes.items[end - 1]->id + 1};
     return name && ST_PUSH(pool, blocks, block);
 }
 
-st_status st_find_blocks(st_pool *pool, const st_graph *graph, st_blocks *blocks, st_error *error) {
+st_status st_find_blocks(st_pool *pool, const st_graph *graph, st_model_blocks *blocks,
+                         st_error *error) {
     return st_find_blocks_from(pool, graph, 0, blocks, error);
 }
 
 st_status st_find_blocks_from(st_pool *pool, const st_graph *graph, int32_t first,
-                              st_blocks *blocks, st_error *error) {
+                              st_model_blocks *blocks, st_error *error) {
     st_spine spine = {.graph = graph};
     if (!find_spine(pool, first, &spine))
         return ST_OUT_OF_MEMORY(error);
     for (int attempt = 0; attempt < 4; attempt++) {
-        *blocks = (st_blocks){0};
+        *blocks = (st_model_blocks){0};
         int products = attempt < 2 ? 2 : 1;
         if (!(attempt % 2 ? st_blocks_from_structure : st_blocks_from_modules)(pool, &spine,
                                                                                products, blocks))
@@ -58,6 +60,6 @@ st_status st_find_blocks_from(st_pool *pool, const st_graph *graph, int32_t firs
         if (blocks->count >= 2)
             return ST_OK;
     }
-    *blocks = (st_blocks){0};
+    *blocks = (st_model_blocks){0};
     return ST_OK;
 }

@@ -14,10 +14,11 @@ typedef struct {
 
 /* A block of nodes [first, end) of the spine. False when memory runs out. */
 bool st_blocks_add(st_pool *pool, const st_spine *spine, const char *name, int32_t first,
-                   int32_t end, st_blocks *blocks);
+                   int32_t end, st_model_blocks *blocks);
 
 /* These take only blocks with at least `products` compute-bound nodes. False when memory runs
  * out. */
-bool st_blocks_from_modules(st_pool *pool, const st_spine *spine, int products, st_blocks *blocks);
+bool st_blocks_from_modules(st_pool *pool, const st_spine *spine, int products,
+                            st_model_blocks *blocks);
 bool st_blocks_from_structure(st_pool *pool, const st_spine *spine, int products,
-                              st_blocks *blocks);
+                              st_model_blocks *blocks);

@@ -79,7 +79,7 @@ static int32_t *peer_count(st_pool *pool, st_map *counts, const call *module) {
     return count && st_map_store(pool, counts, pattern, length, count) ? count : NULL;
 }
 
-static bool keep_those_with_peers(finder *self, st_blocks *blocks) {
+static bool keep_those_with_peers(finder *self, st_model_blocks *blocks) {
     st_map counts = {0};
     int32_t **peers = ST_NEW(self->pool, int32_t *, self->found.count);
     if (!peers)
@@ -100,7 +100,8 @@ static bool keep_those_with_peers(finder *self, st_blocks *blocks) {
     return true;
 }
 
-bool st_blocks_from_modules(st_pool *pool, const st_spine *spine, int products, st_blocks *blocks) {
+bool st_blocks_from_modules(st_pool *pool, const st_spine *spine, int products,
+                            st_model_blocks *blocks) {
     finder self = {.pool = pool, .spine = spine, .least_products = products};
     for (int32_t i = 0; i < spine->nodes.count; i++) {
         /* Exporters leave some nodes without a path, so an empty one ends no module. */

@@ -14,7 +14,7 @@ static bool is_product(const st_node *node) {
 /* For a block that was found from the structure: the length of the innermost module around all its
  * products, or 0 if that holds other products too. A lone product's module is only its layer, so
  * there the block's other nodes count as well. */
-static size_t find_enclosing(const st_graph *graph, const st_block *block, int32_t first,
+static size_t find_enclosing(const st_graph *graph, const st_model_block *block, int32_t first,
                              int32_t end, const char **module) {
     size_t length = 0;
     int32_t products = 0;
@@ -59,7 +59,7 @@ static size_t match_parts(const char *weight, const char *module, size_t length)
 
 /* PyTorch's older exporter names only the modules that are called, so "transformer.h.0" is "h.0"
  * where `transformer` is a ModuleDict. The weights keep their whole names. */
-static size_t complete(const st_layouts *layouts, const st_block *block, const char **module,
+static size_t complete(const st_layouts *layouts, const st_model_block *block, const char **module,
                        size_t length) {
     const char *best = *module;
     size_t best_length = 0;
@@ -79,8 +79,8 @@ static size_t complete(const st_layouts *layouts, const st_block *block, const c
     return best_length ? best_length : length;
 }
 
-bool st_block_path(st_pool *pool, const st_layouts *layouts, const st_block *block, int32_t first,
-                   int32_t end, const char **path) {
+bool st_block_path(st_pool *pool, const st_layouts *layouts, const st_model_block *block,
+                   int32_t first, int32_t end, const char **path) {
     const char *module = block->name;
     size_t length = strlen(module);
     if (!lies_in(layouts->graph->nodes.items[block->first]->origin.module, module, length))

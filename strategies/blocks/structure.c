@@ -95,7 +95,7 @@ static int shortest_period(const unit *run, int32_t count) {
 }
 
 bool st_blocks_from_structure(st_pool *pool, const st_spine *spine, int products,
-                              st_blocks *blocks) {
+                              st_model_blocks *blocks) {
     unit_list units = {0};
     if (!cut_into_units(pool, spine, &units) || !mark_recurring(pool, &units, products))
         return false;

@@ -22,7 +22,7 @@ static bool note(const surgeon *self, const st_tensor *tensor, const st_tensor *
     return *only == tensor;
 }
 
-static bool find_ends(const surgeon *self, const st_block *block, const st_tensor **in,
+static bool find_ends(const surgeon *self, const st_model_block *block, const st_tensor **in,
                       const st_tensor **out) {
     *in = *out = NULL;
     for (int32_t n = block->first; n < block->end; n++) {
@@ -53,7 +53,7 @@ static bool bypass(st_rebuilder *rebuilder, const st_node *node) {
 }
 
 static st_status choose(st_pool *scratch, surgeon *self, double share, st_error *error) {
-    st_blocks blocks, spare = {0};
+    st_model_blocks blocks, spare = {0};
     const st_tensor *in, *out;
     ST_TRY(st_find_blocks(scratch, self->graph, &blocks, error));
     for (int32_t b = 0; b < blocks.count; b++)
@@ -67,7 +67,7 @@ static st_status choose(st_pool *scratch, surgeon *self, double share, st_error 
                        "must lack at least 1, and only %d give a tensor like the one they take",
                        share, (long long)(going < 0 ? 0 : going), blocks.count, spare.count);
     for (int64_t i = 1; i <= going; i++) {
-        const st_block *block = &spare.items[i * spare.count / going - 1];
+        const st_model_block *block = &spare.items[i * spare.count / going - 1];
         find_ends(self, block, &in, &out);
         self->bypass[out->id] = in;
         for (int32_t n = block->first; n < block->end; n++)

@@ -41,7 +41,7 @@ static bool add_buffer(emitter *self, const st_tensor *storage) {
 
 /* The tensor, broadcast to `shape`. Axes of size 1 get stride 0, so that equal calls look equal. */
 static st_operand operand_of(const emitter *self, const st_tensor *tensor, const st_shape *shape) {
-    const st_view *view = &self->layouts->views[tensor->id];
+    const st_tensor_view *view = &self->layouts->views[tensor->id];
     st_operand operand = {.dtype = tensor->dtype,
                           .shape = *shape,
                           .offset = view->offset * st_dtype_bytes(tensor->dtype),
@@ -57,13 +57,14 @@ static bool emit_node(emitter *self, const st_node *node) {
         .phase = again ? ST_BACKWARD : node->origin.phase,
         .node = node,
         .precision = self->precision,
-        .visits = st_pool_copy(self->draft->pool, &(st_visit){node, again}, 1, sizeof(st_visit)),
-        .visit_count = 1,
+        .node_runs =
+            st_pool_copy(self->draft->pool, &(st_node_run){node, again}, 1, sizeof(st_node_run)),
+        .node_run_count = 1,
         .input_count = node->input_count,
         .output_count = node->output_count,
         .inputs = ST_NEW(self->draft->pool, st_operand, node->input_count + node->output_count),
     };
-    if (!instruction.inputs || !instruction.visits)
+    if (!instruction.inputs || !instruction.node_runs)
         return false;
     memcpy(&instruction.attributes, &node->attributes, sizeof node->attributes);
     instruction.outputs = instruction.inputs + node->input_count;

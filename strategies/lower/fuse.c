@@ -185,16 +185,16 @@ static bool make_instruction(const fuser *self, const group *found, st_instructi
     const st_instruction *first = &instructions[found->steps[0]];
     int input_count = found->chain.input_count + found->multiplies;
     st_chain *chain = st_pool_copy(pool, &found->chain, 1, sizeof *chain);
-    st_visit *visits = ST_NEW(pool, st_visit, found->member_count);
+    st_node_run *node_runs = ST_NEW(pool, st_node_run, found->member_count);
     st_operand *operands = ST_NEW(pool, st_operand, input_count + ST_MAX_OUTPUTS);
-    if (!chain || !visits || !operands)
+    if (!chain || !node_runs || !operands)
         return false;
     *fused = (st_instruction){.op = found->multiplies ? ST_OP_MATMUL : ST_OP_CHAIN,
                               .phase = first->phase,
                               .node = first->node,
                               .precision = first->precision,
-                              .visits = visits,
-                              .visit_count = found->member_count,
+                              .node_runs = node_runs,
+                              .node_run_count = found->member_count,
                               .chain = chain,
                               .input_count = input_count,
                               .inputs = operands,
@@ -206,7 +206,7 @@ static bool make_instruction(const fuser *self, const group *found, st_instructi
         for (int j = 0; j < ST_LINK_MAX_INPUTS; j++)
             chain->links[i].inputs[j] = numbered(chain, chain->links[i].inputs[j]);
     for (int i = 0; i < found->member_count; i++) {
-        visits[i] = instructions[found->steps[i]].visits[0];
+        node_runs[i] = instructions[found->steps[i]].node_runs[0];
         if (is_output(self, found, i)) {
             chain->outputs[fused->output_count] = numbered(chain, found->results[i].value);
             fused->outputs[fused->output_count++] = found->results[i].operand;

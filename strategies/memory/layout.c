@@ -20,7 +20,7 @@ typedef struct {
     st_pool scratch;
     wish *wishes;                       /* by the old tensor's id */
     st_tensor *(*copies)[LAYOUT_COUNT]; /* likewise: the copies made of it so far */
-    ST_LIST(st_view) views;             /* by the new tensor's id */
+    ST_LIST(st_tensor_view) views;      /* by the new tensor's id */
 } planner;
 
 static st_layout input_layout(const st_node *node, int input) {
@@ -106,7 +106,7 @@ static void collect_wishes(const st_graph *graph, wish *wishes) {
 /* Gives the tensors added since the last call a dense storage of their own. */
 static bool cover_new_tensors(planner *self, st_graph *graph) {
     while (self->views.count < graph->tensors.count && graph->error.status == ST_OK) {
-        st_view view = {.storage = graph->tensors.items[self->views.count]};
+        st_tensor_view view = {.storage = graph->tensors.items[self->views.count]};
         st_strides_dense(&view.storage->shape, view.strides);
         if (!ST_PUSH(&graph->pool, &self->views, view))
             st_graph_out_of_memory(graph);
@@ -140,10 +140,10 @@ static st_tensor *usable_input(st_rebuilder *rebuilder, const st_node *node, int
     return usable ? tensor : copy_in_layout(rebuilder, old, layout);
 }
 
-static st_view view_through(const st_node *node, const st_view *of) {
+static st_tensor_view view_through(const st_node *node, const st_tensor_view *of) {
     const st_shape *from = &node->inputs[0]->shape;
     const st_shape *to = &node->outputs[0]->shape;
-    st_view view = *of;
+    st_tensor_view view = *of;
     if (node->op == ST_OP_RESHAPE) {
         st_strides_reshape(from, of->strides, to, view.strides);
     } else if (node->op == ST_OP_EXPAND) {
@@ -160,7 +160,7 @@ static st_view view_through(const st_node *node, const st_view *of) {
 }
 
 /* The input whose order of axes an output takes when nobody wishes otherwise, or NULL. */
-static const st_tensor *leading_input(const st_node *node, const st_view *views) {
+static const st_tensor *leading_input(const st_node *node, const st_tensor_view *views) {
     const st_tensor *leader = NULL;
     for (int i = 0; i < node->input_count; i++) {
         const st_tensor *input = node->inputs[i];
@@ -172,7 +172,8 @@ static const st_tensor *leading_input(const st_node *node, const st_view *views)
     return leader;
 }
 
-static void place_output(const st_node *node, int output, const wish *wished, st_view *views) {
+static void place_output(const st_node *node, int output, const wish *wished,
+                         st_tensor_view *views) {
     const st_tensor *tensor = node->outputs[output];
     int64_t *strides = views[tensor->id].strides;
     st_layout layout = output_layout(node);

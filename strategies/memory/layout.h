@@ -8,11 +8,11 @@ typedef struct {
     const st_tensor *storage; /* itself, unless it is a view; a storage has no gaps */
     int64_t offset;           /* of element 0 in the storage, in elements */
     int64_t strides[ST_MAX_RANK];
-} st_view;
+} st_tensor_view;
 
 typedef struct {
     st_graph *graph;
-    const st_view *views; /* by tensor id; they live in the graph's pool */
+    const st_tensor_view *views; /* by tensor id; they live in the graph's pool */
 } st_layouts;
 
 /* The caller destroys `layouts->graph`, which borrows from `graph`. */

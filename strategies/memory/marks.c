@@ -15,7 +15,7 @@ void st_mark_storages(const st_layouts *layouts, const st_globs *globs, bool *ma
 static st_status keep_outputs_of_blocks(st_checkpointing *work, const st_globs *globs,
                                         st_error *error) {
     const st_graph *graph = work->layouts->graph;
-    st_blocks blocks;
+    st_model_blocks blocks;
     ST_TRY(st_find_blocks_from(work->pool, graph, work->forward_first, &blocks, error));
     for (int32_t b = 0; b < blocks.count; b++) {
         bool whole = true;

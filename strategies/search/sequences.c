@@ -17,7 +17,7 @@ bool st_units_sequence(st_pool *pool, const st_units *units, const st_schedule *
         by_node[n].first = by_node[n].again = -1;
     for (int32_t unit = 0; unit < units->problem.node_count; unit++) {
         const st_instruction *instruction = &units->instructions[unit];
-        st_visit last = instruction->visits[instruction->visit_count - 1];
+        st_node_run last = instruction->node_runs[instruction->node_run_count - 1];
         *(last.recomputed ? &by_node[last.node->id].again : &by_node[last.node->id].first) = unit;
     }
     for (int32_t step = 0; step < schedule->count; step++) {
@@ -76,8 +76,8 @@ bool st_units_schedule(st_pool *pool, const st_units *units, st_solver_sequence 
         if (sequence.steps[step].action != ST_SOLVER_COMPUTE)
             continue;
         const st_instruction *unit = &units->instructions[sequence.steps[step].id];
-        for (int v = 0; ok && v < unit->visit_count && unit->op != ST_OP_ALL_REDUCE; v++)
-            ok = run_node(&self, unit->visits[v].node);
+        for (int v = 0; ok && v < unit->node_run_count && unit->op != ST_OP_ALL_REDUCE; v++)
+            ok = run_node(&self, unit->node_runs[v].node);
         ok = ok && start_all_reduces(&self);
     }
     return ok;

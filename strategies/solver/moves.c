@@ -13,7 +13,7 @@ int32_t st_empty_slot(const st_timeline *line, int32_t from, int32_t limit, int 
 }
 
 /* A run of the task must come after this slot. */
-static int32_t earliest(st_timeline *line, const st_task *task) {
+static int32_t earliest(st_timeline *line, const st_solver_task *task) {
     int64_t low = -1;
     for (int32_t i = 0; i < task->inputs.count; i++)
         low = st_solver_max(low, st_slots_at(&line->history[task->inputs.items[i]].makes, 0));
@@ -26,7 +26,7 @@ static int32_t earliest(st_timeline *line, const st_task *task) {
 }
 
 /* A run of the task must come before this slot. */
-static int32_t deadline(st_timeline *line, const st_task *task) {
+static int32_t deadline(st_timeline *line, const st_solver_task *task) {
     int64_t high = line->slot_count;
     for (int32_t i = 0; i < task->before.count; i++)
         high = st_solver_min(high, line->runs[task->before.items[i]].items[0]);
@@ -64,7 +64,7 @@ static void remake(st_timeline *line, st_dice *dice, int32_t value, int32_t use,
     int32_t idle = (int32_t)st_solver_max(st_slot_before(&history->uses, use),
                                           st_slot_before(&history->makes, use));
     int32_t t = line->tasks->maker[value];
-    const st_task *task = &line->tasks->items[t];
+    const st_solver_task *task = &line->tasks->items[t];
     if (line->tasks->swap_out[value] && (task->once || st_roll(dice, 2))) {
         reload(line, dice, value, idle, use);
         return;
@@ -95,7 +95,7 @@ static void add_copy(st_timeline *line, st_dice *dice) {
 
 static void remove_copy(st_timeline *line, st_dice *dice) {
     int32_t t = line->surplus[st_roll(dice, line->surplus_count)];
-    const st_task *task = &line->tasks->items[t];
+    const st_solver_task *task = &line->tasks->items[t];
     int32_t slot = line->runs[t].items[st_roll(dice, line->runs[t].count)];
     for (int32_t i = 0; i < task->outputs.count; i++) {
         const st_history *history = &line->history[task->outputs.items[i]];
@@ -109,7 +109,7 @@ static void shift(st_timeline *line, st_dice *dice) {
     bool surplus = line->surplus_count > 0 && st_roll(dice, 8) == 0;
     int32_t t = surplus ? line->surplus[st_roll(dice, line->surplus_count)]
                         : st_roll(dice, line->tasks->problem->node_count);
-    const st_task *task = &line->tasks->items[t];
+    const st_solver_task *task = &line->tasks->items[t];
     int32_t slot = line->runs[t].items[st_roll(dice, line->runs[t].count)];
     int32_t low = earliest(line, task), high = deadline(line, task);
     for (int32_t i = 0; i < task->outputs.count; i++)

@@ -33,7 +33,7 @@ static bool shift_if_it_fits(st_timeline *line, int32_t slot, int32_t target,
 }
 
 static void stretch(st_timeline *line, int32_t slot, const st_solver_options *options) {
-    const st_task *task = &line->tasks->items[line->task_at[slot]];
+    const st_solver_task *task = &line->tasks->items[line->task_at[slot]];
     const st_history *value = &line->history[task->step.id];
     int direction = task->step.action == ST_SOLVER_SWAP_IN ? -1 : 1;
     int64_t limit =

@@ -14,15 +14,15 @@ static bool add_node(st_tasks *tasks, int32_t n, int32_t *reader, st_pool *pool)
             inputs[count++] = v;
         reader[v] = n + 1;
     }
-    st_task *task = &tasks->items[tasks->count++];
-    *task = (st_task){.step = {ST_SOLVER_COMPUTE, n},
-                      .inputs = {inputs, count},
-                      .outputs = node->outputs,
-                      .after = node->after,
-                      .charge = node->cost,
-                      .workspace_bytes = node->workspace_bytes,
-                      .least_runs = 1,
-                      .once = node->once};
+    st_solver_task *task = &tasks->items[tasks->count++];
+    *task = (st_solver_task){.step = {ST_SOLVER_COMPUTE, n},
+                             .inputs = {inputs, count},
+                             .outputs = node->outputs,
+                             .after = node->after,
+                             .charge = node->cost,
+                             .workspace_bytes = node->workspace_bytes,
+                             .least_runs = 1,
+                             .once = node->once};
     for (int32_t i = 0; i < node->outputs.count; i++) {
         int32_t v = node->outputs.items[i];
         tasks->maker[v] = n;
@@ -44,13 +44,13 @@ static bool add_swap(st_tasks *tasks, int32_t v, double seconds, st_pool *pool) 
     ids[1] = tasks->value_count++;
     st_solver_ids value = {ids, 1}, twin = {ids + 1, 1};
     tasks->swap_out[v] = tasks->count;
-    tasks->items[tasks->count++] = (st_task){
+    tasks->items[tasks->count++] = (st_solver_task){
         .step = {ST_SOLVER_SWAP_OUT, v}, .inputs = value, .outputs = twin, .charge = seconds};
-    tasks->items[tasks->count++] = (st_task){.step = {ST_SOLVER_SWAP_IN, v},
-                                             .inputs = twin,
-                                             .outputs = value,
-                                             .charge = seconds,
-                                             .output_bytes = tasks->bytes[v]};
+    tasks->items[tasks->count++] = (st_solver_task){.step = {ST_SOLVER_SWAP_IN, v},
+                                                    .inputs = twin,
+                                                    .outputs = value,
+                                                    .charge = seconds,
+                                                    .output_bytes = tasks->bytes[v]};
     return true;
 }
 
@@ -60,7 +60,7 @@ bool st_tasks_create(st_tasks *tasks, const st_solver_problem *problem, double b
     for (int32_t v = 0; bytes_per_second > 0 && v < problem->value_count; v++)
         swap_count += problem->values[v].swappable;
     *tasks = (st_tasks){.problem = problem,
-                        .items = ST_NEW(pool, st_task, problem->node_count + 2 * swap_count),
+                        .items = ST_NEW(pool, st_solver_task, problem->node_count + 2 * swap_count),
                         .value_count = problem->value_count,
                         .bytes = ST_NEW(pool, int64_t, problem->value_count + swap_count),
                         .maker = ST_NEW(pool, int32_t, problem->value_count),

@@ -15,11 +15,11 @@ typedef struct {
     int64_t output_bytes, workspace_bytes;
     int32_t least_runs;
     bool once, overwrites;
-} st_task;
+} st_solver_task;
 
 typedef struct {
     const st_solver_problem *problem;
-    st_task *items; /* the nodes come first */
+    st_solver_task *items; /* the nodes come first */
     int32_t count, value_count;
     int64_t *bytes;    /* by value, twins included */
     int32_t *maker;    /* by the problem's value: its node */

@@ -72,7 +72,7 @@ static void edit_make(st_timeline *line, int32_t value, int32_t slot, int sign) 
 static void edit(st_timeline *line, int32_t t, int32_t slot, int sign) {
     if (line->out_of_memory)
         return;
-    const st_task *task = &line->tasks->items[t];
+    const st_solver_task *task = &line->tasks->items[t];
     for (int32_t i = 0; i < task->inputs.count; i++)
         edit_use(line, task->inputs.items[i], slot, sign);
     for (int32_t i = 0; i < task->outputs.count; i++)
@@ -120,7 +120,7 @@ void st_timeline_prune(st_timeline *line) {
     }
 }
 
-static int64_t bytes_in_place(st_timeline *line, const st_task *task, int32_t slot) {
+static int64_t bytes_in_place(st_timeline *line, const st_solver_task *task, int32_t slot) {
     /* `suspects` lends its end to the inputs that are taken. */
     int32_t first = line->suspects.count;
     int64_t bytes = 0;
@@ -146,7 +146,7 @@ static int64_t bytes_in_place(st_timeline *line, const st_task *task, int32_t sl
 static st_peak_span span_of(st_timeline *line, int32_t slot) {
     if (line->task_at[slot] < 0)
         return ST_PEAK_EMPTY;
-    const st_task *task = &line->tasks->items[line->task_at[slot]];
+    const st_solver_task *task = &line->tasks->items[line->task_at[slot]];
     int64_t peak = task->output_bytes + task->workspace_bytes;
     if (task->overwrites)
         peak -= bytes_in_place(line, task, slot);

@@ -25,8 +25,8 @@ static struct {
 
 static bool recomputes(const st_program *program) {
     for (int32_t i = 0; i < program->instructions.count; i++)
-        if (program->instructions.items[i].visit_count &&
-            program->instructions.items[i].visits[0].recomputed)
+        if (program->instructions.items[i].node_run_count &&
+            program->instructions.items[i].node_runs[0].recomputed)
             return true;
     return false;
 }

@@ -24,10 +24,10 @@ TEST_EACH(blocks_are_found_with_and_without_module_paths, 2 * ST_COUNT(models)) 
     const st_graph *graph = workload->forward;
     for (int32_t n = 0; !with_paths && n < graph->nodes.count; n++)
         graph->nodes.items[n]->origin.module = "";
-    st_blocks blocks;
+    st_model_blocks blocks;
     ASSERT_OK(st_find_blocks(&workload->pool, graph, &blocks, &error));
     ck_assert_int_eq(blocks.count, models[iteration / 2].count);
-    const st_block *last = &blocks.items[blocks.count - 1];
+    const st_model_block *last = &blocks.items[blocks.count - 1];
     if (with_paths)
         ck_assert_str_eq(last->name, models[iteration / 2].last);
     int products = 0;

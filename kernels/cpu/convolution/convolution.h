@@ -11,8 +11,8 @@ extern const st_kernel st_convolution_depthwise, st_convolution_winograd_4,
 
 typedef struct {
     int64_t first, count;
-} st_range;
+} st_index_span;
 
-static inline st_range st_range_from(int64_t first, int64_t most, int64_t end) {
-    return (st_range){first, st_cpu_min(most, end - first)};
+static inline st_index_span st_index_span_from(int64_t first, int64_t most, int64_t end) {
+    return (st_index_span){first, st_cpu_min(most, end - first)};
 }

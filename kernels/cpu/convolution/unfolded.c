@@ -97,7 +97,7 @@ typedef struct {
     st_block x; /* or its gradient: a row for each pixel, from the first channel of `ins` on */
     bool folds; /* adds the band to x, instead of filling it from x */
     float *band, *weights, *strips, *sums;
-    st_range ins, outs; /* the block at hand */
+    st_index_span ins, outs; /* the block at hand */
 } worker;
 
 static worker worker_for(const st_cpu_call *call, const st_share *share) {
@@ -132,7 +132,7 @@ static void copy(const worker *self, st_block to, st_block from, int64_t rows, i
 }
 
 /* Unfolds windows into the band, or folds them back. */
-static void move_band(const worker *self, st_range windows) {
+static void move_band(const worker *self, st_index_span windows) {
     const unfolded *plan = self->plan;
     st_unfolding unfolding = {self->simd,      plan->down, plan->across,     self->x,
                               self->ins.count, self->band, plan->row_floats, self->folds};
@@ -176,13 +176,13 @@ static st_panels panels_of(const worker *self, const float *rows) {
 }
 
 /* y[window][out] = band[window][term] weights[term][out] */
-static void convolve_group(worker *self, const st_cpu_call *call, st_range group) {
+static void convolve_group(worker *self, const st_cpu_call *call, st_index_span group) {
     const unfolded *plan = self->plan;
     st_block y =
         pixels_of(self, st_cpu_output(call, 0), plan->outputs, group.first, self->outs.first);
     st_block sums = sums_for(self, y, self->outs.count);
     for (int64_t in = 0; in < plan->inputs; in += plan->input_block) {
-        self->ins = st_range_from(in, plan->input_block, plan->inputs);
+        self->ins = st_index_span_from(in, plan->input_block, plan->inputs);
         self->x = pixels_of(self, st_cpu_input(call, 0), plan->inputs, 0, in);
         st_small_product product = {.a = strips_of(self->band, plan->row_floats),
                                     .b = pack_weights(self, st_cpu_input(call, 1)),
@@ -191,8 +191,8 @@ static void convolve_group(worker *self, const st_cpu_call *call, st_range group
                                     .depth = plan->taps * self->ins.count,
                                     .adds = in > 0};
         for (int64_t at = 0; at < group.count; at += plan->band) {
-            st_range windows =
-                st_range_from(group.first + at, plan->band, group.first + group.count);
+            st_index_span windows =
+                st_index_span_from(group.first + at, plan->band, group.first + group.count);
             move_band(self, windows);
             product.c = (float *)st_block_at(sums, at, 0).data;
             product.rows = windows.count;
@@ -206,9 +206,10 @@ static void make_output(const st_cpu_call *call, const st_share *share) {
     worker self = worker_for(call, share);
     const unfolded *plan = self.plan;
     for (int64_t block = share->first_block; block < share->end_block; block++) {
-        self.outs = st_range_from(block * plan->output_block, plan->output_block, plan->outputs);
+        self.outs =
+            st_index_span_from(block * plan->output_block, plan->output_block, plan->outputs);
         for (int64_t at = share->first_pixel; at < share->end_pixel; at += plan->group)
-            convolve_group(&self, call, st_range_from(at, plan->group, share->end_pixel));
+            convolve_group(&self, call, st_index_span_from(at, plan->group, share->end_pixel));
     }
 }
 
@@ -219,7 +220,7 @@ static void fold_block(const worker *self, const void *weights, st_block dy, int
         copy(self, block_of(self->weights + out * plan->row_floats, self->ins.count, 1),
              filters_of(self, weights, out, 1, plan->taps), plan->taps, self->ins.count);
     for (int64_t at = 0; at < count; at += plan->band) {
-        st_range windows = st_range_from(at, plan->band, count);
+        st_index_span windows = st_index_span_from(at, plan->band, count);
         st_block rows = st_block_at(dy, at, 0);
         self->simd->products->multiply(&(st_small_product){
             .a = rows.dtype == ST_F32 ? strips_of((float *)rows.data, plan->outputs)
@@ -235,7 +236,7 @@ static void fold_block(const worker *self, const void *weights, st_block dy, int
     }
 }
 
-static void fold_group(worker *self, const st_cpu_call *call, st_range images) {
+static void fold_group(worker *self, const st_cpu_call *call, st_index_span images) {
     const unfolded *plan = self->plan;
     int64_t pixels = plan->down.input * plan->across.input;
     int64_t windows = plan->down.output * plan->across.output;
@@ -244,7 +245,7 @@ static void fold_group(worker *self, const st_cpu_call *call, st_range images) {
     self->x = sums_for(self, dx, self->ins.count);
     copy(self, self->x, block_of(&(float){0}, 0, 0), images.count * pixels, self->ins.count);
     for (int64_t out = 0; out < plan->outputs; out += plan->output_block) {
-        self->outs = st_range_from(out, plan->output_block, plan->outputs);
+        self->outs = st_index_span_from(out, plan->output_block, plan->outputs);
         fold_block(
             self, st_cpu_input(call, 1),
             pixels_of(self, st_cpu_input(call, 0), plan->outputs, images.first * windows, out),
@@ -257,9 +258,9 @@ static void make_input(const st_cpu_call *call, const st_share *share) {
     worker self = worker_for(call, share);
     const unfolded *plan = self.plan;
     for (int64_t block = share->first_block; block < share->end_block; block++) {
-        self.ins = st_range_from(block * plan->input_block, plan->input_block, plan->inputs);
+        self.ins = st_index_span_from(block * plan->input_block, plan->input_block, plan->inputs);
         for (int64_t at = share->first_pixel; at < share->end_pixel; at += plan->group)
-            fold_group(&self, call, st_range_from(at, plan->group, share->end_pixel));
+            fold_group(&self, call, st_index_span_from(at, plan->group, share->end_pixel));
     }
 }
 
@@ -269,12 +270,13 @@ static void make_weights(const st_cpu_call *call, const st_share *share) {
     const unfolded *plan = self.plan;
     int64_t outs = st_divide_up(plan->outputs, plan->output_block);
     for (int64_t block = share->first_block; block < share->end_block; block++) {
-        self.ins = st_range_from(block / outs * plan->input_block, plan->input_block, plan->inputs);
+        self.ins =
+            st_index_span_from(block / outs * plan->input_block, plan->input_block, plan->inputs);
         self.x = pixels_of(&self, st_cpu_input(call, 1), plan->inputs, 0, self.ins.first);
-        self.outs =
-            st_range_from(block % outs * plan->output_block, plan->output_block, plan->outputs);
+        self.outs = st_index_span_from(block % outs * plan->output_block, plan->output_block,
+                                       plan->outputs);
         for (int64_t at = share->first_pixel; at < share->end_pixel; at += plan->band) {
-            st_range windows = st_range_from(at, plan->band, share->end_pixel);
+            st_index_span windows = st_index_span_from(at, plan->band, share->end_pixel);
             move_band(&self, windows);
             st_block dy =
                 pixels_of(&self, st_cpu_input(call, 0), plan->outputs, at, self.outs.first);

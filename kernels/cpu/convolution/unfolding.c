@@ -4,7 +4,8 @@
 #include <string.h>
 
 /* Those of the windows whose `taps` all lie within the image. */
-static st_range within(const st_window_axis *along, st_range windows, st_range taps) {
+static st_index_span within(const st_window_axis *along, st_index_span windows,
+                            st_index_span taps) {
     int64_t lowest = taps.first * along->dilation - along->before;
     int64_t highest = lowest + (taps.count - 1) * along->dilation;
     int64_t first = windows.first, end = first + windows.count;
@@ -12,13 +13,13 @@ static st_range within(const st_window_axis *along, st_range windows, st_range t
         first++;
     while (end > first && (end - 1) * along->stride + highest >= along->input)
         end--;
-    return (st_range){first, end - first};
+    return (st_index_span){first, end - first};
 }
 
 /* For neighbouring windows, and taps that are contiguous in `line`, a row of the image. `band` is
  * where that row's taps start for the first of the windows. */
-static void move_taps(const st_unfolding *self, float *band, st_block line, st_range windows,
-                      st_range taps) {
+static void move_taps(const st_unfolding *self, float *band, st_block line, st_index_span windows,
+                      st_index_span taps) {
     const st_window_axis *across = &self->across;
     if (windows.count == 0)
         return;
@@ -42,18 +43,20 @@ static void clear_rows(const st_unfolding *self, float *band, int64_t count) {
 }
 
 /* Tap by tap. */
-static void move_singly(const st_unfolding *self, float *band, st_block line, st_range windows) {
-    for (st_range tap = {0, 1}; tap.first < self->across.size && windows.count > 0; tap.first++) {
-        st_range inside = within(&self->across, windows, tap);
+static void move_singly(const st_unfolding *self, float *band, st_block line,
+                        st_index_span windows) {
+    for (st_index_span tap = {0, 1}; tap.first < self->across.size && windows.count > 0;
+         tap.first++) {
+        st_index_span inside = within(&self->across, windows, tap);
         move_taps(self, band + (inside.first - windows.first) * self->row_floats, line, inside,
                   tap);
     }
 }
 
-static void move_line(const st_unfolding *self, float *band, st_block line, st_range windows) {
-    st_range taps = {0, self->across.size}, inside = within(&self->across, windows, taps);
-    st_range left = {windows.first, inside.first - windows.first};
-    st_range right = {inside.first + inside.count, windows.count - left.count - inside.count};
+static void move_line(const st_unfolding *self, float *band, st_block line, st_index_span windows) {
+    st_index_span taps = {0, self->across.size}, inside = within(&self->across, windows, taps);
+    st_index_span left = {windows.first, inside.first - windows.first};
+    st_index_span right = {inside.first + inside.count, windows.count - left.count - inside.count};
     float *right_band = band + (left.count + inside.count) * self->row_floats;
     clear_rows(self, band, left.count);
     clear_rows(self, right_band, right.count);
@@ -66,12 +69,12 @@ static void move_line(const st_unfolding *self, float *band, st_block line, st_r
     move_singly(self, right_band, line, right);
 }
 
-void st_unfolding_run(const st_unfolding *self, st_range windows) {
+void st_unfolding_run(const st_unfolding *self, st_index_span windows) {
     const st_window_axis *down = &self->down, *across = &self->across;
     for (int64_t done = 0; done < windows.count;) {
         int64_t row = (windows.first + done) / across->output;
-        st_range part = st_range_from((windows.first + done) % across->output, windows.count - done,
-                                      across->output);
+        st_index_span part = st_index_span_from((windows.first + done) % across->output,
+                                                windows.count - done, across->output);
         int64_t rows_above = row / down->output * down->input;
         int64_t y = row % down->output * down->stride - down->before;
         for (int64_t tap = 0; tap < down->size; tap++, y += down->dilation) {

@@ -19,4 +19,4 @@ typedef struct {
 } st_unfolding;
 
 /* Windows are numbered through all the images. */
-void st_unfolding_run(const st_unfolding *self, st_range windows);
+void st_unfolding_run(const st_unfolding *self, st_index_span windows);

@@ -145,8 +145,8 @@ static void find_pixels(void **pixels, const winograd *plan, const image *of, vo
 }
 
 /* Transforms some blocks of channels, for a band of tiles. */
-static void read_band(const worker *self, st_points to, const image *of, void *data, st_range band,
-                      st_range blocks) {
+static void read_band(const worker *self, st_points to, const image *of, void *data,
+                      st_index_span band, st_index_span blocks) {
     void *pixels[MAX_POINTS];
     for (int64_t i = 0; i < band.count; i++) {
         find_pixels(pixels, self->plan, of, data, band.first + i, self->zeros);
@@ -160,7 +160,7 @@ static void read_band(const worker *self, st_points to, const image *of, void *d
     }
 }
 
-static void write_band(const worker *self, void *data, st_range band, int64_t first) {
+static void write_band(const worker *self, void *data, st_index_span band, int64_t first) {
     const image *of = &self->plan->tiles;
     void *pixels[MAX_POINTS];
     for (int64_t i = 0; i < band.count; i++) {
@@ -203,9 +203,9 @@ static void make_images(const st_cpu_call *call, const st_share *share) {
     int64_t blocks = blocks_of(&plan->patches);
     bool one_block = blocks == 1 && share->end_block - share->first_block == 1;
     for (int64_t tile = share->first_pixel; tile < share->end_pixel; tile += plan->band) {
-        st_range band = st_range_from(tile, plan->band, share->end_pixel);
+        st_index_span band = st_index_span_from(tile, plan->band, share->end_pixel);
         read_band(&self, self.patches, &plan->patches, st_cpu_input(call, 0), band,
-                  (st_range){0, blocks});
+                  (st_index_span){0, blocks});
         for (int64_t block = share->first_block; block < share->end_block; block++) {
             int64_t out = block * plan->tiles.block;
             for (int64_t i = 0, in = 0; i < blocks; i++, in += plan->patches.block) {
@@ -234,14 +234,14 @@ static void make_weights(const st_cpu_call *call, const st_share *share) {
     const image *patches = &plan->patches, *tiles = &plan->tiles;
     bool one_band = share->end_pixel - share->first_pixel <= plan->band;
     for (int64_t block = share->first_block; block < share->end_block; block++) {
-        st_range ins = {block / blocks_of(tiles), 1}, outs = {block % blocks_of(tiles), 1};
+        st_index_span ins = {block / blocks_of(tiles), 1}, outs = {block % blocks_of(tiles), 1};
         int64_t in = ins.first * patches->block, out = outs.first * tiles->block;
         st_small_product product = {.a.matrix = {NULL, 1, tiles->block},
                                     .c_row_stride = patches->block,
                                     .rows = channels_from(tiles, out),
                                     .columns = st_whole_lines(channels_from(patches, in))};
         for (int64_t tile = share->first_pixel; tile < share->end_pixel; tile += plan->band) {
-            st_range band = st_range_from(tile, plan->band, share->end_pixel);
+            st_index_span band = st_index_span_from(tile, plan->band, share->end_pixel);
             if (!one_band || out == 0 || block == share->first_block)
                 read_band(&self, self.patches, patches, st_cpu_input(call, 1), band, ins);
             read_band(&self, self.tiles, tiles, st_cpu_input(call, 0), band, outs);

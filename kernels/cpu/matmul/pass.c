@@ -55,19 +55,19 @@ static st_strips strips_at(const st_matmul_worker *self, const st_pass *work, in
 
 /* What the step at `row` gets ready for later ones: the next step's rows, or if A is packed, its
  * share of the next band's depth. */
-static st_slice slice_after(const st_matmul_worker *self, const st_pass *work, int64_t row) {
+static st_pass_slice slice_after(const st_matmul_worker *self, const st_pass *work, int64_t row) {
     int64_t step = self->blocking->step_rows, rows = work->block.rows;
     if (self->blocking->a_order != ST_A_PACKED)
-        return (st_slice){row + step, st_cpu_min(step, rows - row - step), 0, work->depth};
+        return (st_pass_slice){row + step, st_cpu_min(step, rows - row - step), 0, work->depth};
     int64_t within = row % ST_BAND_ROWS, next = row - within + ST_BAND_ROWS;
     int64_t terms = st_blocking_terms(self->blocking, work->depth);
     int64_t term_depth = self->blocking->products->term_depth;
     int64_t k = terms * within / ST_BAND_ROWS * term_depth;
     int64_t end = st_cpu_min(terms * (within + step) / ST_BAND_ROWS * term_depth, work->depth);
-    return (st_slice){next, st_cpu_min(ST_BAND_ROWS, rows - next), k, end - k};
+    return (st_pass_slice){next, st_cpu_min(ST_BAND_ROWS, rows - next), k, end - k};
 }
 
-static void pack_slice(const st_matmul_worker *self, const st_pass *work, st_slice part) {
+static void pack_slice(const st_matmul_worker *self, const st_pass *work, st_pass_slice part) {
     const st_blocking *blocking = self->blocking;
     if (blocking->a_order == ST_A_PACKED && part.rows > 0)
         blocking->products->fill_strips(
@@ -79,7 +79,7 @@ static void pack_slice(const st_matmul_worker *self, const st_pass *work, st_sli
 static void run_step(const st_matmul_worker *self, const st_pass *work, st_panels b, int64_t row) {
     const st_blocking *blocking = self->blocking;
     st_region step = st_region_rows(&work->block, row, blocking->step_rows);
-    st_slice ahead = slice_after(self, work, row);
+    st_pass_slice ahead = slice_after(self, work, row);
     st_upcoming upcoming;
     st_upcoming_list(&upcoming, self, work, row, ahead);
     st_block sums = st_pass_sums(self, &work->block, row);

@@ -20,7 +20,7 @@ typedef struct st_pass {
 /* A rectangle of a pass's part of A. */
 typedef struct {
     int64_t row, rows, k, depth;
-} st_slice;
+} st_pass_slice;
 
 /* What one thread works with. */
 typedef struct {

@@ -72,7 +72,7 @@ static void expect_next_pass(st_upcoming *list, const st_matmul_worker *self, co
 
 /* Past the block's last row comes the first of the next pass. */
 static void expect_a(st_upcoming *list, const st_matmul_worker *self, const st_pass *work,
-                     st_slice ahead) {
+                     st_pass_slice ahead) {
     if (ahead.rows <= 0) {
         if (!work->next)
             return;
@@ -90,7 +90,7 @@ static void expect_a(st_upcoming *list, const st_matmul_worker *self, const st_p
 
 /* Lists what the epilogue of the step at `row` touches, and what the next step does. */
 static void expect_steps(st_upcoming *list, const st_matmul_worker *self, const st_pass *work,
-                         int64_t row, st_slice ahead) {
+                         int64_t row, st_pass_slice ahead) {
     const st_blocking *blocking = self->blocking;
     if (blocking->a_order != ST_A_BY_COLUMNS)
         expect_a(list, self, work, ahead);
@@ -113,7 +113,7 @@ static void expect_steps(st_upcoming *list, const st_matmul_worker *self, const 
 }
 
 void st_upcoming_list(st_upcoming *list, const st_matmul_worker *self, const st_pass *work,
-                      int64_t row, st_slice ahead) {
+                      int64_t row, st_pass_slice ahead) {
     list->count = 0;
     expect_steps(list, self, work, row, ahead);
     if (work->next)

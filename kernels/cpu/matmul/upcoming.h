@@ -12,4 +12,4 @@ typedef struct {
 
 /* For the step at a block's `row`, which gets the slice `ahead` of A ready. */
 void st_upcoming_list(st_upcoming *list, const st_matmul_worker *self, const st_pass *work,
-                      int64_t row, st_slice ahead);
+                      int64_t row, st_pass_slice ahead);

@@ -46,7 +46,7 @@ static void release(void *state) {
 }
 
 static st_status add_bias_copy(st_cuda_call *call, const st_product *product, st_error *error) {
-    st_matrix matrix = st_product_matrix(product, ST_PRODUCT_BIAS);
+    st_cuda_matrix matrix = st_product_matrix(product, ST_PRODUCT_BIAS);
     const st_operand *bias = product->operands[ST_PRODUCT_BIAS];
     st_operand from = {bias->dtype, ST_SHAPE(matrix.rows), {matrix.row_stride}, bias->offset, -1};
     st_operand to = {product->operands[ST_PRODUCT_D]->dtype,

@@ -19,7 +19,7 @@ static st_status prepare(st_cuda_call *call, st_error *error) {
     st_gpu_arguments arguments = {.fault = NULL};
     for (int i = ST_PRODUCT_D; i <= ST_PRODUCT_B; i++) {
         const st_operand *operand = product.operands[i];
-        st_matrix matrix = st_product_matrix(&product, i);
+        st_cuda_matrix matrix = st_product_matrix(&product, i);
         st_cuda_bind(call, operand, i, &arguments);
         arguments.product.strides[i][0] = matrix.row_stride;
         arguments.product.strides[i][1] = matrix.column_stride;

@@ -60,16 +60,16 @@ static void walk_batch(st_lt_calls *calls) {
 
 /* A factor that is row-major is stored as the transpose of a column-major one. */
 static cublasOperation_t operation_on(const st_product *product, st_product_operand factor) {
-    return st_matrix_is_column_major(st_product_matrix(product, factor)) ? CUBLAS_OP_N
-                                                                         : CUBLAS_OP_T;
+    return st_cuda_matrix_is_column_major(st_product_matrix(product, factor)) ? CUBLAS_OP_N
+                                                                              : CUBLAS_OP_T;
 }
 
 static bool pose_matrix(st_lt_calls *calls, st_product_operand which) {
     const st_view *view = &calls->views[which];
-    st_matrix matrix = st_product_matrix(&calls->product, which);
+    st_cuda_matrix matrix = st_product_matrix(&calls->product, which);
     if ((which == ST_PRODUCT_A || which == ST_PRODUCT_B) &&
         operation_on(&calls->product, which) == CUBLAS_OP_T)
-        matrix = st_matrix_turn(matrix);
+        matrix = st_cuda_matrix_turn(matrix);
     int64_t addresses = calls->product.operands[which]->offset;
     for (int axis = 1; axis < calls->batch.rank; axis++)
         addresses |= view->strides[axis];
@@ -80,15 +80,15 @@ static bool pose_matrix(st_lt_calls *calls, st_product_operand which) {
     if (which == ST_PRODUCT_AUXILIARY &&
         (posed->leading | posed->batch_stride) % AUXILIARY_MULTIPLE)
         return false;
-    return st_matrix_is_column_major(matrix) && (posed->leading | posed->columns) <= INT32_MAX &&
-           posed->batch_stride >= 0;
+    return st_cuda_matrix_is_column_major(matrix) &&
+           (posed->leading | posed->columns) <= INT32_MAX && posed->batch_stride >= 0;
 }
 
 /* The library wants it dense, and of D's type. */
 static void pose_bias(st_lt_calls *calls) {
     const st_operand *bias = calls->product.operands[ST_PRODUCT_BIAS];
     st_dtype dtype = calls->product.operands[ST_PRODUCT_D]->dtype;
-    st_matrix matrix = st_product_matrix(&calls->product, ST_PRODUCT_BIAS);
+    st_cuda_matrix matrix = st_product_matrix(&calls->product, ST_PRODUCT_BIAS);
     int64_t alignment = st_cuda_alignment_of(bias->offset);
     if (bias->dtype != dtype || (matrix.rows > 1 && matrix.row_stride != 1) ||
         alignment < FAST_ALIGNMENT) {

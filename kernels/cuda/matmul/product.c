@@ -9,24 +9,24 @@ typedef struct {
     int activated;   /* the value that went into the activation */
 } reader;
 
-static st_matrix matrix_of(const st_operand *operand, bool turned) {
+static st_cuda_matrix matrix_of(const st_operand *operand, bool turned) {
     int row = operand->shape.rank - 2, column = row + 1;
-    st_matrix matrix = {operand->shape.sizes[row], operand->shape.sizes[column],
-                        operand->strides[row], operand->strides[column]};
-    return turned ? st_matrix_turn(matrix) : matrix;
+    st_cuda_matrix matrix = {operand->shape.sizes[row], operand->shape.sizes[column],
+                             operand->strides[row], operand->strides[column]};
+    return turned ? st_cuda_matrix_turn(matrix) : matrix;
 }
 
-st_matrix st_product_matrix(const st_product *product, st_product_operand which) {
+st_cuda_matrix st_product_matrix(const st_product *product, st_product_operand which) {
     return matrix_of(product->operands[which], product->is_turned);
 }
 
 static bool is_like_result(const st_product *product, const st_operand *operand) {
     return operand->dtype == product->operands[ST_PRODUCT_D]->dtype &&
-           st_matrix_is_column_major(matrix_of(operand, product->is_turned));
+           st_cuda_matrix_is_column_major(matrix_of(operand, product->is_turned));
 }
 
 static bool is_bias(const st_product *product, const st_operand *operand) {
-    st_matrix matrix = matrix_of(operand, product->is_turned);
+    st_cuda_matrix matrix = matrix_of(operand, product->is_turned);
     for (int axis = 0; axis < operand->shape.rank - 2; axis++)
         if (operand->shape.sizes[axis] > 1 && operand->strides[axis] != 0)
             return false;
@@ -93,7 +93,7 @@ static bool take_links(reader *self) {
 bool st_product_read(const st_instruction *instruction, st_product *product) {
     const st_chain *chain = instruction->chain;
     int result = chain && instruction->output_count == 2 && chain->outputs[1] > chain->outputs[0];
-    bool turned = st_matrix_is_column_major(matrix_of(&instruction->outputs[result], true));
+    bool turned = st_cuda_matrix_is_column_major(matrix_of(&instruction->outputs[result], true));
     *product = (st_product){{[ST_PRODUCT_D] = &instruction->outputs[result],
                              [ST_PRODUCT_A] = &instruction->inputs[turned],
                              [ST_PRODUCT_B] = &instruction->inputs[!turned]},

@@ -32,24 +32,24 @@ typedef struct {
 
 typedef struct {
     int64_t rows, columns, row_stride, column_stride;
-} st_matrix;
+} st_cuda_matrix;
 
 /* False if the epilogue has another form. If true, C and the auxiliary matrix are column-major and
  * have D's type. */
 bool st_product_read(const st_instruction *instruction, st_product *product);
 
 /* An operand's last two axes, turned if the product is. */
-st_matrix st_product_matrix(const st_product *product, st_product_operand which);
+st_cuda_matrix st_product_matrix(const st_product *product, st_product_operand which);
 
 static inline bool st_product_has_gelu(const st_product *product) {
     return product->activation == ST_OP_GELU_TANH || product->activation == ST_OP_GELU_TANH_GRAD;
 }
 
-static inline st_matrix st_matrix_turn(st_matrix matrix) {
-    return (st_matrix){matrix.columns, matrix.rows, matrix.column_stride, matrix.row_stride};
+static inline st_cuda_matrix st_cuda_matrix_turn(st_cuda_matrix matrix) {
+    return (st_cuda_matrix){matrix.columns, matrix.rows, matrix.column_stride, matrix.row_stride};
 }
 
-static inline bool st_matrix_is_column_major(st_matrix matrix) {
+static inline bool st_cuda_matrix_is_column_major(st_cuda_matrix matrix) {
     return (matrix.rows == 1 || matrix.row_stride == 1) &&
            (matrix.columns == 1 || matrix.column_stride >= matrix.rows);
 }

@@ -85,7 +85,7 @@ static st_status digest_along(const st_cuda_call *call, const st_operand *operan
     return st_cuda_check(cudaStreamSynchronize(call->cuda->stream), "a copy", error);
 }
 
-st_status st_vetting_digest(const st_cuda_call *call, st_digests *digests, st_error *error) {
+st_status st_vetting_digest(const st_cuda_call *call, st_cuda_digests *digests, st_error *error) {
     for (int i = 0; i < call->instruction->output_count; i++) {
         st_operand output = call->instruction->outputs[i];
         output.shape.rank -= is_statistics(call->instruction, i); /* each pair is one number */

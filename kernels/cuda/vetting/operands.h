@@ -16,7 +16,7 @@ typedef struct {
     st_gpu_digest *runs;
 } st_digest;
 
-typedef ST_LIST(st_digest) st_digests;
+typedef ST_LIST(st_digest) st_cuda_digests;
 
 /* Waits for the GPU, and digests each float output along each of its axes, into the call's pool. */
-st_status st_vetting_digest(const st_cuda_call *call, st_digests *digests, st_error *error);
+st_status st_vetting_digest(const st_cuda_call *call, st_cuda_digests *digests, st_error *error);

@@ -136,7 +136,7 @@ static st_status compare(const st_cuda_call *call, st_pool *scratch, st_error *o
                          st_error *error) {
     const st_instruction *part = call->instruction;
     st_cuda_call bench = {call->cuda, part, call->arena, .pool = scratch};
-    st_digests expected = {0}, actual = {0};
+    st_cuda_digests expected = {0}, actual = {0};
     ST_TRY(set_up(&bench, error));
     ST_TRY(run_plain(bench, part, error));
     ST_TRY(st_vetting_digest(&bench, &expected, error));

@@ -4,7 +4,7 @@
 
 st_status st_checkpoint_block(st_checkpointing *work, st_error *error) {
     st_pool scratch = {0};
-    st_blocks blocks;
+    st_model_blocks blocks;
     st_status status =
         st_find_blocks_from(&scratch, work->layouts->graph, work->forward_first, &blocks, error);
     for (int32_t i = 0; status == ST_OK && i < blocks.count; i++)
