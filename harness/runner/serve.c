@@ -6,6 +6,7 @@
 #include "harness/runner/requests.h"
 #include "harness/runner/runner.h"
 #include "harness/runner/server.h"
+#include "kernels/devices.h"
 
 #include <errno.h>
 #include <fcntl.h>

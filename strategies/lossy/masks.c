@@ -1,7 +1,6 @@
 /* `unstructured` and `2:4`. The weight and its mask get sources that look at the original weight
  * when they are read, a piece at a time. */
 #include "strategies/lossy/patterns.h"
-#include "strategies/lossy/prune.h"
 
 #include <math.h>
 #include <stdlib.h>

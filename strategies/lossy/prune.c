@@ -1,4 +1,6 @@
 /* Finds the weights, and hands them to a pattern. */
+#include "strategies/lossy/prune.h"
+
 #include "core/build.h"
 #include "strategies/rewrite/match.h"
 

@@ -3,14 +3,12 @@
 
 #include "suite/data/chunks.h"
 #include "suite/data/links.h"
+#include "suite/data/opening.h"
 #include "suite/data/shards.h"
 
-#include <errno.h>
 #include <hdf5.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 enum { BOOLS_AT_ONCE = 4096 };
 
@@ -20,33 +18,15 @@ struct st_data_file {
     st_texts shards;
 };
 
-static st_status check_readable(const char *path, st_error *error) {
-    struct stat about;
-    if (stat(path, &about) != 0 || access(path, R_OK) != 0)
-        return ST_FAIL(error, ST_BAD_INPUT, "%s", strerror(errno));
-    if (!S_ISREG(about.st_mode))
-        return ST_FAIL(error, ST_BAD_INPUT, "this is not a regular file");
-    if (about.st_size == 0)
-        return ST_FAIL(error, ST_BAD_INPUT, "the file is empty");
-    return ST_OK;
-}
-
 st_status st_data_file_open(const char *path, st_data_file **file, st_error *error) {
-    ST_TRY(check_readable(path, error));
+    hid_t handle;
+    ST_TRY(st_open_hdf5(path, &handle, error));
     st_data_file *opened = calloc(1, sizeof *opened);
-    if (!opened)
+    if (!opened) {
+        H5Fclose(handle);
         return ST_OUT_OF_MEMORY(error);
-    H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
-    st_register_lzf();
-    hid_t access_list = H5Pcreate(H5P_FILE_ACCESS);
-    H5Pset_file_locking(access_list, false, true); /* it fails on many cluster file systems */
-    opened->handle = H5Fopen(path, H5F_ACC_RDONLY, access_list);
-    H5Pclose(access_list);
-    if (opened->handle < 0) {
-        free(opened);
-        return ST_FAIL(error, ST_BAD_INPUT,
-                       "this is not an HDF5 file, or it is truncated or damaged");
     }
+    opened->handle = handle;
     *file = opened;
     return ST_OK;
 }
@@ -65,10 +45,6 @@ void st_data_file_close(st_data_file *file) {
 
 const st_texts *st_data_file_shards(const st_data_file *file) {
     return &file->shards;
-}
-
-int64_t st_data_file_handle(const st_data_file *file) {
-    return file->handle;
 }
 
 bool st_data_file_has(const st_data_file *file, const char *path) {

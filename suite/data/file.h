@@ -19,8 +19,6 @@ void st_data_file_close(st_data_file *file); /* and its datasets */
 /* Every file in which the datasets that have been opened lie, or that links to one. */
 const st_texts *st_data_file_shards(const st_data_file *file);
 
-int64_t st_data_file_handle(const st_data_file *file); /* HDF5's */
-
 bool st_data_file_has(const st_data_file *file, const char *path);
 
 /* The names in a group; none if there is no such group. */

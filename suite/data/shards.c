@@ -4,6 +4,7 @@
 #include "core/base/map.h"
 #include "suite/data/chunks.h"
 #include "suite/data/links.h"
+#include "suite/data/opening.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -122,6 +123,21 @@ static st_status check_extent(hid_t source, const mapping *map, hssize_t wanted,
                    "anew");
 }
 
+static st_status check_in_shard(search *self, hid_t shard, const char *name, const mapping *map,
+                                hssize_t wanted, st_error *error) {
+    ST_TRY(st_follow_links(shard, name, self->pool, self->files, error));
+    hid_t source = H5Dopen2(shard, name, H5P_DEFAULT);
+    if (source < 0)
+        return ST_FAIL(error, ST_BAD_INPUT, "%s is not a dataset", name);
+    st_status status = check_extent(source, map, wanted, error);
+    if (status == ST_OK)
+        status = note_file(self, file_of(shard).text, error);
+    if (status == ST_OK)
+        status = check_dataset(self, source, error);
+    H5Dclose(source);
+    return status;
+}
+
 static st_status check_source(search *self, hid_t dataset, const mapping *map, int64_t block,
                               hssize_t wanted, st_error *error) {
     path_text file = fill_in(map->file.text, block), name = fill_in(map->name.text, block), path;
@@ -131,24 +147,12 @@ static st_status check_source(search *self, hid_t dataset, const mapping *map, i
                        "its shard %s is missing or unreadable; put it beside this file, or its "
                        "folder into HDF5_VDS_PREFIX",
                        file.text);
-    st_data_file *opened = NULL;
-    st_status status =
-        st_data_file_open(is_own ? file_of(dataset).text : path.text, &opened, error);
-    if (status == ST_OK)
-        status =
-            st_follow_links(st_data_file_handle(opened), name.text, self->pool, self->files, error);
+    hid_t shard;
+    st_status status = st_open_hdf5(is_own ? file_of(dataset).text : path.text, &shard, error);
     if (status == ST_OK) {
-        hid_t handle = st_data_file_handle(opened),
-              source = H5Dopen2(handle, name.text, H5P_DEFAULT);
-        status = source < 0 ? ST_FAIL(error, ST_BAD_INPUT, "%s is not a dataset", name.text)
-                            : check_extent(source, map, wanted, error);
-        if (status == ST_OK)
-            status = note_file(self, file_of(handle).text, error);
-        if (status == ST_OK)
-            status = check_dataset(self, source, error);
-        H5Dclose(source);
+        status = check_in_shard(self, shard, name.text, map, wanted, error);
+        H5Fclose(shard);
     }
-    st_data_file_close(opened);
     if (status != ST_OK)
         st_error_locate(error, "shard %s", is_own ? name.text : path.text);
     return status;
