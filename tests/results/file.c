@@ -1,6 +1,6 @@
 /* Replacing files. */
 #include "results/store/file.h"
-#include "tests/results/fixtures.h"
+#include "tests/support/results.h"
 #include "tests/support/test.h"
 
 #include <stdlib.h>

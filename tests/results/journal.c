@@ -3,7 +3,7 @@
 #include "core/base/hash.h"
 #include "results/store/hdf5_file.h"
 #include "results/store/recorder.h"
-#include "tests/results/fixtures.h"
+#include "tests/support/results.h"
 #include "tests/support/test.h"
 
 #include <inttypes.h>

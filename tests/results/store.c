@@ -2,7 +2,7 @@
 #include "core/base/hash.h"
 #include "results/columns.h"
 #include "results/store/hdf5_file.h"
-#include "tests/results/fixtures.h"
+#include "tests/support/results.h"
 #include "tests/support/test.h"
 
 #include <math.h>

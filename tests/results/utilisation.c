@@ -1,7 +1,7 @@
 /* TFLOP/s, and the share of a card's peak. */
 #include "results/analysis/utilisation.h"
 #include "results/store/recorder.h"
-#include "tests/results/fixtures.h"
+#include "tests/support/results.h"
 #include "tests/support/test.h"
 
 #include <math.h>

@@ -1,5 +1,5 @@
 /* Scratch folders, full disks and made-up trials. */
-#include "tests/results/fixtures.h"
+#include "tests/support/results.h"
 
 #include "tests/support/folders.h"
 #include "tests/support/test.h"

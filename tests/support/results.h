@@ -1,4 +1,4 @@
-/* What the tests of results/ share. */
+/* For tests that write files: a scratch folder, a full disk, and made-up results. */
 #pragma once
 
 #include "results/results.h"
