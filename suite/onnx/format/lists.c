@@ -3,7 +3,7 @@
 
 enum { ELEMENTS_PER_BOOKMARK = 4096 };
 
-static st_json_type wire_type(st_onnx_list_field field) {
+static st_wire_type wire_type(st_onnx_list_field field) {
     return field == ST_ONNX_FLOAT_DATA    ? ST_WIRE_FIXED32
            : field == ST_ONNX_DOUBLE_DATA ? ST_WIRE_FIXED64
                                           : ST_WIRE_VARINT;
@@ -16,10 +16,10 @@ static bool is_at_end(const st_onnx_bookmark *at) {
 /* Moves past one element, if that is what comes next, or else past one field's header. */
 static bool step(const st_wire *in, st_onnx_list_field field, st_onnx_bookmark *at,
                  uint64_t *bits) {
-    st_json_tag tag = {field, wire_type(field)};
-    st_json_value value;
-    if (at->packed.bytes > 0 ? !st_json_take_value(in, &at->packed, tag.type, &value)
-                             : !st_json_take_field(in, &at->fields, &tag, &value))
+    st_wire_tag tag = {field, wire_type(field)};
+    st_wire_value value;
+    if (at->packed.bytes > 0 ? !st_wire_take_value(in, &at->packed, tag.type, &value)
+                             : !st_wire_take_field(in, &at->fields, &tag, &value))
         return false;
     if (tag.number == field && tag.type == ST_WIRE_BYTES) {
         at->packed = value.span;

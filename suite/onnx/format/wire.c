@@ -3,7 +3,7 @@
 
 enum { TYPE_BITS = 3, MAX_VARINT_BYTES = 10, MAX_GROUP_DEPTH = 100 /* as in protobuf */ };
 
-bool st_json_damaged(const st_wire *in, int64_t offset, const char *cause) {
+bool st_wire_damaged(const st_wire *in, int64_t offset, const char *cause) {
     st_error_set(in->error, ST_BAD_INPUT,
                  "not an ONNX model, or one that is truncated or damaged (near byte %lld: %s)",
                  (long long)offset, cause);
@@ -12,7 +12,7 @@ bool st_json_damaged(const st_wire *in, int64_t offset, const char *cause) {
 
 static bool take_span(const st_wire *in, st_onnx_span *rest, uint64_t bytes, st_onnx_span *span) {
     if (bytes > (uint64_t)rest->bytes)
-        return st_json_damaged(in, rest->offset, "a field runs past the end of its message");
+        return st_wire_damaged(in, rest->offset, "a field runs past the end of its message");
     *span = (st_onnx_span){rest->offset, (int64_t)bytes};
     rest->offset += span->bytes;
     rest->bytes -= span->bytes;
@@ -25,7 +25,7 @@ static bool take_fixed(const st_wire *in, st_onnx_span *rest, int bytes, uint64_
     if (!take_span(in, rest, (uint64_t)bytes, &span))
         return false;
     if (!st_onnx_file_read(in->file, span, raw))
-        return st_json_damaged(in, span.offset, "the file cannot be read there");
+        return st_wire_damaged(in, span.offset, "the file cannot be read there");
     *bits = 0;
     for (int i = 0; i < bytes; i++)
         *bits |= (uint64_t)raw[i] << 8 * i;
@@ -43,13 +43,13 @@ static bool take_varint(const st_wire *in, st_onnx_span *rest, uint64_t *bits) {
         if (byte < 0x80)
             return true;
     }
-    return st_json_damaged(in, rest->offset, "a number has more than ten bytes");
+    return st_wire_damaged(in, rest->offset, "a number has more than ten bytes");
 }
 
-bool st_json_take_value(const st_wire *in, st_onnx_span *rest, st_json_type type,
-                        st_json_value *value) {
+bool st_wire_take_value(const st_wire *in, st_onnx_span *rest, st_wire_type type,
+                        st_wire_value *value) {
     uint64_t length = 0;
-    *value = (st_json_value){0};
+    *value = (st_wire_value){0};
     switch (type) {
     case ST_WIRE_VARINT:
         return take_varint(in, rest, &value->bits);
@@ -60,64 +60,64 @@ bool st_json_take_value(const st_wire *in, st_onnx_span *rest, st_json_type type
     case ST_WIRE_BYTES:
         return take_varint(in, rest, &length) && take_span(in, rest, length, &value->span);
     case ST_WIRE_GROUP_END:
-        return st_json_damaged(in, rest->offset, "a group ends that has not begun");
+        return st_wire_damaged(in, rest->offset, "a group ends that has not begun");
     default:
-        return st_json_damaged(in, rest->offset, "unknown wire type");
+        return st_wire_damaged(in, rest->offset, "unknown wire type");
     }
 }
 
-static bool take_tag(const st_wire *in, st_onnx_span *rest, st_json_tag *tag) {
+static bool take_tag(const st_wire *in, st_onnx_span *rest, st_wire_tag *tag) {
     uint64_t bits = 0;
     if (!take_varint(in, rest, &bits))
         return false;
-    *tag = (st_json_tag){(uint32_t)(bits >> TYPE_BITS), bits & ((1 << TYPE_BITS) - 1)};
+    *tag = (st_wire_tag){(uint32_t)(bits >> TYPE_BITS), bits & ((1 << TYPE_BITS) - 1)};
     return (tag->number > 0 && bits <= UINT32_MAX) ||
-           st_json_damaged(in, rest->offset, "a field's number is out of range");
+           st_wire_damaged(in, rest->offset, "a field's number is out of range");
 }
 
 /* A group has no length: it lasts until an end tag with its number. */
 static bool skip_group(const st_wire *in, st_onnx_span *rest, uint32_t number) {
     uint32_t open[MAX_GROUP_DEPTH] = {number};
     for (int depth = 1; depth > 0;) {
-        st_json_tag tag;
-        st_json_value value;
+        st_wire_tag tag;
+        st_wire_value value;
         if (!take_tag(in, rest, &tag))
             return false;
         if (tag.type == ST_WIRE_GROUP && depth == MAX_GROUP_DEPTH)
-            return st_json_damaged(in, rest->offset, "groups nest deeper than the limit of 100");
+            return st_wire_damaged(in, rest->offset, "groups nest deeper than the limit of 100");
         if (tag.type == ST_WIRE_GROUP)
             open[depth++] = tag.number;
         else if (tag.type == ST_WIRE_GROUP_END && tag.number == open[depth - 1])
             depth--;
-        else if (!st_json_take_value(in, rest, tag.type, &value))
+        else if (!st_wire_take_value(in, rest, tag.type, &value))
             return false;
     }
     return true;
 }
 
-bool st_json_take_field(const st_wire *in, st_onnx_span *rest, st_json_tag *tag,
-                        st_json_value *value) {
-    *value = (st_json_value){0};
+bool st_wire_take_field(const st_wire *in, st_onnx_span *rest, st_wire_tag *tag,
+                        st_wire_value *value) {
+    *value = (st_wire_value){0};
     if (!take_tag(in, rest, tag))
         return false;
     return tag->type == ST_WIRE_GROUP ? skip_group(in, rest, tag->number)
-                                      : st_json_take_value(in, rest, tag->type, value);
+                                      : st_wire_take_value(in, rest, tag->type, value);
 }
 
-static bool read_packed(const st_wire *in, st_onnx_span rest, const st_json_field *field) {
+static bool read_packed(const st_wire *in, st_onnx_span rest, const st_wire_field *field) {
     while (rest.bytes > 0) {
-        st_json_value value;
-        if (!st_json_take_value(in, &rest, field->type, &value) ||
+        st_wire_value value;
+        if (!st_wire_take_value(in, &rest, field->type, &value) ||
             !field->read(in, value, field->target))
             return false;
     }
     return true;
 }
 
-static bool decode_field(const st_wire *in, st_onnx_span *rest, const st_json_field *field) {
-    st_json_tag tag;
-    st_json_value value;
-    if (!st_json_take_field(in, rest, &tag, &value))
+static bool decode_field(const st_wire *in, st_onnx_span *rest, const st_wire_field *field) {
+    st_wire_tag tag;
+    st_wire_value value;
+    if (!st_wire_take_field(in, rest, &tag, &value))
         return false;
     while (field->number != 0 && field->number != tag.number)
         field++;
@@ -130,7 +130,7 @@ static bool decode_field(const st_wire *in, st_onnx_span *rest, const st_json_fi
     return true;
 }
 
-bool st_json_decode(const st_wire *in, st_onnx_span message, const st_json_field *fields) {
+bool st_wire_decode(const st_wire *in, st_onnx_span message, const st_wire_field *fields) {
     while (message.bytes > 0)
         if (!decode_field(in, &message, fields))
             return false;
