@@ -3,6 +3,7 @@
 #include "strategies/by_module.h"
 
 #include "core/base/map.h"
+#include "core/text/json.h"
 #include "strategies/blocks/path.h"
 #include "strategies/knobs.h"
 #include "strategies/memory/checkpoint/checkpoint.h"
@@ -191,10 +192,7 @@ json_t *st_plan_by_module(const st_plan *plan) {
             "swapped_bytes", (json_int_t)sum->swapped_bytes,
             "random", sum->random,
             "batch_norm", sum->batch_norm);
-        if (json_array_append_new(blocks, block) != 0) {
-            json_decref(blocks);
-            blocks = NULL;
-        }
+        blocks = st_json_append(blocks, block);
     }
     st_pool_release(&self.pool);
     return json_pack("{so s{sI sf sI}}", "blocks", blocks, "elsewhere",

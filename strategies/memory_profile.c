@@ -1,6 +1,8 @@
 /* Samples a program's live memory by kind, and lists the largest buffers at its peak. */
 #include "strategies/memory_profile.h"
 
+#include "core/text/json.h"
+
 #include <stdlib.h>
 
 enum { MAX_POINTS = 96, MAX_LARGEST = 8 };
@@ -86,10 +88,7 @@ static json_t *describe_largest(const st_program *program, int32_t call) {
     }
     json_t *list = json_array();
     for (int i = 0; i < count; i++)
-        if (json_array_append_new(list, describe_buffer(program, largest[i])) != 0) {
-            json_decref(list);
-            return NULL;
-        }
+        list = st_json_append(list, describe_buffer(program, largest[i]));
     return list;
 }
 
@@ -107,16 +106,11 @@ json_t *st_memory_profile(const st_program *program) {
         phases[i] = *st_phase_name(program->instructions.items[points[i]].phase);
     }
     json_t *kinds = json_object();
-    bool ok = true;
     for (int kind = 0; kind < ST_MEMORY_KIND_COUNT; kind++)
-        ok &= json_object_set_new(kinds, st_memory_kind_name(kind),
-                                  describe_kind(levels, points, count, kind)) == 0;
+        kinds = st_json_put(kinds, st_memory_kind_name(kind),
+                            describe_kind(levels, points, count, kind));
     int32_t peak = fullest_call(levels, 0, (int32_t)calls);
     free(levels);
-    json_t *profile = json_pack("{sI ss so so}", "calls", (json_int_t)calls, "phases", phases,
-                                "bytes_by_kind", kinds, "largest", describe_largest(program, peak));
-    if (ok)
-        return profile;
-    json_decref(profile);
-    return NULL;
+    return json_pack("{sI ss so so}", "calls", (json_int_t)calls, "phases", phases, "bytes_by_kind",
+                     kinds, "largest", describe_largest(program, peak));
 }

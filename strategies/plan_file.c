@@ -4,6 +4,7 @@
 #include "strategies/plan_file.h"
 
 #include "core/base/hash.h"
+#include "core/text/json.h"
 #include "strategies/by_module.h"
 #include "strategies/kernel_choice.h"
 #include "strategies/lower/pack.h"
@@ -56,22 +57,15 @@ static st_label graph_fingerprint(const st_graph *graph) {
     return hexadecimal(hash);
 }
 
-/* Gives the array back, or NULL if it was NULL or memory runs out. */
-static json_t *append(json_t *array, json_t *value) {
-    if (json_array_append_new(array, value) == 0)
-        return array;
-    json_decref(array);
-    return NULL;
-}
-
-/* Gives the file back, with the kernel of each call that has a choice, or NULL as `append` does. */
+/* Gives the file back, with the kernel of each call that has a choice, or NULL if it was NULL or
+ * memory runs out. */
 static json_t *add_kernels(json_t *file, const st_target *target, const st_program *program) {
     json_t *kernels = json_array();
     for (int32_t i = 0; i < program->instructions.count; i++) {
         const st_instruction *call = &program->instructions.items[i];
         const char *name = st_kernel_in_use(target, call);
         if (name && !call->node_runs[0].recomputed)
-            kernels = append(kernels, json_pack("[is]", call->node->id, name));
+            kernels = st_json_append(kernels, json_pack("[is]", call->node->id, name));
     }
     if (!kernels ||
         (json_array_size(kernels) > 0 && json_object_set(file, "kernels", kernels) != 0)) {
@@ -86,15 +80,15 @@ json_t *st_plan_to_json(const st_problem *problem, const st_plan *plan) {
     const st_target *target = problem->target;
     json_t *schedule = json_array();
     for (int32_t i = 0; i < plan->schedule.count; i++)
-        schedule = append(schedule, json_integer(plan->schedule.items[i]));
+        schedule = st_json_append(schedule, json_integer(plan->schedule.items[i]));
     json_t *offsets = json_array();
     for (int32_t b = 0; b < plan->program.buffers.count; b++)
-        offsets = append(offsets, json_integer(plan->program.buffers.items[b].offset));
+        offsets = st_json_append(offsets, json_integer(plan->program.buffers.items[b].offset));
     json_t *swaps = json_array();
     for (int32_t i = 0; i < plan->swaps.count; i++) {
         st_swap swap = plan->swaps.items[i];
-        swaps = append(swaps, json_pack("[iiiii]", swap.buffer, swap.used, swap.freed, swap.fetched,
-                                        swap.needed));
+        swaps = st_json_append(swaps, json_pack("[iiiii]", swap.buffer, swap.used, swap.freed,
+                                                swap.fetched, swap.needed));
     }
     json_t *name = json_string(problem->workload->name); /* NULL unless it is UTF-8 */
     /* clang-format off */

@@ -42,8 +42,7 @@ st_reference_kernel st_reference_concat, st_reference_pad, st_reference_gather,
 st_reference_kernel st_reference_matmul, st_reference_convolve;
 
 /* pools.c */
-st_reference_kernel st_reference_max_pool, st_reference_max_pool_grad, st_reference_average_pool,
-    st_reference_average_pool_grad;
+st_reference_kernel st_reference_max_pool, st_reference_average_pool, st_reference_pool_grad;
 
 /* norms.c */
 st_reference_kernel st_reference_batch_norm, st_reference_batch_norm_grad, st_reference_layer_norm,

@@ -27,25 +27,6 @@ st_status st_reference_max_pool(st_reference_call *call, st_error *error) {
     return ST_OK;
 }
 
-st_status st_reference_max_pool_grad(st_reference_call *call, st_error *error) {
-    const st_array *dy = &call->inputs[0], *dx = &call->outputs[0];
-    const st_window *window = &call->attributes->window;
-    st_reference_sums sums;
-    ST_TRY(st_reference_sums_create(call, dx, &sums, error));
-    st_shape taps = st_reference_taps(window, &dx->shape);
-    int64_t source[ST_MAX_RANK] = {0};
-    ST_EACH_INDEX(at, &dy->shape) {
-        int64_t choice = st_array_get_integer(&call->inputs[1], at.index);
-        ST_EACH_INDEX(tap, &taps) {
-            if (tap.number == choice &&
-                st_reference_locate_tap(window, &dx->shape, at.index, tap.index, source))
-                st_reference_sums_add(&sums, source, st_array_get(dy, at.index));
-        }
-    }
-    st_reference_sums_store(&sums, dx);
-    return ST_OK;
-}
-
 static double divisor(const st_window *window, const st_shape *image, const int64_t *position) {
     st_shape taps = st_reference_taps(window, image);
     int64_t count = 0, source[ST_MAX_RANK];
@@ -73,17 +54,23 @@ st_status st_reference_average_pool(st_reference_call *call, st_error *error) {
     return ST_OK;
 }
 
-st_status st_reference_average_pool_grad(st_reference_call *call, st_error *error) {
+/* A max pool gives all of an output's gradient to the tap that won, and an average pool shares it
+ * among them all. */
+st_status st_reference_pool_grad(st_reference_call *call, st_error *error) {
     const st_array *dy = &call->inputs[0], *dx = &call->outputs[0];
     const st_window *window = &call->attributes->window;
+    bool is_max = call->op == ST_OP_MAX_POOL_GRAD;
     st_reference_sums sums;
     ST_TRY(st_reference_sums_create(call, dx, &sums, error));
     st_shape taps = st_reference_taps(window, &dx->shape);
     int64_t source[ST_MAX_RANK] = {0};
     ST_EACH_INDEX(at, &dy->shape) {
-        double share = st_array_get(dy, at.index) / divisor(window, &dx->shape, at.index);
+        int64_t choice = is_max ? st_array_get_integer(&call->inputs[1], at.index) : -1;
+        double share =
+            st_array_get(dy, at.index) / (is_max ? 1 : divisor(window, &dx->shape, at.index));
         ST_EACH_INDEX(tap, &taps) {
-            if (st_reference_locate_tap(window, &dx->shape, at.index, tap.index, source))
+            if ((!is_max || tap.number == choice) &&
+                st_reference_locate_tap(window, &dx->shape, at.index, tap.index, source))
                 st_reference_sums_add(&sums, source, share);
         }
     }

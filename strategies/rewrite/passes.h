@@ -5,7 +5,6 @@
 
 st_status st_fold_constants(st_graph **graph, st_error *error);
 st_status st_simplify(st_graph **graph, st_error *error);
-st_status st_recognise(st_graph **graph, st_error *error);
 
 /* identities.c: a tensor of `graph` that equals `node` applied to `inputs`, which are in `graph`
  * too, and takes less work; or NULL. */

@@ -22,7 +22,7 @@ static bool recognise(st_rebuilder *rebuilder, const st_node *node) {
     return false;
 }
 
-st_status st_recognise(st_graph **graph, st_error *error) {
+static st_status recognise_all(st_graph **graph, st_error *error) {
     st_pool scratch = {0};
     st_recognition facts = {st_find_dependents(&scratch, *graph, 1U << ST_ROLE_PARAMETER),
                             st_find_dependents(&scratch, *graph, ST_ALL_BUT_CONSTANTS)};
@@ -45,7 +45,7 @@ st_status st_rewrite_forward(st_graph **graph, st_rewrites rewrites, st_error *e
     if (rewrites.simplify)
         ST_TRY(st_simplify(graph, error));
     if (rewrites.fuse)
-        ST_TRY(st_recognise(graph, error));
+        ST_TRY(recognise_all(graph, error));
     ST_TRY(st_rewrite_training(graph, rewrites, error));
     return st_supersede(graph, NULL, NULL, error); /* drops what the last pass left dead */
 }
