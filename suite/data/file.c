@@ -16,6 +16,7 @@ struct st_data_file {
     hid_t handle;
     st_pool pool;
     st_texts shards;
+    ST_LIST(hid_t) datasets; /* open ones; HDF5 would not list those behind external links */
 };
 
 st_status st_data_file_open(const char *path, st_data_file **file, st_error *error) {
@@ -34,10 +35,8 @@ st_status st_data_file_open(const char *path, st_data_file **file, st_error *err
 void st_data_file_close(st_data_file *file) {
     if (!file)
         return;
-    hid_t dataset;
-    while (H5Fget_obj_ids(file->handle, H5F_OBJ_DATASET | H5F_OBJ_LOCAL, 1, &dataset) > 0)
-        if (H5Dclose(dataset) < 0)
-            break;
+    for (int32_t i = 0; i < file->datasets.count; i++)
+        H5Dclose(file->datasets.items[i]);
     H5Fclose(file->handle);
     st_pool_release(&file->pool);
     free(file);
@@ -111,6 +110,10 @@ st_status st_dataset_open(st_data_file *file, const char *path, st_dataset *data
     *dataset = (st_dataset){.path = path, .handle = open_with_cache(file->handle, path)};
     if (dataset->handle < 0)
         return ST_FAIL(error, ST_BAD_INPUT, "%s is not a dataset", path);
+    if (!ST_PUSH(&file->pool, &file->datasets, dataset->handle)) {
+        H5Dclose(dataset->handle);
+        return ST_OUT_OF_MEMORY(error);
+    }
     if (st_check_shards(dataset->handle, &file->pool, &file->shards, error) != ST_OK) {
         st_error_locate(error, "%s", path);
         return error->status;

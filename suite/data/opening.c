@@ -27,6 +27,10 @@ st_status st_open_hdf5(const char *path, hid_t *file, st_error *error) {
     H5Pset_file_locking(access_list, false, true); /* it fails on many cluster file systems */
     *file = H5Fopen(path, H5F_ACC_RDONLY, access_list);
     H5Pclose(access_list);
+    /* HDF5 opens a file behind an external link with its own choice of locking, and while it is
+     * open refuses any other. */
+    if (*file < 0)
+        *file = H5Fopen(path, H5F_ACC_RDONLY, H5P_DEFAULT);
     if (*file < 0)
         return ST_FAIL(error, ST_BAD_INPUT,
                        "this is not an HDF5 file, or it is truncated or damaged");
