@@ -5,7 +5,6 @@
 #include "suite/data/data.h"
 
 #include <fcntl.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -100,14 +99,13 @@ uint64_t st_file_digest(const char *path) {
     if (stat(path, &about) != 0 || !S_ISREG(about.st_mode))
         return 0;
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    char *piece = descriptor >= 0 ? malloc(PIECE) : NULL;
-    uint64_t hash = piece ? st_hash_integer(0, about.st_size) : 0;
+    char piece[PIECE]; /* on the stack, so that a lack of memory cannot pass for a changed file */
+    uint64_t hash = descriptor >= 0 ? st_hash_integer(0, about.st_size) : 0;
     for (int64_t first = 0; hash && first < about.st_size;
          first = next_piece(first, WHOLE * (int64_t)sizeof(float), about.st_size)) {
         ssize_t length = pread(descriptor, piece, PIECE, first);
         hash = length > 0 ? st_hash(hash, piece, (size_t)length) : 0;
     }
-    free(piece);
     if (descriptor >= 0)
         close(descriptor);
     return hash;

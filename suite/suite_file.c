@@ -264,6 +264,8 @@ static const char *find_false_space(const reader *self, size_t last_line, size_t
 }
 
 static st_status refuse_syntax(const reader *self, const yaml_parser_t *parser, st_error *error) {
+    if (parser->error == YAML_MEMORY_ERROR)
+        return ST_OUT_OF_MEMORY(error);
     if (parser->error == YAML_READER_ERROR)
         return ST_FAIL(error, ST_BAD_INPUT, "byte %zu: not text: %s; save the file as UTF-8",
                        parser->problem_offset, parser->problem);
@@ -325,7 +327,9 @@ st_status st_suite_read(st_pool *pool, const char *path, st_suite_key_name *key_
     FILE *file = text ? fopen(path, "re") : NULL;
     size_t length = file ? fread(text, 1, MAX_FILE_BYTES + 1, file) : 0;
     st_status status = ST_OK;
-    if (!file || ferror(file))
+    if (!text || (!file && errno == ENOMEM))
+        status = ST_OUT_OF_MEMORY(error);
+    else if (!file || ferror(file))
         status = ST_FAIL(error, ST_BAD_INPUT, "%s", strerror(errno));
     else if (length > MAX_FILE_BYTES)
         status = ST_FAIL(error, ST_BAD_INPUT, "a suite file may have 1 MiB at most");

@@ -25,7 +25,10 @@ static st_status take(st_workload *workload, const char *file, st_tensor *leaf, 
         return ST_OUT_OF_MEMORY(error);
     *source = (stored){.source = {read_stored}, file};
     st_data_file *weights = workload->data->weights;
-    if (!st_data_file_has(weights, path))
+    bool is_there = st_data_file_has(weights, path);
+    if (!is_there && leaf->role == ST_ROLE_CONSTANT)
+        return ST_OK;
+    if (!is_there)
         return ST_FAIL(error, ST_BAD_INPUT,
                        "there is no dataset %s; the file must be from `run --save-weights` on this "
                        "model, without distillation",
@@ -40,14 +43,10 @@ static st_status take(st_workload *workload, const char *file, st_tensor *leaf, 
     return ST_OK;
 }
 
-/* A weight that no gradient reaches now may have been trained then. */
-static bool is_stored(st_workload *workload, const st_tensor *leaf) {
-    if (st_is_weight(leaf) || leaf->role == ST_ROLE_STATE)
-        return true;
-    if (leaf->role != ST_ROLE_CONSTANT || leaf->dtype != ST_F32)
-        return false;
-    const char *path = st_pool_format(&workload->pool, "/" ST_WEIGHTS_GROUP "/%s", leaf->name);
-    return path && st_data_file_has(workload->data->weights, path);
+/* A constant may be a weight that no gradient reaches now, but that was trained then. */
+static bool may_be_stored(const st_tensor *leaf) {
+    return leaf->name && (st_is_weight(leaf) || leaf->role == ST_ROLE_STATE ||
+                          (leaf->role == ST_ROLE_CONSTANT && leaf->dtype == ST_F32));
 }
 
 st_status st_workload_take_weights(st_workload *workload, const char *path, st_error *error) {
@@ -57,7 +56,7 @@ st_status st_workload_take_weights(st_workload *workload, const char *path, st_e
     const st_graph *graph = workload->forward;
     st_status status = st_data_file_open(path, &workload->data->weights, error);
     for (int32_t t = 0; t < graph->tensors.count && status == ST_OK; t++)
-        if (graph->tensors.items[t]->name && is_stored(workload, graph->tensors.items[t]))
+        if (may_be_stored(graph->tensors.items[t]))
             status = take(workload, file, graph->tensors.items[t], error);
     if (status != ST_OK)
         st_error_locate(error, "%s", path);

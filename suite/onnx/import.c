@@ -133,7 +133,7 @@ st_status st_onnx_import(const st_onnx_options *options, st_graph **graph, st_on
         status = st_onnx_read_model(&pool, &file, &model, error);
         if (status == ST_OK)
             status = st_onnx_convert(&pool, &file, &model, options, graph, report, error);
-        else
+        else if (status == ST_BAD_INPUT)
             st_onnx_name_other_format(&file, error);
         st_onnx_file_close(&file);
     }

@@ -190,8 +190,8 @@ st_status st_onnx_add_inputs(st_onnx_importer *importer, const st_onnx_options *
         /* Plans for a first output are fingerprinted with all the inputs that have a size. */
         if (!value || (!value->needed && importer->scope.output != importer->scope.outputs[0]))
             continue;
-        if (add_input(importer->graph, input, &axes, &value->tensor, error) != ST_OK &&
-            value->needed) {
+        st_status status = add_input(importer->graph, input, &axes, &value->tensor, error);
+        if (status == ST_NO_MEMORY || (status != ST_OK && value->needed)) {
             st_error_locate(error, "input \"%s\"", input->name);
             return error->status;
         }

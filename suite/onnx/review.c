@@ -83,7 +83,7 @@ static bool warn_of_frozen_statistics(const st_onnx_importer *importer, st_onnx_
         "batch norm is in inference mode (\"%.200s\"%s), so it neither uses the batch's statistics "
         "nor updates its own; if it should, call model.train() and " ST_ONNX_BATCH_NORM_RECIPE,
         example, others ? others : "");
-    return warning && ST_PUSH(pool, &report->warnings, warning);
+    return others && warning && ST_PUSH(pool, &report->warnings, warning);
 }
 
 st_status st_onnx_review(st_onnx_importer *importer, st_onnx_report *report, st_error *error) {

@@ -54,7 +54,7 @@ st_status st_onnx_report_changes(st_onnx_importer *importer, st_onnx_report *rep
         const char *change = st_pool_format(pool, "%s (\"%.200s\"%s), so %s; %s", kinds[kind].what,
                                             found.of[kind].example, others ? others : "",
                                             kinds[kind].effect, recipe(importer, &found));
-        if (!change || !ST_PUSH(pool, &report->changes, change))
+        if (!others || !change || !ST_PUSH(pool, &report->changes, change))
             return ST_OUT_OF_MEMORY(error);
     }
     return ST_OK;

@@ -107,9 +107,12 @@ static size_t call_length(const char *node_name) {
     return last ? (size_t)(last - node_name) : 0;
 }
 
-/* One that equals an earlier tensor is no initializer, but an Identity of that. */
+/* One that equals an earlier tensor is no initializer, but an Identity of that. A lack of memory
+ * sticks to the graph. */
 static bool has_a_bias_of_its_own(const st_onnx_importer *importer, const char *module) {
     const char *name = st_pool_format(importer->pool, "%s.bias", module);
+    if (!name)
+        st_graph_out_of_memory(importer->graph);
     const st_onnx_value *bias = name ? st_map_get(&importer->scope.values, name) : NULL;
     return bias && bias->initializer;
 }
@@ -190,7 +193,7 @@ static bool find_equal_copies(const st_onnx_importer *importer, st_onnx_findings
                 return false;
         }
     }
-    return seen != NULL;
+    return seen && graph->error.status == ST_OK;
 }
 
 bool st_onnx_find_legacy_changes(st_onnx_importer *importer, st_onnx_findings *found) {

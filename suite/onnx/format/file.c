@@ -89,6 +89,8 @@ static st_status examine(st_pool *pool, const char *path, st_onnx_file *file, st
 
     /* Links stay unresolved: external data lies beside the link, as in Hugging Face's cache. */
     char *folder = path[0] == '/' ? strdup("") : getcwd(NULL, 0);
+    if (!folder && errno == ENOMEM)
+        return ST_OUT_OF_MEMORY(error);
     if (!folder)
         return ST_FAIL(error, ST_FAILED, "cannot find the current directory: %s", strerror(errno));
     file->path = st_pool_format(pool, "%s%s%s", folder, folder[0] ? "/" : "", path);

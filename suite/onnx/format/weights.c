@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -223,17 +224,11 @@ static bool lies_in(const char *path, const char *folder) {
 /* Links may lead to the model's folder, or to the one where the model really is if it is a link
  * itself: download caches link both files into one store. */
 static bool resolves_beside(const char *path, const char *folder, const char *model_path) {
-    char *target = realpath(path, NULL), *home = realpath(folder, NULL);
-    char *model = realpath(model_path, NULL);
-    bool beside = target && home && model;
-    if (beside) {
-        *strrchr(model, '/') = '\0';
-        beside = lies_in(target, home) || (model[0] && lies_in(target, model));
-    }
-    free(target);
-    free(home);
-    free(model);
-    return beside;
+    char target[PATH_MAX], home[PATH_MAX], model[PATH_MAX];
+    if (!realpath(path, target) || !realpath(folder, home) || !realpath(model_path, model))
+        return false;
+    *strrchr(model, '/') = '\0';
+    return lies_in(target, home) || (model[0] && lies_in(target, model));
 }
 
 /* Points `source`, which is at the model's file, to the external one. `length` may be changed. */

@@ -89,10 +89,14 @@ const void *st_onnx_evaluate(st_onnx_call *call, int input, const char *what) {
         return NULL;
     if (elements || st_evaluate(call->importer->evaluator, tensor, &elements, &error) == ST_OK)
         return elements;
-    st_graph_fail(call->graph, error.status,
-                  "its %s (\"%s\") must be known before the model runs, from constants and shapes "
-                  "alone: %s; for a model with data-dependent shapes, use steptune tune --torch",
-                  what, call->step->inputs[input]->name, error.message);
+    if (error.status == ST_NO_MEMORY) /* which the advice below would not mend */
+        st_graph_out_of_memory(call->graph);
+    else
+        st_graph_fail(
+            call->graph, error.status,
+            "its %s (\"%s\") must be known before the model runs, from constants and shapes "
+            "alone: %s; for a model with data-dependent shapes, use steptune tune --torch",
+            what, call->step->inputs[input]->name, error.message);
     return NULL;
 }
 

@@ -12,11 +12,15 @@ double st_onnx_decide(st_onnx_call *call, const st_onnx_value *value, const char
     const void *elements = NULL;
     st_error error;
     if (st_evaluate(importer->evaluator, value->tensor, &elements, &error) != ST_OK) {
-        st_graph_fail(call->graph, error.status,
-                      "data-dependent control flow is not supported; its %s (\"%s\") must follow "
-                      "from constants and shapes alone: %s; for such a model, use steptune tune "
-                      "--torch",
-                      what, value->name, error.message);
+        if (error.status == ST_NO_MEMORY)
+            st_graph_out_of_memory(call->graph);
+        else
+            st_graph_fail(
+                call->graph, error.status,
+                "data-dependent control flow is not supported; its %s (\"%s\") must follow "
+                "from constants and shapes alone: %s; for such a model, use steptune tune "
+                "--torch",
+                what, value->name, error.message);
         return 0;
     }
     if (!ST_PUSH(importer->pool, &importer->decisions, value->tensor))

@@ -1,44 +1,44 @@
 /* Finds a model's local functions, and inlines calls to them. */
+#include "core/base/hash.h"
 #include "suite/onnx/lowering/bodies.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 struct st_onnx_callee {
+    uint64_t key;
     st_onnx_function *function;
     st_onnx_scope body; /* linked at the first call */
     bool running;
 };
 
-/* No printable text holds a line break. */
-static const char *key_of(st_pool *pool, const char *domain, const char *name,
-                          const char *overload) {
-    return st_pool_format(pool, "%s\n%s\n%s", st_onnx_is_default_domain(domain) ? "" : domain, name,
-                          overload ? overload : "");
+/* A hash, so that looking for a function takes no memory and cannot fail. */
+static uint64_t key_of(const char *domain, const char *name, const char *overload) {
+    uint64_t key = st_hash_text(0, st_onnx_is_default_domain(domain) ? "" : domain);
+    return st_hash_text(st_hash_text(key, name), overload);
 }
 
 st_status st_onnx_note_functions(st_onnx_importer *importer, st_error *error) {
     for (int32_t i = 0; i < importer->model->functions.count; i++) {
         st_onnx_function *function = &importer->model->functions.items[i];
-        const char *key =
-            key_of(importer->pool, function->domain, function->name, function->overload);
         st_onnx_callee *callee = ST_NEW(importer->pool, st_onnx_callee, 1);
-        if (key && st_map_get(&importer->functions, key))
+        if (!callee)
+            return ST_OUT_OF_MEMORY(error);
+        callee->key = key_of(function->domain, function->name, function->overload);
+        callee->function = function;
+        if (st_map_find(&importer->functions, &callee->key, sizeof callee->key))
             return ST_FAIL(error, ST_BAD_INPUT, "duplicate name: function \"%s\" is defined twice",
                            function->name);
-        if (!key || !callee || !st_map_put(importer->pool, &importer->functions, key, callee))
+        if (!st_map_store(importer->pool, &importer->functions, &callee->key, sizeof callee->key,
+                          callee))
             return ST_OUT_OF_MEMORY(error);
-        callee->function = function;
     }
     return ST_OK;
 }
 
 st_onnx_callee *st_onnx_find_function(const st_onnx_importer *importer, const st_onnx_node *node) {
-    st_pool pool = {0};
-    const char *key = key_of(&pool, node->domain, node->op_type, node->overload);
-    st_onnx_callee *callee = key ? st_map_get(&importer->functions, key) : NULL;
-    st_pool_release(&pool);
-    return callee;
+    uint64_t key = key_of(node->domain, node->op_type, node->overload);
+    return st_map_find(&importer->functions, &key, sizeof key);
 }
 
 static const st_onnx_attribute *named(st_onnx_call *call, const st_onnx_attributes *attributes,
@@ -84,8 +84,9 @@ void st_onnx_resolve_attributes(st_onnx_call *call, st_onnx_node *node) {
 static const char *module_of_call(st_onnx_call *call) {
     st_onnx_importer *importer = call->importer;
     const char *module = call->graph->origin.module;
-    if (call->own_module[0] && st_onnx_count_use(importer, module) == 0)
-        return module;
+    int64_t uses = call->own_module[0] ? st_onnx_count_use(importer, module) : 1;
+    if (uses <= 0)
+        return uses == 0 ? module : NULL;
     const char *path = st_pool_format(importer->pool, "%s%s%.100s", module, module[0] ? "." : "",
                                       call->step->node->op_type);
     int64_t earlier = path ? st_onnx_count_use(importer, path) : -1;
@@ -113,7 +114,7 @@ st_tensor *st_onnx_inline(st_onnx_call *call) {
     st_onnx_node *node = call->step->node;
     st_onnx_callee *callee = st_onnx_find_function(call->importer, node);
     const char *module = module_of_call(call);
-    if (!callee || !module)
+    if (!module)
         return st_graph_out_of_memory(call->graph);
     const st_onnx_function *function = callee->function;
     st_onnx_value **inputs =
