@@ -102,7 +102,9 @@ st_status st_rebuild(const st_graph *graph, st_rebuild_rule rule, void *context,
         st_graph_out_of_memory(rebuilder.to);
     }
     st_pool_release(&scratch);
-    st_status status = st_graph_status(rebuilder.to, error);
+    st_status status = st_graph_status(graph, error); /* which a rule's questions may have failed */
+    if (status == ST_OK)
+        status = st_graph_status(rebuilder.to, error);
     if (status == ST_OK)
         *rebuilt = rebuilder.to;
     else

@@ -4,6 +4,7 @@
 
 #include "core/base/map.h"
 #include "core/text/json.h"
+#include "core/text/utf8.h"
 #include "strategies/blocks/path.h"
 #include "strategies/knobs.h"
 #include "strategies/memory/checkpoint/checkpoint.h"
@@ -132,10 +133,8 @@ static bool count_pass(summary *self, st_pool *scratch) {
         if (!st_block_path(&self->pool, pass->layouts, &blocks.items[b], pass->forward_first,
                            pass->forward_end, &path))
             return false;
-        json_t *text = json_string(path); /* NULL unless there is one, in UTF-8 */
-        if (!text)
+        if (!st_text_is_utf8(path))
             continue;
-        json_decref(text);
         tally *sum = tally_of(self, path);
         if (!sum)
             return false;

@@ -2,6 +2,7 @@
 #include "strategies/memory_profile.h"
 
 #include "core/text/json.h"
+#include "core/text/utf8.h"
 
 #include <stdlib.h>
 
@@ -61,16 +62,17 @@ static json_t *describe_buffer(const st_program *program, const st_buffer *buffe
     const char *name = !tensor ? NULL : tensor->source_name ? tensor->source_name : tensor->name;
     if (!name && node)
         name = *node->origin.module ? node->origin.module : node->origin.name;
-    json_t *shape = tensor ? json_array() : NULL;
+    json_t *shape = tensor ? json_array() : json_null();
     for (int axis = 0; tensor && axis < tensor->shape.rank; axis++)
-        if (json_array_append_new(shape, json_integer(tensor->shape.sizes[axis])) != 0) {
-            json_decref(shape);
-            return NULL;
-        }
-    return json_pack("{so? ss? ss sI so?}", "name", json_string(name), /* NULL unless UTF-8 */
-                     "operation", node ? st_op_describe(node->op)->name : NULL, "kind",
-                     st_memory_kind_name(buffer->kind), "bytes", (json_int_t)buffer->bytes, "shape",
-                     shape);
+        shape = st_json_append(shape, json_integer(tensor->shape.sizes[axis]));
+    /* clang-format off */
+    return json_pack("{ss? ss? ss sI so}",
+        "name", st_text_is_utf8(name) ? name : NULL,
+        "operation", node ? st_op_describe(node->op)->name : NULL,
+        "kind", st_memory_kind_name(buffer->kind),
+        "bytes", (json_int_t)buffer->bytes,
+        "shape", shape);
+    /* clang-format on */
 }
 
 static json_t *describe_largest(const st_program *program, int32_t call) {

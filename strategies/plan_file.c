@@ -5,6 +5,7 @@
 
 #include "core/base/hash.h"
 #include "core/text/json.h"
+#include "core/text/utf8.h"
 #include "strategies/by_module.h"
 #include "strategies/kernel_choice.h"
 #include "strategies/lower/pack.h"
@@ -90,9 +91,9 @@ json_t *st_plan_to_json(const st_problem *problem, const st_plan *plan) {
         swaps = st_json_append(swaps, json_pack("[iiiii]", swap.buffer, swap.used, swap.freed,
                                                 swap.fetched, swap.needed));
     }
-    json_t *name = json_string(problem->workload->name); /* NULL unless it is UTF-8 */
+    const char *name = st_text_is_utf8(problem->workload->name) ? problem->workload->name : NULL;
     /* clang-format off */
-    json_t *file = json_pack("{ss si ss so s{so? ss} s{ss si sI} so sI so so ss so ss so so}",
+    json_t *file = json_pack("{ss si ss so s{ss? ss} s{ss si sI} so sI so so ss so ss so so}",
         "format", format_name,
         "format_version", FORMAT_VERSION,
         "version", STEPTUNE_VERSION,
@@ -178,7 +179,9 @@ static st_status parse(const st_workload *workload, const json_t *file, saved_pl
                        &saved->graph_fingerprint, "schedule", &saved->schedule, "swaps",
                        &saved->swaps, "buffers_fingerprint", &saved->buffers_fingerprint, "offsets",
                        &saved->offsets, "kernels", &saved->kernels) != 0)
-        return ST_FAIL(error, ST_BAD_INPUT, "the plan is damaged: %s", fault.text);
+        return json_error_code(&fault) == json_error_out_of_memory
+                   ? ST_OUT_OF_MEMORY(error)
+                   : ST_FAIL(error, ST_BAD_INPUT, "the plan is damaged: %s", fault.text);
     if (strcmp(model, model_fingerprint(workload).text) != 0) {
         const char *name =
             json_string_value(json_object_get(json_object_get(file, "model"), "name"));

@@ -40,6 +40,12 @@ static int character_length(const char *text) {
     return next.bytes == 1 && next.code >= 0x80 ? 0 : next.bytes;
 }
 
+bool st_text_is_utf8(const char *text) {
+    while (text && *text && character_length(text) > 0)
+        text += character_length(text);
+    return text && !*text;
+}
+
 static int printable_length(const char *text) {
     st_character next = st_text_character(text);
     return next.printable ? next.bytes : 0;

@@ -4,6 +4,9 @@
 
 #include "core/base/pool.h"
 
+/* Whether it is there, and can go into JSON as it is. */
+bool st_text_is_utf8(const char *text);
+
 /* A copy in which each byte that is not part of a character is spelt \xNN. NULL counts as "". */
 char *st_text_to_utf8(st_pool *pool, const char *text);
 

@@ -55,9 +55,10 @@ st_status st_fill_buckets(st_draft *draft, st_error *error);
 /* Sets lifetimes, lets outputs overwrite inputs that die, and drops the buffers left unused. */
 st_status st_reuse_buffers(st_draft *draft, st_error *error);
 
-/* Whether the output could take over a buffer that the instruction reads, if that died there. */
-bool st_could_overwrite(const st_draft *draft, const st_instruction *instruction, int output,
-                        int32_t buffer);
+/* Whether the output could take over a buffer that the instruction reads, if that died there. The
+ * answer is in `could`. False when memory runs out. */
+bool st_judge_overwriting(const st_draft *draft, const st_instruction *instruction, int output,
+                          int32_t buffer, bool *could);
 
 /* Sets the lifetimes of all but workspaces from the instructions; `end` is 0 for a buffer that
  * none of them touches. */

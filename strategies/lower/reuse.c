@@ -31,24 +31,25 @@ static bool allows_overwriting(const st_instruction *instruction, int output, in
 }
 
 /* A library may be unable to write over an input of its epilogue. The product would then wait in a
- * workspace as large as what is saved, and cost a pass over memory. */
-static bool only_moves_to_workspace(const st_target *target, const st_instruction *matmul,
-                                    int output, int32_t buffer, int64_t bytes) {
+ * workspace as large as what is saved, and cost a pass over memory. False when memory runs out. */
+static bool weigh_workspace(const st_target *target, const st_instruction *matmul, int output,
+                            int32_t buffer, int64_t bytes, bool *only_moves) {
     st_operand outputs[ST_MAX_OUTPUTS];
     st_instruction overwriting = *matmul;
     overwriting.outputs = memcpy(outputs, matmul->outputs, matmul->output_count * sizeof *outputs);
     outputs[output].buffer = buffer;
     int64_t before = 0, after = 0;
-    st_error ignored; /* it comes again when the workspace is added */
-    return target->workspace_bytes &&
-           target->workspace_bytes(target->context, matmul, &before, &ignored) == ST_OK &&
-           target->workspace_bytes(target->context, &overwriting, &after, &ignored) == ST_OK &&
-           after - before >= bytes;
+    st_error error; /* any but a lack of memory comes again when the workspace is added */
+    st_status status = target->workspace_bytes(target->context, matmul, &before, &error);
+    if (status == ST_OK)
+        status = target->workspace_bytes(target->context, &overwriting, &after, &error);
+    *only_moves = status == ST_OK && after - before >= bytes;
+    return status != ST_NO_MEMORY;
 }
 
 /* The buffer must be read only where the output overwrites it element by element. */
-bool st_could_overwrite(const st_draft *draft, const st_instruction *instruction, int output,
-                        int32_t buffer) {
+static bool can_share_memory(const st_draft *draft, const st_instruction *instruction, int output,
+                             int32_t buffer) {
     const st_buffer *buffers = draft->program.buffers.items;
     const st_operand *result = &instruction->outputs[output];
     int64_t bytes = st_shape_elements(&result->shape) * st_dtype_bytes(result->dtype);
@@ -61,12 +62,24 @@ bool st_could_overwrite(const st_draft *draft, const st_instruction *instruction
             (!allows_overwriting(instruction, output, i) || !st_same_elements(other, result)))
             return false;
     }
-    return instruction->op != ST_OP_MATMUL ||
-           !only_moves_to_workspace(draft->target, instruction, output, buffer, bytes);
+    return true;
 }
 
-/* `host` gives, for every buffer, the earlier one that it takes over, or itself. */
-static void choose_hosts(const st_draft *draft, int32_t step, int32_t *host) {
+bool st_judge_overwriting(const st_draft *draft, const st_instruction *instruction, int output,
+                          int32_t buffer, bool *could) {
+    *could = can_share_memory(draft, instruction, output, buffer);
+    if (!*could || instruction->op != ST_OP_MATMUL || !draft->target->workspace_bytes)
+        return true;
+    bool only_moves;
+    bool ok = weigh_workspace(draft->target, instruction, output, buffer,
+                              draft->program.buffers.items[buffer].bytes, &only_moves);
+    *could = !only_moves;
+    return ok;
+}
+
+/* `host` gives, for every buffer, the earlier one that it takes over, or itself. False when memory
+ * runs out. */
+static bool choose_hosts(const st_draft *draft, int32_t step, int32_t *host) {
     const st_instruction *instruction = &draft->program.instructions.items[step];
     for (int output = 0; output < instruction->output_count; output++) {
         for (int i = 0; i < instruction->input_count; i++) {
@@ -74,13 +87,16 @@ static void choose_hosts(const st_draft *draft, int32_t step, int32_t *host) {
             bool taken = false;
             for (int earlier = 0; earlier < output; earlier++)
                 taken |= host[instruction->outputs[earlier].buffer] == host[wanted];
-            if (!taken && draft->program.buffers.items[wanted].end == step + 1 &&
-                st_could_overwrite(draft, instruction, output, wanted)) {
+            bool could = !taken && draft->program.buffers.items[wanted].end == step + 1;
+            if (could && !st_judge_overwriting(draft, instruction, output, wanted, &could))
+                return false;
+            if (could) {
                 host[instruction->outputs[output].buffer] = host[wanted];
                 break;
             }
         }
     }
+    return true;
 }
 
 /* A copy onto itself is dropped. */
@@ -120,7 +136,8 @@ st_status st_reuse_buffers(st_draft *draft, st_error *error) {
     for (int32_t b = 0; b < program->buffers.count; b++)
         host[b] = b;
     for (int32_t step = 0; step < program->instructions.count; step++)
-        choose_hosts(draft, step, host);
+        if (!choose_hosts(draft, step, host))
+            return ST_OUT_OF_MEMORY(error);
     for (int32_t b = 0; b < program->buffers.count; b++)
         program->buffers.items[host[b]].marked |= program->buffers.items[b].marked;
     renumber(draft, host);

@@ -18,7 +18,7 @@ typedef struct {
 } mask;
 
 typedef struct {
-    const st_graph *graph;
+    st_graph *graph;
     const st_recognition *facts;
     st_attributes attributes;
     st_shape shape; /* of the scores, where the last mask meets them */
@@ -79,12 +79,11 @@ static const st_tensor *past_guarded_softmax(const attention *self, const st_ten
 /* Filling a whole row with a finite number stops its gradient, and adding that number does not. */
 static bool keeps_some_of_each_row(const attention *self, const mask *found) {
     const st_tensor *condition = found->condition;
-    st_error error;
-    st_evaluator *evaluator = NULL;
-    const void *elements = NULL;
-    bool keeps = !self->facts->varies[condition->id] &&
-                 st_evaluator_create(self->graph, INT64_C(1) << 28, &evaluator, &error) == ST_OK &&
-                 st_evaluate(evaluator, condition, &elements, &error) == ST_OK;
+    if (self->facts->varies[condition->id])
+        return false;
+    st_evaluator *evaluator;
+    const void *elements = st_constant_elements(self->graph, condition, 1 << 28, &evaluator);
+    bool keeps = elements != NULL;
     int64_t length = st_size(condition, -1);
     for (int64_t row = 0; keeps && row < st_elements(condition); row += length) {
         keeps = false;
@@ -227,7 +226,8 @@ st_tensor *st_recognise_attention(st_rebuilder *rebuilder, const st_node *node) 
     if (node->op != ST_OP_MATMUL)
         return NULL;
     const st_tensor *weights = node->inputs[0], *y = node->outputs[0];
-    attention self = {rebuilder->from, rebuilder->context, .attributes.attention.scale = 1};
+    attention self = {st_recognition_of(rebuilder)->graph, st_recognition_of(rebuilder),
+                      .attributes.attention.scale = 1};
     const st_tensor *soft = past_nan_guard(&self, past_dropout(&self, past_reshapes(weights)));
     const st_tensor *scores = st_made_by(soft, ST_OP_SOFTMAX) ? soft->producer->inputs[0]
                                                               : past_guarded_softmax(&self, soft);

@@ -9,7 +9,7 @@
 enum { MAX_TAKEN = 6 };
 
 typedef struct {
-    const st_graph *graph;
+    st_graph *graph;
     const st_node *taken[MAX_TAKEN]; /* what follows the norm, from the last one back */
     int taken_count;
     st_activation activation;
@@ -137,7 +137,7 @@ static bool can_fuse(const fuser *self, const pattern *found, const st_node *nor
 }
 
 /* False when memory runs out. */
-static bool match_from(fuser *self, st_pool *pool, const st_graph *graph, const st_tensor *end) {
+static bool match_from(fuser *self, st_pool *pool, st_graph *graph, const st_tensor *end) {
     for (st_activation activation = 0; activation < ST_ACTIVATION_COUNT; activation++) {
         pattern found = {graph, .activation = activation};
         const st_tensor *z = before_residual(&found, matchers[activation](&found, end));
@@ -178,7 +178,7 @@ static bool has_batch_norm(const st_graph *graph) {
 }
 
 st_status st_fuse_batch_norms(st_graph **graph, const st_workload *workload, st_error *error) {
-    const st_graph *old = *graph;
+    st_graph *old = *graph;
     if (!has_batch_norm(old))
         return ST_OK;
     st_pool scratch = {0};

@@ -17,24 +17,25 @@ static bool is_causal_row(const float *row, int64_t query, int64_t length) {
 }
 
 /* Row by row, as it may be large. A source frees what it holds once it has been read to the end. */
-static bool is_causal_leaf(st_pool *pool, const st_tensor *mask) {
+static bool is_causal_leaf(st_graph *graph, st_pool *pool, const st_tensor *mask) {
+    st_error error;
     int64_t length = st_size(mask, -1);
     float *row = ST_NEW(pool, float, length);
-    bool causal = row != NULL;
-    for (int64_t i = 0; row && i < st_elements(mask) / length; i++) {
-        if (st_tensor_read(mask, i * length, length, row, &(st_error){0}) != ST_OK)
-            return false;
+    st_status status = row ? ST_OK : ST_NO_MEMORY;
+    bool causal = true;
+    for (int64_t i = 0; status == ST_OK && i < st_elements(mask) / length; i++) {
+        status = st_tensor_read(mask, i * length, length, row, &error);
         causal &= is_causal_row(row, i % length, length);
     }
-    return causal;
+    if (status == ST_NO_MEMORY)
+        st_graph_out_of_memory(graph);
+    return status == ST_OK && causal;
 }
 
-static bool is_causal_result(const st_graph *graph, const st_tensor *mask) {
-    st_error error;
-    st_evaluator *evaluator = NULL;
-    const void *elements = NULL;
-    bool causal = st_evaluator_create(graph, MAX_BYTES, &evaluator, &error) == ST_OK &&
-                  st_evaluate(evaluator, mask, &elements, &error) == ST_OK;
+static bool is_causal_result(st_graph *graph, const st_tensor *mask) {
+    st_evaluator *evaluator;
+    const void *elements = st_constant_elements(graph, mask, MAX_BYTES, &evaluator);
+    bool causal = elements != NULL;
     int64_t length = st_size(mask, -1);
     for (int64_t i = 0; causal && i < st_elements(mask) / length; i++)
         causal = is_causal_row((const float *)elements + i * length, i % length, length);
@@ -68,12 +69,12 @@ st_status st_mark_causal(st_graph *graph, st_error *error) {
             continue;
         const st_tensor *mask = without_repeats(node->inputs[3]);
         if (verdicts[mask->id] == UNKNOWN) {
-            bool causal =
-                mask->producer ? is_causal_result(graph, mask) : is_causal_leaf(&scratch, mask);
+            bool causal = mask->producer ? is_causal_result(graph, mask)
+                                         : is_causal_leaf(graph, &scratch, mask);
             verdicts[mask->id] = causal ? CAUSAL : OTHER;
         }
         node->attributes.attention.causal = verdicts[mask->id] == CAUSAL;
     }
     st_pool_release(&scratch);
-    return ok ? ST_OK : ST_OUT_OF_MEMORY(error);
+    return ok ? st_graph_status(graph, error) : ST_OUT_OF_MEMORY(error);
 }

@@ -10,7 +10,7 @@ enum { MAX_TERMS = 16 };
 
 /* Tensors in falling order of id: the result first, and the variable last. */
 typedef struct {
-    const st_graph *graph;
+    st_graph *graph;
     const st_tensor *terms[MAX_TERMS];
     int count;
 } formula;
@@ -114,7 +114,7 @@ static bool agrees(const formula *self, st_op op) {
 }
 
 st_tensor *st_recognise_gelu(st_rebuilder *rebuilder, const st_node *node) {
-    formula found = {rebuilder->from, {node->outputs[0]}, 1};
+    formula found = {st_recognition_of(rebuilder)->graph, {node->outputs[0]}, 1};
     if (st_node_kind(node) != ST_KIND_ELEMENTWISE || !find_formula(&found))
         return NULL;
     st_op op = agrees(&found, ST_OP_GELU) ? ST_OP_GELU : ST_OP_GELU_TANH;

@@ -1,8 +1,6 @@
 /* The pieces of patterns. */
 #include "strategies/rewrite/match.h"
 
-#include "kernels/reference/evaluate.h"
-
 #include <math.h>
 
 enum { MAX_UNIFORM_NODES = 32, MAX_UNIFORM_ELEMENTS = 64 };
@@ -33,29 +31,40 @@ static bool is_small_constant(const st_tensor *tensor) {
     return true;
 }
 
-bool st_is_uniform(const st_graph *graph, const st_tensor *tensor, double *value) {
+const void *st_constant_elements(st_graph *graph, const st_tensor *tensor, int64_t limit_bytes,
+                                 st_evaluator **evaluator) {
+    st_error error;
+    const void *elements = tensor->value;
+    *evaluator = NULL;
+    if (elements || (st_evaluator_create(graph, limit_bytes, evaluator, &error) == ST_OK &&
+                     st_evaluate(*evaluator, tensor, &elements, &error) == ST_OK))
+        return elements;
+    if (error.status == ST_NO_MEMORY)
+        st_graph_out_of_memory(graph);
+    return NULL;
+}
+
+bool st_is_uniform(st_graph *graph, const st_tensor *tensor, double *value) {
     while (st_elements(tensor) > 1 && tensor->producer &&
            st_node_kind(tensor->producer) == ST_KIND_VIEW)
         tensor = tensor->producer->inputs[0];
     if (st_elements(tensor) != 1 || !is_small_constant(tensor))
         return false;
-    st_error error;
-    st_evaluator *evaluator = NULL;
-    const void *element = tensor->value;
-    bool known = element || (st_evaluator_create(graph, 1 << 20, &evaluator, &error) == ST_OK &&
-                             st_evaluate(evaluator, tensor, &element, &error) == ST_OK);
+    st_evaluator *evaluator;
+    const void *element = st_constant_elements(graph, tensor, 1 << 20, &evaluator);
+    bool known = element != NULL;
     if (known)
         *value = st_element_get(tensor->dtype, element, 0);
     st_evaluator_destroy(evaluator);
     return known;
 }
 
-bool st_is_all(const st_graph *graph, const st_tensor *tensor, double value) {
+bool st_is_all(st_graph *graph, const st_tensor *tensor, double value) {
     double found;
     return st_is_uniform(graph, tensor, &found) && found == value;
 }
 
-static const st_tensor *without_one_factor(const st_graph *graph, const st_tensor *tensor,
+static const st_tensor *without_one_factor(st_graph *graph, const st_tensor *tensor,
                                            double *factor) {
     const st_node *node = tensor->producer;
     if (!node || (node->op != ST_OP_MUL && node->op != ST_OP_DIV) || tensor->dtype != ST_F32)
@@ -71,7 +80,7 @@ static const st_tensor *without_one_factor(const st_graph *graph, const st_tenso
     return NULL;
 }
 
-const st_tensor *st_unscaled(const st_graph *graph, const st_tensor *tensor, double *factor) {
+const st_tensor *st_unscaled(st_graph *graph, const st_tensor *tensor, double *factor) {
     for (int depth = 0; depth < MAX_UNIFORM_NODES; depth++) {
         const st_tensor *inner = without_one_factor(graph, tensor, factor);
         if (!inner)

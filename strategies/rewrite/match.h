@@ -1,7 +1,9 @@
-/* Small questions about what computes a tensor, from which patterns are made. */
+/* Small questions about what computes a tensor, from which patterns are made. Those that
+ * look at a constant's value take its graph. If memory runs out they answer no, and the error
+ * sticks to that graph. */
 #pragma once
 
-#include "core/graph.h"
+#include "kernels/reference/evaluate.h"
 
 /* Its producer, if that has this operation and the tensor is its first output; else NULL. */
 const st_node *st_made_by(const st_tensor *tensor, st_op op);
@@ -9,12 +11,17 @@ const st_node *st_made_by(const st_tensor *tensor, st_op op);
 /* The tensor whose memory it views, or itself. */
 const st_tensor *st_viewed(const st_tensor *tensor);
 
+/* A constant's dense elements; NULL if they cannot be read, or take more than `limit_bytes` to work
+ * out. They last until the caller destroys `*evaluator`, which it must in any case. */
+const void *st_constant_elements(st_graph *graph, const st_tensor *tensor, int64_t limit_bytes,
+                                 st_evaluator **evaluator);
+
 /* Whether all its elements are one constant that takes next to no work to find. */
-bool st_is_uniform(const st_graph *graph, const st_tensor *tensor, double *value);
-bool st_is_all(const st_graph *graph, const st_tensor *tensor, double value);
+bool st_is_uniform(st_graph *graph, const st_tensor *tensor, double *value);
+bool st_is_all(st_graph *graph, const st_tensor *tensor, double value);
 
 /* Strips multiplications and divisions by uniform constants, and multiplies `factor` by them. */
-const st_tensor *st_unscaled(const st_graph *graph, const st_tensor *tensor, double *factor);
+const st_tensor *st_unscaled(st_graph *graph, const st_tensor *tensor, double *factor);
 
 /* Equal but for float rounding. */
 bool st_is_near(double a, double b);

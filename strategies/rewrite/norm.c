@@ -5,7 +5,7 @@
 #include "strategies/rewrite/passes.h"
 
 typedef struct {
-    const st_graph *graph;
+    st_graph *graph;
     const st_tensor *x, *scale, *bias;
     int axis;
     double epsilon;
@@ -13,7 +13,7 @@ typedef struct {
 } norm;
 
 /* What the tensor is the mean of along one axis, or NULL. */
-static const st_tensor *averaged(const st_graph *graph, const st_tensor *tensor, int *axis) {
+static const st_tensor *averaged(st_graph *graph, const st_tensor *tensor, int *axis) {
     double factor = 1;
     const st_node *sum = st_made_by(st_unscaled(graph, tensor, &factor), ST_OP_REDUCE_SUM);
     int64_t axes = sum ? sum->attributes.reduce.axes : 0;
@@ -32,8 +32,7 @@ static const st_tensor *uncentred(const norm *self, const st_tensor *tensor) {
     return axis == self->axis ? difference->inputs[0] : NULL;
 }
 
-static const st_tensor *base_of_power(const st_graph *graph, const st_tensor *tensor,
-                                      double power) {
+static const st_tensor *base_of_power(st_graph *graph, const st_tensor *tensor, double power) {
     const st_node *node = tensor->producer;
     if (!node)
         return NULL;
@@ -46,7 +45,7 @@ static const st_tensor *base_of_power(const st_graph *graph, const st_tensor *te
     return NULL;
 }
 
-static const st_tensor *base_of_inverse_root(const st_graph *graph, const st_tensor *tensor) {
+static const st_tensor *base_of_inverse_root(st_graph *graph, const st_tensor *tensor) {
     const st_tensor *root = base_of_power(graph, tensor, -1);
     return root ? base_of_power(graph, root, 0.5) : base_of_power(graph, tensor, -0.5);
 }
@@ -114,7 +113,7 @@ static st_tensor *as_vector(st_rebuilder *rebuilder, const st_tensor *old) {
 }
 
 st_tensor *st_recognise_norm(st_rebuilder *rebuilder, const st_node *node) {
-    norm found = {.graph = rebuilder->from};
+    norm found = {.graph = st_recognition_of(rebuilder)->graph};
     if (!match_shifted(&found, node->outputs[0]) ||
         !st_shape_equal(&found.x->shape, &node->outputs[0]->shape))
         return NULL;

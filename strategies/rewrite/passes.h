@@ -10,10 +10,15 @@ st_status st_simplify(st_graph **graph, st_error *error);
  * too, and takes less work; or NULL. */
 st_tensor *st_apply_identity(st_graph *graph, const st_node *node, st_tensor *const *inputs);
 
-/* The context of a recogniser's rebuilder. Both are by the old tensor's id. */
+/* The context of a recogniser's rebuilder. */
 typedef struct {
-    const bool *trained, *varies;
+    st_graph *graph;              /* the old one, for the questions of match.h */
+    const bool *trained, *varies; /* by the old tensor's id */
 } st_recognition;
+
+static inline const st_recognition *st_recognition_of(const st_rebuilder *rebuilder) {
+    return rebuilder->context;
+}
 
 /* A recogniser looks back from one node of the old graph, and returns what stands for its output in
  * the new one, or NULL. What it looked through stays for any other reader, or dies. */

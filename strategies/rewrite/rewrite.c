@@ -24,7 +24,7 @@ static bool recognise(st_rebuilder *rebuilder, const st_node *node) {
 
 static st_status recognise_all(st_graph **graph, st_error *error) {
     st_pool scratch = {0};
-    st_recognition facts = {st_find_dependents(&scratch, *graph, 1U << ST_ROLE_PARAMETER),
+    st_recognition facts = {*graph, st_find_dependents(&scratch, *graph, 1U << ST_ROLE_PARAMETER),
                             st_find_dependents(&scratch, *graph, ST_ALL_BUT_CONSTANTS)};
     st_status status = facts.trained && facts.varies ? st_supersede(graph, recognise, &facts, error)
                                                      : ST_OUT_OF_MEMORY(error);

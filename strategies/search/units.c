@@ -68,9 +68,10 @@ static bool add_outputs(translator *self, st_instruction instruction, st_solver_
         id_list hosts = {0};
         for (int i = 0; i < instruction.input_count; i++) {
             int32_t host = instruction.inputs[i].buffer;
-            if (self->buffers[host].value >= 0 &&
-                st_could_overwrite(&self->draft, &instruction, output, host) &&
-                !ST_PUSH(self->pool, &hosts, self->buffers[host].value))
+            bool could = self->buffers[host].value >= 0;
+            if (could && !st_judge_overwriting(&self->draft, &instruction, output, host, &could))
+                return false;
+            if (could && !ST_PUSH(self->pool, &hosts, self->buffers[host].value))
                 return false;
         }
         int32_t buffer = instruction.outputs[output].buffer;
