@@ -2,6 +2,7 @@
 #include "results/analysis/compare.h"
 
 #include "core/base/map.h"
+#include "core/text/json_io.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -280,9 +281,9 @@ st_status st_compare(const st_results runs[ST_SIDES], st_candidate_namer *namer,
     indexed_run indexed[ST_SIDES];
     bool ok = true;
     for (int side = 0; side < ST_SIDES; side++) {
-        indexed[side] = (indexed_run){.results = &runs[side],
-                                      .settings = json_loads(runs[side].run.settings, 0, NULL)};
-        ok = ok && index_run(pool, namer, &indexed[side]);
+        indexed[side] = (indexed_run){.results = &runs[side]};
+        ok = ok && st_json_parse(runs[side].run.settings, &indexed[side].settings) &&
+             index_run(pool, namer, &indexed[side]);
     }
     for (way how = AS_GIVEN; ok && how < WAY_COUNT; how++)
         ok = find_partners(pool, indexed, how);

@@ -2,6 +2,7 @@
 #include "results/analysis/curve.h"
 
 #include "core/text/json.h"
+#include "core/text/json_io.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -38,15 +39,21 @@ int32_t st_curve_point_of(const st_trial_row *trials, int32_t count, const st_re
 
 static json_t *point_to_json(const st_curve_point *point) {
     const st_trial_row *best = point->best, *smallest = point->smallest, *bounded = point->bounded;
-    return json_pack("{ss sI ss so? so? so? so? so? so?}", "workload", point->first->workload,
-                     "budget_bytes", (json_int_t)point->first->budget_bytes, "outcome",
-                     st_outcome_name(point->outcome), "trial", best ? json_integer(best->id) : NULL,
-                     "step_ms", best && isfinite(best->step_ms) ? json_real(best->step_ms) : NULL,
-                     "planned_peak_bytes", best ? json_integer(best->planned_peak_bytes) : NULL,
-                     "smallest_bytes", smallest ? json_integer(smallest->planned_peak_bytes) : NULL,
-                     "lower_bound_bytes", bounded ? json_integer(bounded->lower_bound_bytes) : NULL,
-                     "lower_bound_candidate",
-                     bounded ? json_loads(bounded->candidate, 0, NULL) : NULL);
+    json_t *candidate = NULL;
+    if (bounded && !st_json_parse(bounded->candidate, &candidate))
+        return NULL;
+    /* clang-format off */
+    return json_pack("{ss sI ss so so so so so so?}",
+        "workload", point->first->workload,
+        "budget_bytes", (json_int_t)point->first->budget_bytes,
+        "outcome", st_outcome_name(point->outcome),
+        "trial", best ? json_integer(best->id) : json_null(),
+        "step_ms", best && isfinite(best->step_ms) ? json_real(best->step_ms) : json_null(),
+        "planned_peak_bytes", best ? json_integer(best->planned_peak_bytes) : json_null(),
+        "smallest_bytes", smallest ? json_integer(smallest->planned_peak_bytes) : json_null(),
+        "lower_bound_bytes", bounded ? json_integer(bounded->lower_bound_bytes) : json_null(),
+        "lower_bound_candidate", candidate);
+    /* clang-format on */
 }
 
 json_t *st_curve_to_json(const st_results *results) {

@@ -2,25 +2,26 @@
 #include "results/analysis/differences.h"
 
 #include "core/text/json.h"
+#include "core/text/json_io.h"
 #include "results/columns.h"
-
-#include <stdlib.h>
 
 /* Adds a sentence if the values differ. Either may be absent. */
 static json_t *note(json_t *notes, const char *owner, const char *what, const json_t *before,
                     const json_t *after) {
     if (before == after || json_equal(before, after))
         return notes;
-    char *was = json_dumps(before, JSON_ENCODE_ANY), *is = json_dumps(after, JSON_ENCODE_ANY);
-    notes = st_json_append(notes, json_sprintf("%s%s%s: was %s, is now %s", owner ? owner : "",
-                                               owner ? ": " : "", what, was ? was : "not set",
-                                               is ? is : "not set"));
-    free(was);
-    free(is);
+    st_pool scratch = {0};
+    const char *was = before ? st_json_print(&scratch, before, JSON_ENCODE_ANY) : "not set";
+    const char *is = after ? st_json_print(&scratch, after, JSON_ENCODE_ANY) : "not set";
+    notes = st_json_append(notes,
+                           was && is ? json_sprintf("%s%s%s: was %s, is now %s", owner ? owner : "",
+                                                    owner ? ": " : "", what, was, is)
+                                     : NULL);
+    st_pool_release(&scratch);
     return notes;
 }
 
-/* The distinct values of a column of /ranks/; a lone one by itself. */
+/* The distinct values of a column of /ranks/; a lone one by itself. NULL when memory runs out. */
 static json_t *of_ranks(const st_results *results, const char *column) {
     json_t *values = json_array();
     for (int32_t i = 0; i < results->ranks.count; i++) {
@@ -30,7 +31,7 @@ static json_t *of_ranks(const st_results *results, const char *column) {
                !json_equal(json_array_get(values, known), json_object_get(row, column)))
             known++;
         if (known == json_array_size(values))
-            json_array_append(values, json_object_get(row, column));
+            values = st_json_append(values, json_incref(json_object_get(row, column)));
         json_decref(row);
     }
     json_t *result = json_incref(json_array_size(values) == 1 ? json_array_get(values, 0) : values);
@@ -82,9 +83,9 @@ static json_t *count_ranks(const st_results *results) {
     return json_integer(count);
 }
 
-/* Takes both values. */
+/* Takes both values, which are NULL if memory ran out. */
 static json_t *note_new(json_t *notes, const char *what, json_t *before, json_t *after) {
-    notes = note(notes, NULL, what, before, after);
+    notes = before && after ? note(notes, NULL, what, before, after) : st_json_append(notes, NULL);
     json_decref(before);
     json_decref(after);
     return notes;
@@ -99,9 +100,10 @@ json_t *st_run_differences(const st_results *before, const st_results *after) {
     notes = note_new(notes, "ranks", count_ranks(before), count_ranks(after));
     notes = note_new(notes, "version", json_string(before->run.version),
                      json_string(after->run.version));
-    json_t *old = json_loads(before->run.settings, 0, NULL),
-           *now = json_loads(after->run.settings, 0, NULL);
-    notes = note_settings(notes, old, now);
+    json_t *old, *now = NULL;
+    bool parsed =
+        st_json_parse(before->run.settings, &old) && st_json_parse(after->run.settings, &now);
+    notes = parsed ? note_settings(notes, old, now) : st_json_append(notes, NULL);
     json_decref(old);
     json_decref(now);
     if (!before->complete)

@@ -2,6 +2,7 @@
 #include "results/analysis/utilisation.h"
 
 #include "core/text/json.h"
+#include "core/text/json_io.h"
 #include "core/text/names.h"
 
 #include <math.h>
@@ -68,28 +69,37 @@ static const char *device_of_all_ranks(const st_results *results) {
 }
 
 /* Unless the knob is listed, a script's own autocast stands, though its candidate says fp32. */
-static bool runner_chose_precision(const st_results *results, const st_trial_row *trial) {
-    json_t *settings = json_loads(results->run.settings, 0, NULL);
+static bool runner_chose_precision(const json_t *settings, const st_trial_row *trial) {
     const json_t *listed = json_object_get(st_settings_of_workload(settings, trial), "listed");
-    bool chose =
-        !settings || (json_object_get(settings, "runner") && !st_json_lists(listed, "precision"));
-    json_decref(settings);
-    return chose;
+    return !settings ||
+           (json_object_get(settings, "runner") && !st_json_lists(listed, "precision"));
 }
 
-/* Negative if it is not known. */
-static int precision_of(const st_results *results, const st_trial_row *trial) {
-    json_t *candidate = json_loads(trial->candidate, 0, NULL);
+/* It is negative if it is not known. False when memory runs out. */
+static bool find_precision(const st_results *results, const st_trial_row *trial, int *precision) {
+    json_t *candidate, *settings;
+    if (!st_json_parse(trial->candidate, &candidate))
+        return false;
     const char *name = json_string_value(json_object_get(candidate, "precision"));
-    int found = name ? st_names_find(ST_NAMES(st_precision_names, ST_PRECISION_COUNT), name) : -1;
+    *precision = name ? st_names_find(ST_NAMES(st_precision_names, ST_PRECISION_COUNT), name) : -1;
     json_decref(candidate);
-    return found == ST_PRECISION_FP32 && runner_chose_precision(results, trial) ? -1 : found;
+    if (*precision != ST_PRECISION_FP32)
+        return true;
+    if (!st_json_parse(results->run.settings, &settings))
+        return false;
+    if (runner_chose_precision(settings, trial))
+        *precision = -1;
+    json_decref(settings);
+    return true;
 }
 
-void st_set_utilisation(const st_results *results, st_trial_row *trial) {
+bool st_set_utilisation(const st_results *results, st_trial_row *trial) {
     trial->tflops_per_second = rate_of(trial->flops, trial->step_ms);
     const char *device = isnan(trial->tflops_per_second) ? NULL : device_of_all_ranks(results);
     const double *peaks = device ? peaks_of(device) : NULL;
-    int precision = peaks ? precision_of(results, trial) : -1;
+    int precision = -1;
+    if (peaks && !find_precision(results, trial, &precision))
+        return false;
     trial->share_of_peak = precision < 0 ? NAN : trial->tflops_per_second / peaks[precision];
+    return true;
 }

@@ -17,5 +17,6 @@ st_utilisation st_utilisation_of(double flops, double step_ms, const char *devic
                                  st_precision precision);
 
 /* Sets the `tflops_per_second` and `share_of_peak` of a trial of this run. It gets no share if the
- * ranks have different cards, or if an outside runner was left to choose the precision. */
-void st_set_utilisation(const st_results *results, st_trial_row *trial);
+ * ranks have different cards, or if an outside runner was left to choose the precision. False when
+ * memory runs out. */
+bool st_set_utilisation(const st_results *results, st_trial_row *trial);

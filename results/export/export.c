@@ -2,6 +2,7 @@
 #include "results/export/export.h"
 
 #include "core/text/json.h"
+#include "core/text/json_io.h"
 #include "core/text/units.h"
 #include "results/export/source.h"
 #include "results/export/target.h"
@@ -98,9 +99,9 @@ static const char *measurement_in_words(st_exporter *self) {
         text_at(measured, "host", "an unknown host"), figures);
 }
 
-/* Closes a stream of open_memstream, and gives its text as a string. */
-static json_t *take_text(FILE *stream, char **text) {
-    bool failed = ferror(stream);
+/* Closes a stream of open_memstream, and gives its text as a string if that is `whole`. */
+static json_t *take_text(FILE *stream, char **text, bool whole) {
+    bool failed = !whole || ferror(stream);
     json_t *string = fclose(stream) == 0 && !failed ? json_string(*text) : NULL;
     free(*text);
     return string;
@@ -119,12 +120,14 @@ static json_t *make_snippet(st_exporter *self, const target_row *target, const j
     if (json_array_size(self->notes) > 0)
         fprintf(out, "%s\n%s Not carried over:\n", marker, marker);
     const json_t *note;
+    bool whole = true;
     json_array_foreach (self->notes, index, note) {
         const char *item = st_pool_format(&self->pool, "- %s", json_string_value(note));
-        st_source_comment(out, marker, 2, item ? item : json_string_value(note));
+        whole &= item != NULL;
+        st_source_comment(out, marker, 2, item ? item : "");
     }
     fprintf(out, "\n%s", json_string_value(code));
-    return take_text(out, &text);
+    return take_text(out, &text, whole);
 }
 
 static json_t *make_document(st_exporter *self, const target_row *target) {
@@ -134,7 +137,7 @@ static json_t *make_document(st_exporter *self, const target_row *target) {
     if (!self->code)
         return NULL;
     json_t *document = target->write(self);
-    json_t *code = take_text(self->code, &text);
+    json_t *code = take_text(self->code, &text, true);
     document = st_json_put(document, "candidate", json_incref(self->candidate));
     document = st_json_put(document, "measured", json_incref(self->measured));
     document = st_json_put(document, "not_carried_over", json_incref(self->notes));
@@ -155,8 +158,12 @@ json_t *st_export(int target, const st_results *results, const st_trial_row *tri
                                : json_integer(trial->budget_bytes));
     if (!targets[target].write)
         return json_incref(plan);
-    json_t *candidate = json_loads(trial->candidate, 0, NULL);
-    json_t *settings = json_loads(results->run.settings, 0, NULL);
+    json_t *candidate, *settings;
+    if (!st_json_parse(trial->candidate, &candidate) ||
+        !st_json_parse(results->run.settings, &settings)) {
+        json_decref(candidate);
+        return NULL;
+    }
     st_exporter self = {.trial = trial,
                         .plan = plan,
                         .workload = st_settings_of_workload(settings, trial),

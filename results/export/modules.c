@@ -106,7 +106,9 @@ json_t *st_export_modules(st_exporter *self) {
     json_t *lists[KEEP], *modules = json_object();
     for (int i = 0; i < KEEP; i++) {
         json_t *stored = self->from_pytorch ? json_object_get(self->plan, list_names[i]) : NULL;
-        lists[i] = json_is_array(stored) ? json_copy(stored) : json_array();
+        lists[i] = json_array();
+        for (size_t item = 0; item < json_array_size(stored); item++)
+            lists[i] = st_json_append(lists[i], json_incref(json_array_get(stored, item)));
     }
     if (json_is_object(summary))
         round_blocks(self, summary, lists);

@@ -15,6 +15,11 @@ static const struct {
     {"compile", "false", "torch.compile exists only in PyTorch"},
 };
 
+void st_export_fail(st_exporter *self) {
+    json_decref(self->notes);
+    self->notes = NULL;
+}
+
 void st_export_note(st_exporter *self, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
@@ -27,6 +32,8 @@ static void leave_out(st_exporter *self, int row) {
     char text[32] = "";
     size_t length = json_dumpb(value, text, sizeof text - 1,
                                JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
+    if (value && length == 0)
+        st_export_fail(self);
     bool off = length == 0 || strcmp(text, knobs[row].off) == 0 ||
                (json_is_number(value) && json_number_value(value) == 0);
     if (!off)
@@ -56,8 +63,8 @@ const char *st_export_join(st_exporter *self, const json_t *names) {
     json_array_foreach (names, index, name)
         length += json_string_length(name) + 2;
     char *text = ST_NEW(&self->pool, char, (int64_t)length), *end = text;
-    if (!text) {
-        self->notes = st_json_append(self->notes, NULL);
+    if (!text || !names) {
+        st_export_fail(self);
         return "";
     }
     json_array_foreach (names, index, name) {

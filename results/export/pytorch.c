@@ -111,13 +111,16 @@ static void write_loop(const st_exporter *self, double clip_norm) {
 }
 
 json_t *st_export_pytorch(st_exporter *self) {
-    json_t *plan =
-        drop_unasked_stepping(self, self->from_pytorch ? json_copy(self->plan) : translate(self));
+    /* json_copy would leave out what memory does not suffice for. */
+    json_t *plan = self->from_pytorch ? st_json_merge(json_object(), json_incref(self->plan))
+                                      : translate(self);
+    plan = drop_unasked_stepping(self, plan);
     json_object_del(plan, "candidate"); /* `apply` has no use for it */
     double clip_norm = json_number_value(json_object_get(self->workload, "clip_norm"));
     fprintf(self->code,
             "%simport steptune.torch\n\nplan = ", clip_norm > 0 ? "import torch\n\n" : "");
-    st_source_python(self->code, plan);
+    if (!st_source_python(self->code, plan))
+        st_export_fail(self);
     fputs("\napplied = steptune.torch.apply(model, plan, optimizer=optimizer)\n", self->code);
     write_loop(self, clip_norm);
     return plan;

@@ -1,7 +1,6 @@
 /* Comments and Python literals. */
 #include "results/export/source.h"
 
-#include <stdbool.h>
 #include <string.h>
 
 enum { COLUMNS = 88 };
@@ -54,7 +53,8 @@ static void write_string(FILE *out, const char *text) {
 }
 
 /* Objects, and arrays of more than a few items, take a line for each. */
-static void write_value(FILE *out, const json_t *value, int indent) {
+static bool write_value(FILE *out, const json_t *value, int indent) {
+    bool whole = true;
     const char *key;
     json_t *item;
     size_t index;
@@ -64,7 +64,7 @@ static void write_value(FILE *out, const json_t *value, int indent) {
             fprintf(out, "%*s", indent + 4, "");
             write_string(out, key);
             fputs(": ", out);
-            write_value(out, item, indent + 4);
+            whole &= write_value(out, item, indent + 4);
             fputs(",\n", out);
         }
         fprintf(out, "%*s}", indent, "");
@@ -73,19 +73,20 @@ static void write_value(FILE *out, const json_t *value, int indent) {
         fputs(tall ? "[\n" : "[", out);
         json_array_foreach (value, index, item) {
             fprintf(out, "%*s", tall ? indent + 4 : 0, !tall && index > 0 ? ", " : "");
-            write_value(out, item, indent + 4);
+            whole &= write_value(out, item, indent + 4);
             fputs(tall ? ",\n" : "", out);
         }
         fprintf(out, "%*s]", tall ? indent : 0, "");
     } else if (json_is_string(value)) {
         write_string(out, json_string_value(value));
     } else if (json_is_number(value)) {
-        json_dumpf(value, out, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+        whole = json_dumpf(value, out, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15)) == 0;
     } else {
         fputs(json_is_true(value) ? "True" : json_is_false(value) ? "False" : "None", out);
     }
+    return whole;
 }
 
-void st_source_python(FILE *out, const json_t *value) {
-    write_value(out, value, 0);
+bool st_source_python(FILE *out, const json_t *value) {
+    return write_value(out, value, 0);
 }

@@ -28,6 +28,9 @@ json_t *st_export_burn(st_exporter *self);
 
 /* What the targets share: notes.c. */
 
+/* Makes the export fail, for lack of memory. */
+void st_export_fail(st_exporter *self);
+
 void st_export_note(st_exporter *self, const char *format, ...) ST_PRINTF(2);
 
 /* Notes each of these knobs that is on, with what users can do by hand. The list ends with NULL. */
@@ -36,7 +39,8 @@ void st_export_leave_out(st_exporter *self, const char *const *names);
 const char *st_export_choice(const st_exporter *self, const char *knob, const char *otherwise);
 bool st_export_switch(const st_exporter *self, const char *knob);
 
-/* "a, b, c" from an array of strings, in the pool. */
+/* "a, b, c" from an array of strings, in the pool. NULL stands for an array that memory did not
+ * suffice for. */
 const char *st_export_join(st_exporter *self, const json_t *names);
 
 /* The plan's decisions as three arrays of module paths, under `checkpoint`, `selective` and

@@ -76,7 +76,8 @@ static void note_modules(st_exporter *self) {
                        "Grappler chooses for itself what to swap, and only on a GPU. The plan "
                        "swaps what these save: %s.",
                        st_export_join(self, offload));
-    self->notes = modules ? self->notes : st_json_append(self->notes, NULL);
+    if (!modules)
+        st_export_fail(self);
     json_decref(modules);
 }
 
@@ -123,7 +124,8 @@ json_t *st_export_tensorflow(st_exporter *self) {
         fputs("\n# For tf.function, which has no option for memory_optimization:\n"
               "tf.config.optimizer.set_experimental_options(",
               self->code);
-        st_source_python(self->code, options);
+        if (!st_source_python(self->code, options))
+            st_export_fail(self);
         fputs(")\n", self->code);
     }
     return json_pack("{ss si ss so so}", "format", "steptune-tensorflow-config", "format_version",

@@ -2,10 +2,10 @@
 #include "results/report/report.h"
 
 #include "core/text/json.h"
+#include "core/text/json_io.h"
 #include "results/analysis/curve.h"
 #include "results/columns.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #define DATA_MARK "@data@"
@@ -45,7 +45,9 @@ static json_t *describe_profiles(const st_results *results) {
     for (int32_t i = 0; i < results->trials.count; i++) {
         const st_trial_row *trial = &results->trials.items[i];
         const char *text = trial->best ? st_results_find_plan(results, trial->id) : NULL;
-        json_t *plan = text ? json_loads(text, 0, NULL) : NULL;
+        json_t *plan = NULL;
+        if (text && !st_json_parse(text, &plan))
+            return st_json_append(profiles, NULL);
         json_t *profile = json_object_get(plan, "memory_profile");
         if (profile)
             profiles = st_json_append(
@@ -103,10 +105,9 @@ static char *escape_for_script(st_pool *pool, const char *json) {
 
 char *st_report_page(st_pool *pool, const st_results *results, json_t *guide) {
     json_t *data = st_json_merge(describe_results(pool, results), guide);
-    char *json = data ? json_dumps(data, JSON_COMPACT | JSON_REAL_PRECISION(9)) : NULL;
+    const char *json = st_json_print(pool, data, JSON_COMPACT | JSON_REAL_PRECISION(9));
     json_decref(data);
     const char *escaped = json ? escape_for_script(pool, json) : NULL;
-    free(json);
     const char *template = (const char *)st_report_template, *mark = strstr(template, DATA_MARK);
     return escaped ? st_pool_format(pool, "%.*s%s%s", (int)(mark - template), template, escaped,
                                     mark + strlen(DATA_MARK))

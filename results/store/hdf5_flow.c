@@ -35,26 +35,29 @@ static bool can_name_a_link(const char *name) {
     return *name && strcmp(name, ".") != 0 && !strchr(name, '/');
 }
 
-/* Where two names come to the same link, as "a/b" and "a_b" do, the later gets a number. */
-static hid_t create_group(hid_t parent, const char *workload) {
+/* Where two names come to the same link, as "a/b" and "a_b" do, the later gets a number. The caller
+ * frees it. NULL when memory runs out. */
+static char *name_link(hid_t parent, const char *workload) {
     enum { NUMBER_BYTES = 16 };
     const char *name = *workload && strcmp(workload, ".") != 0 ? workload : "_";
     size_t length = strlen(name);
     char *link = malloc(length + NUMBER_BYTES);
     if (!link)
-        return H5I_INVALID_HID;
+        return NULL;
     memcpy(link, name, length + 1);
     for (char *slash = link; (slash = strchr(slash, '/'));)
         *slash = '_';
     for (int number = 2; H5Lexists(parent, link, H5P_DEFAULT) > 0; number++)
         snprintf(link + length, NUMBER_BYTES, "_%d", number);
-    hid_t group = H5Gcreate2(parent, link, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
-    free(link);
-    return group;
+    return link;
 }
 
-static bool write_flow(hid_t parent, hid_t text_type, const st_flow_row *row) {
-    hid_t group = create_group(parent, row->workload);
+static st_status write_flow(hid_t parent, hid_t text_type, const st_flow_row *row) {
+    char *link = name_link(parent, row->workload);
+    if (!link)
+        return ST_NO_MEMORY;
+    hid_t group = H5Gcreate2(parent, link, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
+    free(link);
     bool written =
         write_text_attribute(group, ".", "workload", text_type, row->workload) &&
         write_array(group, "layer", text_type, &ST_SHAPE(row->flow.layer_count), row->flow.layers);
@@ -65,19 +68,19 @@ static bool write_flow(hid_t parent, hid_t text_type, const st_flow_row *row) {
                                        strstr(array.name, "score") ? "decades" : "1");
     }
     H5Gclose(group);
-    return written;
+    return written ? ST_OK : ST_FAILED;
 }
 
-bool st_store_write_flows(int64_t file, int64_t text_type, const st_results *results) {
+st_status st_store_write_flows(int64_t file, int64_t text_type, const st_results *results) {
     hid_t group = H5Gcreate2(file, GROUP, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
-    bool written = group >= 0;
+    st_status status = group >= 0 ? ST_OK : ST_FAILED;
     /* Names that can stand as they are come first, so that each has its own link. */
     for (int pass = 0; pass < 2; pass++)
-        for (int32_t i = 0; written && i < results->flows.count; i++)
+        for (int32_t i = 0; status == ST_OK && i < results->flows.count; i++)
             if (can_name_a_link(results->flows.items[i].workload) == (pass == 0))
-                written = write_flow(group, text_type, &results->flows.items[i]);
+                status = write_flow(group, text_type, &results->flows.items[i]);
     H5Gclose(group);
-    return written;
+    return status;
 }
 
 /* Negative if there is no such dataset. */
@@ -89,37 +92,45 @@ static int64_t count_values(hid_t group, const char *name) {
     return count;
 }
 
-static bool read_names(hid_t group, hid_t text_type, st_pool *pool, st_flow_row *row) {
+static st_status damaged(st_error *error) {
+    return ST_FAIL(error, ST_BAD_INPUT, "the file is damaged: cannot read /" GROUP);
+}
+
+static st_status read_names(hid_t group, hid_t text_type, st_pool *pool, st_flow_row *row,
+                            st_error *error) {
     char *workload = NULL, **names = (char **)row->flow.layers;
     hid_t attribute = H5Aopen(group, "workload", H5P_DEFAULT), space = H5Aget_space(attribute);
     bool read = H5Sget_simple_extent_npoints(space) == 1 &&
                 H5Aread(attribute, text_type, &workload) >= 0 &&
-                (row->workload = st_text_to_utf8(pool, workload)) &&
                 H5LTread_dataset(group, "layer", text_type, names) >= 0;
+    bool copied = (row->workload = st_text_to_utf8(pool, workload)) != NULL;
     H5free_memory(workload);
     H5Sclose(space);
     H5Aclose(attribute);
     for (int32_t i = 0; i < row->flow.layer_count; i++) {
         char *stored = names[i];
-        read &= (names[i] = st_text_to_utf8(pool, stored)) != NULL;
+        copied &= (names[i] = st_text_to_utf8(pool, stored)) != NULL;
         H5free_memory(stored);
     }
-    return read;
+    return !read ? damaged(error) : copied ? ST_OK : ST_OUT_OF_MEMORY(error);
 }
 
-static bool read_flow(hid_t group, hid_t text_type, st_results *results) {
+static st_status read_flow(hid_t group, hid_t text_type, st_results *results, st_error *error) {
     int64_t layers = count_values(group, "layer");
     int64_t steps = count_values(group, "vanishing_gradient_score");
+    if (layers <= 0 || steps <= 0 || layers > MAX_VALUES / steps)
+        return damaged(error);
     st_flow_row row;
-    bool read = layers > 0 && steps > 0 && layers <= MAX_VALUES / steps &&
-                st_flow_allocate(&results->pool, (int32_t)layers, (int32_t)steps, &row.flow) &&
-                read_names(group, text_type, &results->pool, &row);
-    for (int i = 0; read && i < ST_FLOW_ARRAYS; i++) {
+    if (!st_flow_allocate(&results->pool, (int32_t)layers, (int32_t)steps, &row.flow))
+        return ST_OUT_OF_MEMORY(error);
+    ST_TRY(read_names(group, text_type, &results->pool, &row, error));
+    for (int i = 0; i < ST_FLOW_ARRAYS; i++) {
         st_flow_array array = st_flow_array_at(&row.flow, i);
-        read = count_values(group, array.name) == st_shape_elements(&array.shape) &&
-               H5LTread_dataset_double(group, array.name, *array.values) >= 0;
+        if (count_values(group, array.name) != st_shape_elements(&array.shape) ||
+            H5LTread_dataset_double(group, array.name, *array.values) < 0)
+            return damaged(error);
     }
-    return read && ST_PUSH(&results->pool, &results->flows, row);
+    return ST_PUSH(&results->pool, &results->flows, row) ? ST_OK : ST_OUT_OF_MEMORY(error);
 }
 
 st_status st_store_read_flows(int64_t file, int64_t text_type, st_results *results,
@@ -127,11 +138,13 @@ st_status st_store_read_flows(int64_t file, int64_t text_type, st_results *resul
     if (H5Lexists(file, GROUP, H5P_DEFAULT) == 0)
         return ST_OK;
     H5G_info_t info = {0};
-    bool read = H5Gget_info_by_name(file, GROUP, &info, H5P_DEFAULT) >= 0;
-    for (hsize_t i = 0; read && i < info.nlinks; i++) {
+    if (H5Gget_info_by_name(file, GROUP, &info, H5P_DEFAULT) < 0)
+        return damaged(error);
+    st_status status = ST_OK;
+    for (hsize_t i = 0; status == ST_OK && i < info.nlinks; i++) {
         hid_t group = H5Oopen_by_idx(file, GROUP, H5_INDEX_NAME, H5_ITER_INC, i, H5P_DEFAULT);
-        read = read_flow(group, text_type, results);
+        status = read_flow(group, text_type, results, error);
         H5Oclose(group);
     }
-    return read ? ST_OK : ST_FAIL(error, ST_BAD_INPUT, "the file is damaged: cannot read /" GROUP);
+    return status;
 }

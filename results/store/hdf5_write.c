@@ -1,5 +1,7 @@
 /* Writes the results file. HDF5 builds it in memory and never touches the disk: a kill during an
  * append leaves a file unreadable, and on a full disk the library crashes at exit. */
+#include "core/text/json.h"
+#include "core/text/json_io.h"
 #include "results/columns.h"
 #include "results/store/file.h"
 #include "results/store/hdf5_file.h"
@@ -17,7 +19,7 @@ enum { IMAGE_GROWTH_BYTES = 1 << 20 };
 /* An HDF5 call that is given a failed call's handle fails too, so failures are only collected. */
 typedef struct {
     hid_t file, text_type, scalar, ordered_group;
-    bool failed;
+    bool failed, out_of_memory;
 } writer;
 
 /* One table. Plain 1-D columns that share a dimension scale open in h5py, pandas and xarray;
@@ -130,12 +132,19 @@ static st_column_type member_type(const json_t *objects, const char *name) {
 /* A column for each member of the objects in `column`: this is how knobs get theirs. */
 static void write_members(writer *out, sheet *table, const st_column *column, const char *rows,
                           size_t row_size) {
-    json_t *objects = json_array(), *members = json_object();
-    for (hsize_t i = 0; i < table->row_count; i++) {
-        json_t *object = json_loads(st_row_text(column, rows + i * row_size), 0, NULL);
-        check(out, json_object_update_missing(members, object));
-        check(out, json_array_append_new(objects, object));
+    json_t *objects = json_array(), *members = json_object(); /* of the latter, only keys count */
+    for (hsize_t i = 0; objects && members && i < table->row_count; i++) {
+        json_t *object;
+        out->out_of_memory |= !st_json_parse(st_row_text(column, rows + i * row_size), &object);
+        if (!json_is_object(object)) {
+            out->failed = true;
+            json_decref(object);
+            continue;
+        }
+        members = st_json_merge(members, json_incref(object));
+        objects = st_json_append(objects, object);
     }
+    out->out_of_memory |= !objects || !members;
     for (void *at = json_object_iter(members); at; at = json_object_iter_next(members, at)) {
         const char *name = json_object_iter_key(at);
         st_column member = {.name = name, .type = member_type(objects, name)};
@@ -152,7 +161,7 @@ static void write_table(writer *out, const st_table *layout, const void *rows, i
     sheet table = {.scale = H5I_INVALID_HID, .row_count = (hsize_t)count};
     table.values = calloc((size_t)count + 1, sizeof(int64_t));
     if (!table.values) {
-        out->failed = true;
+        out->out_of_memory = true;
         return;
     }
     table.group = create_group(out, layout->name);
@@ -208,8 +217,9 @@ static void open_writer(writer *out) {
 /* Returns the file's bytes, to be freed, or NULL if anything failed. */
 static void *close_writer(writer *out, size_t *length) {
     check(out, H5Fflush(out->file, H5F_SCOPE_GLOBAL));
-    ssize_t size = out->failed ? -1 : H5Fget_file_image(out->file, NULL, 0);
+    ssize_t size = out->failed || out->out_of_memory ? -1 : H5Fget_file_image(out->file, NULL, 0);
     void *image = size > 0 ? malloc((size_t)size) : NULL;
+    out->out_of_memory |= size > 0 && !image;
     if (image && H5Fget_file_image(out->file, image, (size_t)size) != size) {
         free(image);
         image = NULL;
@@ -231,9 +241,13 @@ st_status st_results_write(const st_results *results, const char *path, st_error
     write_table(&out, &st_sample_table, results->samples.items, results->samples.count);
     write_table(&out, &st_rank_table, results->ranks.items, results->ranks.count);
     write_plans(&out, results);
-    out.failed |= !st_store_write_flows(out.file, out.text_type, results);
+    st_status flows = st_store_write_flows(out.file, out.text_type, results);
+    out.failed |= flows != ST_OK;
+    out.out_of_memory |= flows == ST_NO_MEMORY;
     size_t length;
     void *image = close_writer(&out, &length);
+    if (out.out_of_memory)
+        return ST_FAIL(error, ST_NO_MEMORY, "cannot write %s: out of memory", path);
     if (!image)
         return ST_FAIL(error, ST_FAILED, "cannot write %s: HDF5 could not build it in memory",
                        path);

@@ -2,6 +2,8 @@
 #include "results/store/journal.h"
 
 #include "core/base/hash.h"
+#include "core/text/json.h"
+#include "core/text/json_io.h"
 #include "results/columns.h"
 #include "results/store/file.h"
 
@@ -62,20 +64,24 @@ void st_journal_close(st_journal *journal, bool remove) {
     close(journal->descriptor);
 }
 
-/* Takes the object, which is NULL if memory ran out. */
-static st_status append_line(st_journal *journal, json_t *object, bool sync, st_error *error) {
-    char *json = json_dumps(object, JSON_COMPACT), *line = NULL;
+/* Takes the object. NULL if that is, or when memory runs out. */
+static const char *make_line(st_pool *pool, json_t *object) {
+    st_pool scratch = {0};
+    const char *json = st_json_print(&scratch, object, JSON_COMPACT);
     json_decref(object);
-    int length = json ? asprintf(&line, "%s%s\n", checksum(json, strlen(json)).text, json) : -1;
-    free(json);
-    if (length < 0)
-        return ST_OUT_OF_MEMORY(error);
-    bool written = st_file_write_all(journal->descriptor, line, (size_t)length) &&
+    const char *line =
+        json ? st_pool_format(pool, "%s%s\n", checksum(json, strlen(json)).text, json) : NULL;
+    st_pool_release(&scratch);
+    return line;
+}
+
+static st_status write_line(st_journal *journal, const char *line, bool sync, st_error *error) {
+    size_t length = strlen(line);
+    bool written = st_file_write_all(journal->descriptor, line, length) &&
                    (!sync || fdatasync(journal->descriptor) == 0);
     int cause = errno;
-    free(line);
     if (written) {
-        journal->length += length;
+        journal->length += (int64_t)length;
         return ST_OK;
     }
     /* A torn line would hide all that is appended after it. */
@@ -84,16 +90,39 @@ static st_status append_line(st_journal *journal, json_t *object, bool sync, st_
                    mended ? "" : "; its last line is torn");
 }
 
+/* Takes the object, which is NULL if memory ran out. */
+static st_status append_line(st_journal *journal, json_t *object, bool sync, st_error *error) {
+    st_pool scratch = {0};
+    const char *line = make_line(&scratch, object);
+    st_status status = line ? write_line(journal, line, sync, error) : ST_OUT_OF_MEMORY(error);
+    st_pool_release(&scratch);
+    return status;
+}
+
 static json_t *rows_to_json(const st_table *table, const void *rows, int32_t count) {
     json_t *array = json_array();
     for (int32_t i = 0; i < count; i++) {
         const char *row = (const char *)rows + (size_t)i * table->row_size;
-        if (json_array_append_new(array, st_row_to_stored_json(table, row)) != 0) {
-            json_decref(array);
-            return NULL;
-        }
+        array = st_json_append(array, st_row_to_stored_json(table, row));
     }
     return array;
+}
+
+static json_t *header_to_json(const st_results *results) {
+    return json_pack("{sssisoso}", "format", FORMAT, "format_version", ST_RESULTS_FORMAT_VERSION,
+                     "run", st_row_to_stored_json(&st_run_table, &results->run), "ranks",
+                     rows_to_json(&st_rank_table, results->ranks.items, results->ranks.count));
+}
+
+static json_t *record_to_json(const st_trial_record *record) {
+    return json_pack("{sososs?}", "trial", st_row_to_stored_json(&st_trial_table, &record->row),
+                     "samples",
+                     rows_to_json(&st_sample_table, record->samples, record->sample_count), "plan",
+                     record->plan);
+}
+
+static json_t *flow_row_to_json(const st_flow_row *row) {
+    return json_pack("{ssso}", "workload", row->workload, "flow", st_flow_to_json(&row->flow));
 }
 
 static int by_trial(const void *left, const void *right) {
@@ -101,56 +130,62 @@ static int by_trial(const void *left, const void *right) {
     return a->trial != b->trial ? (a->trial > b->trial ? 1 : -1) : (a->id > b->id ? 1 : -1);
 }
 
-/* Each trial is one line, with its samples and its plan. */
-static st_status append_trials(st_journal *journal, st_results *results, st_error *error) {
+static bool add_line(st_pool *pool, st_texts *lines, json_t *object) {
+    const char *line = make_line(pool, object);
+    return line && ST_PUSH(pool, lines, line);
+}
+
+/* Each trial is one line, with its samples and its plan. False when memory runs out. */
+static bool list_lines(st_pool *pool, st_results *results, st_texts *lines) {
     st_results_judge(results);
-    st_pool scratch = {0};
     int32_t count = results->samples.count, first = 0;
-    st_sample_row *samples = st_pool_copy(&scratch, results->samples.items, count, sizeof *samples);
-    st_status status = samples && st_results_index(results) ? ST_OK : ST_OUT_OF_MEMORY(error);
-    if (samples)
-        qsort(samples, (size_t)count, sizeof *samples, by_trial);
-    for (int32_t i = 0; status == ST_OK && i < results->trials.count; i++) {
+    st_sample_row *samples = st_pool_copy(pool, results->samples.items, count, sizeof *samples);
+    if (!samples || !st_results_index(results))
+        return false;
+    qsort(samples, (size_t)count, sizeof *samples, by_trial);
+    bool ok = add_line(pool, lines, header_to_json(results));
+    for (int32_t i = 0; ok && i < results->flows.count; i++)
+        ok = add_line(pool, lines, flow_row_to_json(&results->flows.items[i]));
+    for (int32_t i = 0; ok && i < results->trials.count; i++) {
         const st_trial_row *row = &results->trials.items[i];
         while (first < count && samples[first].trial < row->id)
             first++;
         st_trial_record record = {*row, samples + first, 0, st_results_find_plan(results, row->id)};
         for (; first < count && samples[first].trial == row->id; first++)
             record.sample_count++;
-        status = st_journal_append(journal, &record, i + 1 == results->trials.count, error);
+        ok = add_line(pool, lines, record_to_json(&record));
     }
+    return ok;
+}
+
+static st_status replace_lines(st_journal *journal, const st_texts *lines, st_error *error) {
+    if (ftruncate(journal->descriptor, 0) != 0)
+        return ST_FAIL(error, ST_FAILED, "cannot write %s: %s", journal->path, strerror(errno));
+    journal->length = 0;
+    ST_TRY(write_line(journal, lines->items[0], true, error));
+    st_file_sync_folder(journal->path);
+    for (int32_t i = 1; i < lines->count; i++)
+        ST_TRY(write_line(journal, lines->items[i], i + 1 == lines->count, error));
+    return ST_OK;
+}
+
+/* All the lines are made first, so that a lack of memory leaves the old ones in place. */
+st_status st_journal_begin(st_journal *journal, st_results *results, st_error *error) {
+    st_pool scratch = {0};
+    st_texts lines = {0};
+    st_status status = list_lines(&scratch, results, &lines) ? replace_lines(journal, &lines, error)
+                                                             : ST_OUT_OF_MEMORY(error);
     st_pool_release(&scratch);
     return status;
 }
 
-st_status st_journal_begin(st_journal *journal, st_results *results, st_error *error) {
-    if (ftruncate(journal->descriptor, 0) != 0)
-        return ST_FAIL(error, ST_FAILED, "cannot write %s: %s", journal->path, strerror(errno));
-    journal->length = 0;
-    json_t *header =
-        json_pack("{sssisoso}", "format", FORMAT, "format_version", ST_RESULTS_FORMAT_VERSION,
-                  "run", st_row_to_stored_json(&st_run_table, &results->run), "ranks",
-                  rows_to_json(&st_rank_table, results->ranks.items, results->ranks.count));
-    ST_TRY(append_line(journal, header, true, error));
-    st_file_sync_folder(journal->path);
-    for (int32_t i = 0; i < results->flows.count; i++)
-        ST_TRY(st_journal_append_flow(journal, &results->flows.items[i], error));
-    return append_trials(journal, results, error);
-}
-
 st_status st_journal_append(st_journal *journal, const st_trial_record *record, bool sync,
                             st_error *error) {
-    json_t *entry =
-        json_pack("{sososs?}", "trial", st_row_to_stored_json(&st_trial_table, &record->row),
-                  "samples", rows_to_json(&st_sample_table, record->samples, record->sample_count),
-                  "plan", record->plan);
-    return append_line(journal, entry, sync, error);
+    return append_line(journal, record_to_json(record), sync, error);
 }
 
 st_status st_journal_append_flow(st_journal *journal, const st_flow_row *row, st_error *error) {
-    json_t *entry =
-        json_pack("{ssso}", "workload", row->workload, "flow", st_flow_to_json(&row->flow));
-    return append_line(journal, entry, false, error);
+    return append_line(journal, flow_row_to_json(row), false, error);
 }
 
 #define OPENING "{\"format\":\"" FORMAT "\""
@@ -239,29 +274,41 @@ static bool is_whole(const char *line, ssize_t length) {
     return memcmp(line, expected.text, PREFIX_LENGTH) == 0;
 }
 
+static st_status read_line(const char *line, bool is_first, st_results *results, st_error *error) {
+    json_t *entry;
+    if (!st_json_parse(line + PREFIX_LENGTH, &entry))
+        return ST_OUT_OF_MEMORY(error);
+    st_pool scratch = {0};
+    st_status status =
+        is_first ? read_header(entry, results, error) : read_entry(entry, results, &scratch, error);
+    st_pool_release(&scratch);
+    json_decref(entry);
+    return status;
+}
+
 static st_status read_lines(FILE *file, st_results *results, st_error *error) {
     char *line = NULL;
     size_t capacity = 0;
     st_status status = ST_OK;
     for (int64_t number = 1; status == ST_OK; number++) {
         ssize_t length = getline(&line, &capacity, file);
+        if (length < 0 && !feof(file) && errno == ENOMEM) /* it is not the end, nor a torn line */
+            status = ST_OUT_OF_MEMORY(error);
         if (!is_whole(line, length))
             break;
-        json_t *entry = json_loads(line + PREFIX_LENGTH, 0, NULL);
-        st_pool scratch = {0};
-        status = number == 1 ? read_header(entry, results, error)
-                             : read_entry(entry, results, &scratch, error);
-        st_pool_release(&scratch);
-        json_decref(entry);
+        status = read_line(line, number == 1, results, error);
         if (status != ST_OK)
             st_error_locate(error, "line %" PRId64, number);
     }
     free(line);
-    return ferror(file) ? ST_FAIL(error, ST_FAILED, "%s", strerror(errno)) : status;
+    return status == ST_OK && ferror(file) ? ST_FAIL(error, ST_FAILED, "%s", strerror(errno))
+                                           : status;
 }
 
 st_status st_journal_read(const char *path, st_results *results, st_error *error) {
     FILE *file = fopen(path, "re");
+    if (!file && errno == ENOMEM)
+        return ST_OUT_OF_MEMORY(error);
     if (!file)
         return ST_FAIL(error, ST_BAD_INPUT, "%s: %s", path, strerror(errno));
     st_row_clear(&st_run_table, &results->run);

@@ -24,6 +24,7 @@ struct st_recorder {
     bool resumes;
     bool begun; /* until then nothing is written, so that an earlier run's journal survives */
     bool behind;
+    bool torn; /* memory ran out in the middle of a trial, so the results must not be written */
     double next_refresh_seconds;
 };
 
@@ -46,7 +47,7 @@ static st_status take_earlier_attempt(st_recorder *recorder, st_error *error) {
     st_error fault;
     st_status status =
         access(recorder->path, F_OK) == 0 ? st_results_read(recorder->path, &file, &fault) : ST_OK;
-    if (status != ST_OK && !recorder->resumes)
+    if (status == ST_NO_MEMORY || (status != ST_OK && !recorder->resumes))
         return ST_FAIL(error, status, "cannot resume: %s", fault.message);
     if (file.trials.count > 0 &&
         (!recorder->resumes || (is_same_run(journal, &file) && !is_ahead(journal, &file)))) {
@@ -132,6 +133,8 @@ st_results *st_recorder_results(st_recorder *recorder) {
 }
 
 static st_status write_file(st_recorder *recorder, st_error *error) {
+    if (recorder->torn)
+        return ST_OUT_OF_MEMORY(error);
     st_results_judge(&recorder->results);
     ST_TRY(st_results_write(&recorder->results, recorder->path, error));
     recorder->behind = false;
@@ -152,8 +155,11 @@ static st_status begin(st_recorder *recorder, st_error *error) {
 st_status st_recorder_add(st_recorder *recorder, const st_trial_record *record, bool ran,
                           st_error *error) {
     st_trial_record kept = *record;
-    st_set_utilisation(&recorder->results, &kept.row);
-    ST_TRY(st_results_add_trial(&recorder->results, &kept, error));
+    if (recorder->torn || !st_set_utilisation(&recorder->results, &kept.row))
+        return ST_OUT_OF_MEMORY(error);
+    st_status status = st_results_add_trial(&recorder->results, &kept, error);
+    recorder->torn = status == ST_NO_MEMORY;
+    ST_TRY(status);
     if (!recorder->begun)
         return ran ? begin(recorder, error) : ST_OK;
     kept.row = *st_results_find_trial(&recorder->results, record->row.id); /* with UTF-8 text */
@@ -206,12 +212,15 @@ st_status st_results_load(const char *path, st_results *results, st_error *error
     if (results->complete || !st_journal_recognize(journal_path))
         return ST_OK;
     st_results journal = {0};
-    st_error ignored; /* the file stands by itself, and the run may end at this moment */
-    if (st_journal_read(journal_path, &journal, &ignored) == ST_OK && is_ahead(&journal, results)) {
+    st_status status = st_journal_read(journal_path, &journal, error);
+    if (status == ST_OK && is_ahead(&journal, results)) {
         st_results_release(results);
         *results = journal;
-    } else {
-        st_results_release(&journal);
+        return ST_OK;
     }
-    return ST_OK;
+    st_results_release(&journal);
+    if (status != ST_NO_MEMORY) /* the file stands by itself, and the run may end at this moment */
+        return ST_OK;
+    st_results_release(results);
+    return status;
 }
