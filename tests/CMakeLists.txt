@@ -53,5 +53,6 @@ endforeach()
 set_tests_properties(harness PROPERTIES COST 2)
 set_tests_properties(kernels strategies PROPERTIES COST 1)
 
+add_subdirectory(allocations)
 add_subdirectory(cuda)
 add_subdirectory(fuzz)

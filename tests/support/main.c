@@ -1,9 +1,10 @@
 /* The `main` of every unit test program. */
+#include "tests/support/rounds.h"
 #include "tests/support/test.h"
 
 #include <stdlib.h>
 
-enum { TIMEOUT_SECONDS = 120 };
+enum { TIMEOUT_SECONDS = 120, EVERY_ROUND_SECONDS = 3600 };
 
 static Suite *suite;
 
@@ -11,7 +12,7 @@ void test_register(const TTest *test, int count) {
     if (!suite)
         suite = suite_create("steptune");
     TCase *group = tcase_create(test->name);
-    tcase_set_timeout(group, TIMEOUT_SECONDS);
+    tcase_set_timeout(group, test_wants_every_round() ? EVERY_ROUND_SECONDS : TIMEOUT_SECONDS);
     tcase_add_loop_test(group, test, 0, count);
     suite_add_tcase(suite, group);
 }
