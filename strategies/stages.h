@@ -1,5 +1,5 @@
-/* The stages of planning. planner.c runs them all; plan_file.c takes the decisions from a file
- * instead. */
+/* The stages of planning: the graph of a step, its schedule, its fit into the budget, and the
+ * program. planner.c runs them all; plan_file.c takes the decisions from a file instead. */
 #pragma once
 
 #include "strategies/lower/lower.h"

@@ -1,5 +1,6 @@
-/* Probes measure gradient flow inside a program, in place of the optimizer's updates. They take the
- * norms on the device, and share them among the ranks by an all-reduce. */
+/* Probes are nodes that measure gradient flow, the size of the gradient at each layer. They run in
+ * place of the optimizer's updates. They take the norms on the device, and share them among the
+ * ranks by an all-reduce. */
 #pragma once
 
 #include "strategies/step/layers.h"

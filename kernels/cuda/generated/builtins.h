@@ -1,5 +1,6 @@
-/* NVRTC keeps its headers in a second library, which it opens by name alone. So it does not find
- * that in a toolkit which only the module's run path leads to, such as a conda environment. */
+/* Loads the second library of NVRTC, NVIDIA's run-time compiler, in which it keeps its headers.
+ * NVRTC opens that by name alone, so it does not find it in a toolkit which only the module's run
+ * path leads to, such as a conda environment. */
 #pragma once
 
 /* Loads it for good, from NVRTC's own folder. That serves cuDNN too, which compiles its attention.

@@ -1,5 +1,6 @@
-/* The CUDA source of a chain's kernel, with its sizes and strides as constants. It needs no GPU and
- * no header, and is also valid C once its few CUDA words are defined. */
+/* Writes the CUDA source of the kernel for a chain, which is several elementwise operations in one
+ * pass over memory, with its sizes and strides as constants. It needs no GPU and no header, and is
+ * also valid C once its few CUDA words are defined. */
 #pragma once
 
 #include "kernels/cuda/generated/sweep.h"

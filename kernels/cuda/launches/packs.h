@@ -1,6 +1,8 @@
 /* The host's side of gpu/packs.cuh and gpu/teams.cuh: how wide a kernel's packs are, and how its
- * threads share the work. Where operands lie is not known while planning, so a workspace is sized
- * for the widest packs that the shape allows, and must do for narrower ones too. */
+ * threads share the work. A pack is the neighbouring elements that a thread moves in one access,
+ * and a team the threads that share a row. Where operands lie is not known while planning, so a
+ * workspace is sized for the widest packs that the shape allows, and must do for narrower ones too.
+ */
 #pragma once
 
 #include "kernels/cuda/kernel.h"

@@ -1,4 +1,5 @@
-/* What the launches of pools and of plain convolutions share. */
+/* Describes the sliding window of a pool or a convolution in the form that our own GPU kernels
+ * take. */
 #pragma once
 
 #include "kernels/cuda/kernel.h"

@@ -1,5 +1,5 @@
-/* The buffers that could leave the device at some step, and which of them should. Each has a fixed
- * number, and one that is needed later has a higher number. */
+/* For swapping: the buffers that could leave the device at some step of a program, and which of
+ * them should. Each has a fixed number, and one that is needed later has a higher number. */
 #pragma once
 
 #include "core/base/pool.h"

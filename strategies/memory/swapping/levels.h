@@ -1,4 +1,5 @@
-/* The live bytes of each step. Changes and searches take time logarithmic in the steps. */
+/* For swapping: how many bytes are alive at each step of a program. Changes and searches take time
+ * logarithmic in the steps. */
 #pragma once
 
 #include "core/base/pool.h"

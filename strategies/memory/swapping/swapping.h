@@ -1,4 +1,5 @@
-/* Chooses what to swap. */
+/* Swapping saves memory by copying a buffer off the device while it is idle, and back before its
+ * next use. This chooses which buffers go, and when. */
 #pragma once
 
 #include "strategies/lower/swaps.h"

@@ -1,4 +1,4 @@
-/* A model's file, read in small pieces so that what is skipped never comes into memory. */
+/* An ONNX model's file, read in small pieces so that what is skipped never comes into memory. */
 #pragma once
 
 #include "core/base/pool.h"

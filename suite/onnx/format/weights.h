@@ -1,4 +1,5 @@
-/* Makes leaves of the tensors in a model's file, or in the external files that it names. */
+/* Turns the tensors that an ONNX file stores, or names in external files, into leaves of a graph.
+ * Their values stay in the file until they are read. */
 #pragma once
 
 #include "core/graph.h"

@@ -1,5 +1,6 @@
-/* Unrolls subgraphs and inlines local functions. A body is linked once, and each run of it lowers
- * copies of its nodes, so that the graph that results has no control flow. */
+/* Unrolls the subgraphs of ONNX's If, Loop and Scan, and inlines a model's local functions. Such a
+ * body has its names resolved once, and each run of it lowers copies of its nodes, so that the
+ * graph that results has no control flow. */
 #pragma once
 
 #include "suite/onnx/lowering/call.h"

@@ -1,4 +1,5 @@
-/* What a lowering sees: one node, its operands and attributes, and the graph to add to.
+/* A lowering is the function that turns one ONNX operator into our own operations. This is what it
+ * sees: one node, its operands and attributes, and the graph to add to.
  *
  * Errors stick in the graph ("core/graph.h"), and these functions then return something harmless,
  * so a lowering checks only where it would otherwise go out of bounds. An attribute that the
