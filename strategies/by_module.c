@@ -3,9 +3,11 @@
 #include "strategies/by_module.h"
 
 #include "core/base/map.h"
+#include "core/text/json.h"
+#include "core/text/utf8.h"
 #include "strategies/blocks/path.h"
 #include "strategies/knobs.h"
-#include "strategies/memory/checkpoint.h"
+#include "strategies/memory/checkpoint/checkpoint.h"
 
 #include <string.h>
 
@@ -43,7 +45,7 @@ static void count_swapped(summary *self, const st_node *node, tally *sum) {
     self->swapped_bytes[node->id] = 0;
 }
 
-static void count_block(summary *self, const st_block *block, tally *sum) {
+static void count_block(summary *self, const st_model_block *block, tally *sum) {
     const st_layouts *layouts = self->facts.layouts;
     for (int32_t n = block->end - 1; n >= block->first; n--) {
         const st_node *node = layouts->graph->nodes.items[n];
@@ -93,7 +95,7 @@ static bool list_side_effects(const st_checkpointing *pass, st_pool *pool, node_
 
 /* A block that was found from the graph's structure may lack the first or last nodes of its module,
  * such as a closing dropout, so those of the whole forward pass are searched. */
-static void find_side_effects(const node_list *effects, const st_block *block, tally *sum) {
+static void find_side_effects(const node_list *effects, const st_model_block *block, tally *sum) {
     for (int32_t i = 0; i < effects->count; i++) {
         const st_node *node = effects->items[i];
         if ((node->id >= block->first && node->id < block->end) ||
@@ -118,7 +120,7 @@ static tally *tally_of(summary *self, const char *path) {
 
 static bool count_pass(summary *self, st_pool *scratch) {
     const st_checkpointing *pass = &self->facts;
-    st_blocks blocks;
+    st_model_blocks blocks;
     st_error error;
     if (st_find_blocks_from(scratch, pass->layouts->graph, pass->forward_first, &blocks, &error) !=
         ST_OK)
@@ -131,10 +133,8 @@ static bool count_pass(summary *self, st_pool *scratch) {
         if (!st_block_path(&self->pool, pass->layouts, &blocks.items[b], pass->forward_first,
                            pass->forward_end, &path))
             return false;
-        json_t *text = json_string(path); /* NULL unless there is one, in UTF-8 */
-        if (!text)
+        if (!st_text_is_utf8(path))
             continue;
-        json_decref(text);
         tally *sum = tally_of(self, path);
         if (!sum)
             return false;
@@ -191,10 +191,7 @@ json_t *st_plan_by_module(const st_plan *plan) {
             "swapped_bytes", (json_int_t)sum->swapped_bytes,
             "random", sum->random,
             "batch_norm", sum->batch_norm);
-        if (json_array_append_new(blocks, block) != 0) {
-            json_decref(blocks);
-            blocks = NULL;
-        }
+        blocks = st_json_append(blocks, block);
     }
     st_pool_release(&self.pool);
     return json_pack("{so s{sI sf sI}}", "blocks", blocks, "elsewhere",

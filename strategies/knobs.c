@@ -5,8 +5,8 @@
 #include "core/program.h"
 #include "core/text/json.h"
 #include "strategies/lossy/prune.h"
-#include "strategies/memory/checkpoint.h"
-#include "strategies/microbatch/microbatch.h"
+#include "strategies/memory/checkpoint/checkpoint.h"
+#include "strategies/step/microbatch/microbatch.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,6 +1,9 @@
 /* Samples a program's live memory by kind, and lists the largest buffers at its peak. */
 #include "strategies/memory_profile.h"
 
+#include "core/text/json.h"
+#include "core/text/utf8.h"
+
 #include <stdlib.h>
 
 enum { MAX_POINTS = 96, MAX_LARGEST = 8 };
@@ -59,16 +62,17 @@ static json_t *describe_buffer(const st_program *program, const st_buffer *buffe
     const char *name = !tensor ? NULL : tensor->source_name ? tensor->source_name : tensor->name;
     if (!name && node)
         name = *node->origin.module ? node->origin.module : node->origin.name;
-    json_t *shape = tensor ? json_array() : NULL;
+    json_t *shape = tensor ? json_array() : json_null();
     for (int axis = 0; tensor && axis < tensor->shape.rank; axis++)
-        if (json_array_append_new(shape, json_integer(tensor->shape.sizes[axis])) != 0) {
-            json_decref(shape);
-            return NULL;
-        }
-    return json_pack("{so? ss? ss sI so?}", "name", json_string(name), /* NULL unless UTF-8 */
-                     "operation", node ? st_op_describe(node->op)->name : NULL, "kind",
-                     st_memory_kind_name(buffer->kind), "bytes", (json_int_t)buffer->bytes, "shape",
-                     shape);
+        shape = st_json_append(shape, json_integer(tensor->shape.sizes[axis]));
+    /* clang-format off */
+    return json_pack("{ss? ss? ss sI so}",
+        "name", st_text_is_utf8(name) ? name : NULL,
+        "operation", node ? st_op_describe(node->op)->name : NULL,
+        "kind", st_memory_kind_name(buffer->kind),
+        "bytes", (json_int_t)buffer->bytes,
+        "shape", shape);
+    /* clang-format on */
 }
 
 static json_t *describe_largest(const st_program *program, int32_t call) {
@@ -86,10 +90,7 @@ static json_t *describe_largest(const st_program *program, int32_t call) {
     }
     json_t *list = json_array();
     for (int i = 0; i < count; i++)
-        if (json_array_append_new(list, describe_buffer(program, largest[i])) != 0) {
-            json_decref(list);
-            return NULL;
-        }
+        list = st_json_append(list, describe_buffer(program, largest[i]));
     return list;
 }
 
@@ -107,16 +108,11 @@ json_t *st_memory_profile(const st_program *program) {
         phases[i] = *st_phase_name(program->instructions.items[points[i]].phase);
     }
     json_t *kinds = json_object();
-    bool ok = true;
     for (int kind = 0; kind < ST_MEMORY_KIND_COUNT; kind++)
-        ok &= json_object_set_new(kinds, st_memory_kind_name(kind),
-                                  describe_kind(levels, points, count, kind)) == 0;
+        kinds = st_json_put(kinds, st_memory_kind_name(kind),
+                            describe_kind(levels, points, count, kind));
     int32_t peak = fullest_call(levels, 0, (int32_t)calls);
     free(levels);
-    json_t *profile = json_pack("{sI ss so so}", "calls", (json_int_t)calls, "phases", phases,
-                                "bytes_by_kind", kinds, "largest", describe_largest(program, peak));
-    if (ok)
-        return profile;
-    json_decref(profile);
-    return NULL;
+    return json_pack("{sI ss so so}", "calls", (json_int_t)calls, "phases", phases, "bytes_by_kind",
+                     kinds, "largest", describe_largest(program, peak));
 }

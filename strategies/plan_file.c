@@ -1,12 +1,17 @@
-/* Plans as JSON; docs/plans.md describes the format. Three fingerprints say how much of a file
- * still holds: the model's, the training graph's (to which the schedule refers) and the buffers'
- * before any swap (to which swaps and offsets refer). */
+/* Three fingerprints say how much of a file still holds: the model's, the training graph's (to
+ * which the schedule refers) and the buffers' before any swap (to which swaps and offsets refer).
+ */
+#include "strategies/plan_file.h"
+
 #include "core/base/hash.h"
+#include "core/text/json.h"
+#include "core/text/utf8.h"
 #include "strategies/by_module.h"
 #include "strategies/kernel_choice.h"
 #include "strategies/lower/pack.h"
 #include "strategies/memory/mem_opt.h"
 #include "strategies/memory_profile.h"
+#include "strategies/planner.h"
 #include "strategies/stages.h"
 
 #include <inttypes.h>
@@ -53,22 +58,15 @@ static st_label graph_fingerprint(const st_graph *graph) {
     return hexadecimal(hash);
 }
 
-/* Gives the array back, or NULL if it was NULL or memory runs out. */
-static json_t *append(json_t *array, json_t *value) {
-    if (json_array_append_new(array, value) == 0)
-        return array;
-    json_decref(array);
-    return NULL;
-}
-
-/* Gives the file back, with the kernel of each call that has a choice, or NULL as `append` does. */
+/* Gives the file back, with the kernel of each call that has a choice, or NULL if it was NULL or
+ * memory runs out. */
 static json_t *add_kernels(json_t *file, const st_target *target, const st_program *program) {
     json_t *kernels = json_array();
     for (int32_t i = 0; i < program->instructions.count; i++) {
         const st_instruction *call = &program->instructions.items[i];
         const char *name = st_kernel_in_use(target, call);
-        if (name && !call->visits[0].recomputed)
-            kernels = append(kernels, json_pack("[is]", call->node->id, name));
+        if (name && !call->node_runs[0].recomputed)
+            kernels = st_json_append(kernels, json_pack("[is]", call->node->id, name));
     }
     if (!kernels ||
         (json_array_size(kernels) > 0 && json_object_set(file, "kernels", kernels) != 0)) {
@@ -83,19 +81,19 @@ json_t *st_plan_to_json(const st_problem *problem, const st_plan *plan) {
     const st_target *target = problem->target;
     json_t *schedule = json_array();
     for (int32_t i = 0; i < plan->schedule.count; i++)
-        schedule = append(schedule, json_integer(plan->schedule.items[i]));
+        schedule = st_json_append(schedule, json_integer(plan->schedule.items[i]));
     json_t *offsets = json_array();
     for (int32_t b = 0; b < plan->program.buffers.count; b++)
-        offsets = append(offsets, json_integer(plan->program.buffers.items[b].offset));
+        offsets = st_json_append(offsets, json_integer(plan->program.buffers.items[b].offset));
     json_t *swaps = json_array();
     for (int32_t i = 0; i < plan->swaps.count; i++) {
         st_swap swap = plan->swaps.items[i];
-        swaps = append(swaps, json_pack("[iiiii]", swap.buffer, swap.used, swap.freed, swap.fetched,
-                                        swap.needed));
+        swaps = st_json_append(swaps, json_pack("[iiiii]", swap.buffer, swap.used, swap.freed,
+                                                swap.fetched, swap.needed));
     }
-    json_t *name = json_string(problem->workload->name); /* NULL unless it is UTF-8 */
+    const char *name = st_text_is_utf8(problem->workload->name) ? problem->workload->name : NULL;
     /* clang-format off */
-    json_t *file = json_pack("{ss si ss so s{so? ss} s{ss si sI} so sI so so ss so ss so so}",
+    json_t *file = json_pack("{ss si ss so s{ss? ss} s{ss si sI} so sI so so ss so ss so so}",
         "format", format_name,
         "format_version", FORMAT_VERSION,
         "version", STEPTUNE_VERSION,
@@ -181,7 +179,9 @@ static st_status parse(const st_workload *workload, const json_t *file, saved_pl
                        &saved->graph_fingerprint, "schedule", &saved->schedule, "swaps",
                        &saved->swaps, "buffers_fingerprint", &saved->buffers_fingerprint, "offsets",
                        &saved->offsets, "kernels", &saved->kernels) != 0)
-        return ST_FAIL(error, ST_BAD_INPUT, "the plan is damaged: %s", fault.text);
+        return json_error_code(&fault) == json_error_out_of_memory
+                   ? ST_OUT_OF_MEMORY(error)
+                   : ST_FAIL(error, ST_BAD_INPUT, "the plan is damaged: %s", fault.text);
     if (strcmp(model, model_fingerprint(workload).text) != 0) {
         const char *name =
             json_string_value(json_object_get(json_object_get(file, "model"), "name"));

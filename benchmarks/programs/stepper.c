@@ -8,6 +8,9 @@
 #include "harness/runner/trial/executor.h"
 #include "harness/settings/workloads.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/devices.h"
+#include "strategies/planner.h"
+#include "suite/load.h"
 
 #include <math.h>
 #include <stdio.h>

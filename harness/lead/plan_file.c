@@ -2,12 +2,12 @@
 #include "harness/lead/plan_file.h"
 
 #include "core/text/json.h"
+#include "core/text/json_io.h"
 #include "results/export/export.h"
 #include "results/store/file.h"
-#include "strategies/plan.h"
+#include "strategies/plan_file.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* Windows' editors put one before UTF-8, and its shell writes UTF-16. */
@@ -63,12 +63,11 @@ st_status st_plan_file_save(const char *path, json_t *file, int64_t budget_bytes
         json_object_set_new(file, "measured",
                             json_pack("{sI}", "budget_bytes", (json_int_t)budget_bytes)) != 0)
         return ST_OUT_OF_MEMORY(error);
-    char *text = json_dumps(file, 0);
-    if (!text)
-        return ST_OUT_OF_MEMORY(error);
-    size_t length = strlen(text);
-    text[length] = '\n';
-    st_status status = st_file_replace(path, text, length + 1, error);
-    free(text);
+    st_pool pool = {0};
+    const char *json = st_json_print(&pool, file, 0),
+               *line = json ? st_pool_format(&pool, "%s\n", json) : NULL;
+    st_status status =
+        line ? st_file_replace(path, line, strlen(line), error) : ST_OUT_OF_MEMORY(error);
+    st_pool_release(&pool);
     return status;
 }

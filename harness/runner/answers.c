@@ -7,6 +7,8 @@
 #include "harness/runner/trial/quality.h"
 #include "harness/runner/trial/trial.h"
 #include "harness/settings/sending.h"
+#include "strategies/plan_file.h"
+#include "strategies/planner.h"
 
 #include <math.h>
 

@@ -3,6 +3,7 @@
 #include "harness/protocol/protocol.h"
 #include "harness/runner/answers.h"
 #include "suite/digest.h"
+#include "suite/load.h"
 
 #include <malloc.h>
 #include <sys/stat.h>

@@ -6,6 +6,7 @@
 #include "harness/protocol/failure.h"
 #include "harness/protocol/protocol.h"
 #include "harness/runner/answers.h"
+#include "kernels/devices.h"
 
 #include <errno.h>
 #include <fcntl.h>

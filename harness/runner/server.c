@@ -4,6 +4,7 @@
 #include "core/base/clock.h"
 #include "core/text/json.h"
 #include "strategies/memory/mem_opt.h"
+#include "suite/load.h"
 
 #include <math.h>
 

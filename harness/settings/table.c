@@ -3,7 +3,7 @@
 #include "harness/settings/table.h"
 
 #include "harness/protocol/protocol.h"
-#include "kernels/device.h"
+#include "kernels/devices.h"
 #include "results/export/export.h"
 
 #include <math.h>

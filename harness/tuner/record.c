@@ -2,6 +2,7 @@
 #include "harness/tuner/record.h"
 
 #include "core/text/json.h"
+#include "core/text/json_io.h"
 #include "harness/protocol/keys.h"
 #include "harness/protocol/replies.h"
 #include "harness/tuner/trials.h"
@@ -57,17 +58,17 @@ static st_status pass_on(st_tuner *tuner, st_trial *trial, st_trial_record *reco
     if (trial->steps.count > 0)
         ST_TRY(sum_up_steps(tuner, trial, error));
     json_t *knobs = st_settings_spell_candidate(tuner->settings, &trial->key.candidate);
-    char *candidate = json_dumps(knobs, 0);
+    st_pool scratch = {0};
+    const char *candidate = st_json_print(&scratch, knobs, 0);
     json_decref(knobs);
-    if (!candidate)
-        return ST_OUT_OF_MEMORY(error);
     record->row = trial->row;
     record->row.candidate = candidate;
     record->plan = trial->plan_recorded ? NULL : trial->plan;
     trial->recorded = trial->plan_recorded = true;
-    st_status status =
-        listener->record ? listener->record(listener->context, record, ran, error) : ST_OK;
-    free(candidate);
+    st_status status = !candidate         ? ST_OUT_OF_MEMORY(error)
+                       : listener->record ? listener->record(listener->context, record, ran, error)
+                                          : ST_OK;
+    st_pool_release(&scratch);
     bool may_be_inherited = tuner->levels > 1 && trial->row.status == ST_STATUS_OK;
     if (st_searches(tuner) && trial->number_in_race < 0 &&
         !may_be_inherited) { /* nor visited again */
@@ -119,12 +120,9 @@ static bool add_steps(st_tuner *tuner, st_trial *trial, int group, const json_t 
 
 /* This rank's device is not like the one that planned, or has dropped a kernel since. */
 static st_status adopt_plan(st_trial *trial, const json_t *plan, st_error *error) {
-    free(trial->plan);
-    trial->plan = json_dumps(json_object_get(plan, "file"), JSON_COMPACT);
-    trial->plan_recorded = false;
     trial->row.planned_peak_bytes =
         st_json_integer_at(json_object_get(plan, "summary"), "planned_peak_bytes");
-    return trial->plan ? ST_OK : ST_OUT_OF_MEMORY(error);
+    return st_keep_plan(trial, json_object_get(plan, "file"), error);
 }
 
 /* All but the times. The first member whose verdict is not ok rules the trial out. */

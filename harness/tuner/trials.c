@@ -1,6 +1,11 @@
 /* Trials lie in the pool, so that pointers to them stay good as more are made. */
 #include "harness/tuner/trials.h"
 
+#include "core/text/json_io.h"
+
+#include <stdlib.h>
+#include <string.h>
+
 static void rank_budgets(st_tuner *tuner, int32_t first) {
     st_contest *contests = tuner->contests.items, *end = contests + tuner->contests.count;
     for (st_contest *own = contests + first; own < end; own++) {
@@ -81,6 +86,16 @@ st_status st_propose(st_tuner *tuner, const st_trial_key *key, st_error *error) 
                    ST_PUSH(&tuner->pool, &tuner->wave, trial)
                ? ST_OK
                : ST_OUT_OF_MEMORY(error);
+}
+
+st_status st_keep_plan(st_trial *trial, const json_t *file, st_error *error) {
+    st_pool scratch = {0};
+    const char *text = st_json_print(&scratch, file, JSON_COMPACT);
+    free(trial->plan);
+    trial->plan = text ? strdup(text) : NULL;
+    trial->plan_recorded = false;
+    st_pool_release(&scratch);
+    return trial->plan ? ST_OK : ST_OUT_OF_MEMORY(error);
 }
 
 st_status st_rule_out(st_tuner *tuner, st_trial *trial, st_row_status status, st_error *error,

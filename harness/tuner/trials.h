@@ -20,6 +20,9 @@ st_status st_trial_create(st_tuner *tuner, const st_trial_key *key, int64_t id, 
 /* Adds the trial of that key to the wave, unless it has been proposed before. */
 st_status st_propose(st_tuner *tuner, const st_trial_key *key, st_error *error);
 
+/* Keeps a plan file as the trial's, in place of any other. */
+st_status st_keep_plan(st_trial *trial, const json_t *file, st_error *error);
+
 st_status st_rule_out(st_tuner *tuner, st_trial *trial, st_row_status status, st_error *error,
                       const char *format, ...) ST_PRINTF(5);
 

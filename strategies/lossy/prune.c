@@ -1,6 +1,7 @@
 /* Finds the weights, and hands them to a pattern. */
+#include "strategies/lossy/prune.h"
+
 #include "core/build.h"
-#include "strategies/lossy/weights.h"
 #include "strategies/rewrite/match.h"
 
 /* Follows an axis of a view back to the tensor that it views. */

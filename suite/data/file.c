@@ -3,50 +3,31 @@
 
 #include "suite/data/chunks.h"
 #include "suite/data/links.h"
+#include "suite/data/opening.h"
 #include "suite/data/shards.h"
 
-#include <errno.h>
 #include <hdf5.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 enum { BOOLS_AT_ONCE = 4096 };
 
 struct st_data_file {
     hid_t handle;
     st_pool pool;
-    st_data_names shards;
+    st_texts shards;
+    ST_LIST(hid_t) datasets; /* open ones; HDF5 would not list those behind external links */
 };
 
-static st_status check_readable(const char *path, st_error *error) {
-    struct stat about;
-    if (stat(path, &about) != 0 || access(path, R_OK) != 0)
-        return ST_FAIL(error, ST_BAD_INPUT, "%s", strerror(errno));
-    if (!S_ISREG(about.st_mode))
-        return ST_FAIL(error, ST_BAD_INPUT, "this is not a regular file");
-    if (about.st_size == 0)
-        return ST_FAIL(error, ST_BAD_INPUT, "the file is empty");
-    return ST_OK;
-}
-
 st_status st_data_file_open(const char *path, st_data_file **file, st_error *error) {
-    ST_TRY(check_readable(path, error));
+    hid_t handle;
+    ST_TRY(st_open_hdf5(path, &handle, error));
     st_data_file *opened = calloc(1, sizeof *opened);
-    if (!opened)
+    if (!opened) {
+        H5Fclose(handle);
         return ST_OUT_OF_MEMORY(error);
-    H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
-    st_register_lzf();
-    hid_t access_list = H5Pcreate(H5P_FILE_ACCESS);
-    H5Pset_file_locking(access_list, false, true); /* it fails on many cluster file systems */
-    opened->handle = H5Fopen(path, H5F_ACC_RDONLY, access_list);
-    H5Pclose(access_list);
-    if (opened->handle < 0) {
-        free(opened);
-        return ST_FAIL(error, ST_BAD_INPUT,
-                       "this is not an HDF5 file, or it is truncated or damaged");
     }
+    opened->handle = handle;
     *file = opened;
     return ST_OK;
 }
@@ -54,21 +35,15 @@ st_status st_data_file_open(const char *path, st_data_file **file, st_error *err
 void st_data_file_close(st_data_file *file) {
     if (!file)
         return;
-    hid_t dataset;
-    while (H5Fget_obj_ids(file->handle, H5F_OBJ_DATASET | H5F_OBJ_LOCAL, 1, &dataset) > 0)
-        if (H5Dclose(dataset) < 0)
-            break;
+    for (int32_t i = 0; i < file->datasets.count; i++)
+        H5Dclose(file->datasets.items[i]);
     H5Fclose(file->handle);
     st_pool_release(&file->pool);
     free(file);
 }
 
-const st_data_names *st_data_file_shards(const st_data_file *file) {
+const st_texts *st_data_file_shards(const st_data_file *file) {
     return &file->shards;
-}
-
-int64_t st_data_file_handle(const st_data_file *file) {
-    return file->handle;
 }
 
 bool st_data_file_has(const st_data_file *file, const char *path) {
@@ -77,7 +52,7 @@ bool st_data_file_has(const st_data_file *file, const char *path) {
 
 typedef struct {
     st_pool *pool;
-    st_data_names *names;
+    st_texts *names;
     bool out_of_memory;
 } listing;
 
@@ -90,8 +65,8 @@ static herr_t add_name(hid_t group, const char *name, const H5L_info_t *link, vo
 }
 
 st_status st_data_file_list(const st_data_file *file, const char *group, st_pool *pool,
-                            st_data_names *names, st_error *error) {
-    ST_TRY(st_follow_links(file->handle, group, pool, &(st_data_names){0}, error));
+                            st_texts *names, st_error *error) {
+    ST_TRY(st_follow_links(file->handle, group, pool, &(st_texts){0}, error));
     listing list = {pool, names, false};
     hid_t opened = H5Gopen2(file->handle, group, H5P_DEFAULT);
     if (opened >= 0) {
@@ -135,6 +110,10 @@ st_status st_dataset_open(st_data_file *file, const char *path, st_dataset *data
     *dataset = (st_dataset){.path = path, .handle = open_with_cache(file->handle, path)};
     if (dataset->handle < 0)
         return ST_FAIL(error, ST_BAD_INPUT, "%s is not a dataset", path);
+    if (!ST_PUSH(&file->pool, &file->datasets, dataset->handle)) {
+        H5Dclose(dataset->handle);
+        return ST_OUT_OF_MEMORY(error);
+    }
     if (st_check_shards(dataset->handle, &file->pool, &file->shards, error) != ST_OK) {
         st_error_locate(error, "%s", path);
         return error->status;

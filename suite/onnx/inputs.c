@@ -3,7 +3,7 @@
 
 #include "core/text/names.h"
 #include "suite/onnx/expression.h"
-#include "suite/onnx/weights.h"
+#include "suite/onnx/format/weights.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -18,8 +18,8 @@ typedef struct {
 
 typedef struct {
     st_pool *pool;
-    st_onnx_texts names; /* of the dynamic axes and in their formulas, each once */
-    st_map entries;      /* name -> axis_name */
+    st_texts names; /* of the dynamic axes and in their formulas, each once */
+    st_map entries; /* name -> axis_name */
     bool out_of_memory;
 } dynamic_axes;
 
@@ -190,8 +190,8 @@ st_status st_onnx_add_inputs(st_onnx_importer *importer, const st_onnx_options *
         /* Plans for a first output are fingerprinted with all the inputs that have a size. */
         if (!value || (!value->needed && importer->scope.output != importer->scope.outputs[0]))
             continue;
-        if (add_input(importer->graph, input, &axes, &value->tensor, error) != ST_OK &&
-            value->needed) {
+        st_status status = add_input(importer->graph, input, &axes, &value->tensor, error);
+        if (status == ST_NO_MEMORY || (status != ST_OK && value->needed)) {
             st_error_locate(error, "input \"%s\"", input->name);
             return error->status;
         }

@@ -7,6 +7,7 @@
 #include "harness/protocol/protocol.h"
 #include "harness/protocol/replies.h"
 #include "harness/runner/serve.h"
+#include "kernels/devices.h"
 #include "tests/support/reference_device.h"
 #include "tests/support/rounds.h"
 #include "tests/support/test.h"
@@ -29,8 +30,8 @@ static struct {
 
 static bool recomputes(const st_program *program) {
     for (int32_t i = 0; i < program->instructions.count; i++)
-        if (program->instructions.items[i].visit_count &&
-            program->instructions.items[i].visits[0].recomputed)
+        if (program->instructions.items[i].node_run_count &&
+            program->instructions.items[i].node_runs[0].recomputed)
             return true;
     return false;
 }

@@ -5,7 +5,8 @@
 #include "harness/cli/print/output.h"
 #include "harness/cli/print/progress.h"
 #include "harness/cli/print/single.h"
-#include "strategies/blocks.h"
+#include "strategies/blocks/blocks.h"
+#include "suite/load.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -67,7 +68,7 @@ static void inspect_operations(inspection *model, const st_graph *graph) {
 }
 
 static st_status inspect_blocks(inspection *model, const st_graph *graph, st_error *error) {
-    st_blocks blocks = {0};
+    st_model_blocks blocks = {0};
     ST_TRY(st_find_blocks(&model->pool, graph, &blocks, error));
     for (int32_t i = 0; i < blocks.count; i++) {
         tally total = {.name = blocks.items[i].name};

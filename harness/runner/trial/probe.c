@@ -1,4 +1,4 @@
-/* Reads the probes' table ("strategies/probes.h") after each step, and sums it by layer. */
+/* Reads the probes' table ("strategies/step/probes.h") after each step, and sums it by layer. */
 #include "harness/runner/trial/probe.h"
 
 #include "core/text/json.h"

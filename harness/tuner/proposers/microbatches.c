@@ -2,7 +2,7 @@
  * them, until something does. */
 #include "harness/tuner/proposers/proposers.h"
 
-#include "strategies/microbatch/microbatch.h"
+#include "strategies/step/microbatch/microbatch.h"
 
 /* Whether only the budget keeps the trials from running. */
 static bool all_miss(const st_contest *contest) {

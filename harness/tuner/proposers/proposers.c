@@ -16,9 +16,7 @@ st_status st_propose_the_one(st_tuner *tuner, int32_t contest, st_error *error) 
     st_trial_key key = {contest, 0, st_space_at(&tuner->settings->listed, 0)};
     st_candidate_from_json(json_object_get(file, "candidate"), &key.candidate, &(st_error){0});
     ST_TRY(st_propose(tuner, &key, error));
-    if (file && !(tuner->trials.items[0]->plan = json_dumps(file, JSON_COMPACT)))
-        return ST_OUT_OF_MEMORY(error);
-    return ST_OK;
+    return file ? st_keep_plan(tuner->trials.items[0], file, error) : ST_OK;
 }
 
 st_status st_choose_wave(st_tuner *tuner, st_error *error) {

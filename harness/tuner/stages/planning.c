@@ -84,10 +84,9 @@ static st_status take_plan(st_tuner *tuner, st_trial *trial, const json_t *reply
     if (tuner->options.plan_file) /* only the runner knows what a file comes to */
         ST_TRY(st_candidate_from_json(json_object_get(reply, "candidate"), &trial->key.candidate,
                                       error));
-    free(trial->plan);
-    trial->plan = json_dumps(json_object_get(reply, "file"), JSON_COMPACT);
+    ST_TRY(st_keep_plan(trial, json_object_get(reply, "file"), error));
     trial->row.parameters = st_json_integer_at(summary, "trained_parameters");
-    if (!trial->plan || !st_trial_row_take(&trial->row, ST_FROM_PLAN, summary, &tuner->pool))
+    if (!st_trial_row_take(&trial->row, ST_FROM_PLAN, summary, &tuner->pool))
         return ST_OUT_OF_MEMORY(error);
     if (st_reply_verdict(reply) != ST_VERDICT_OK)
         ST_TRY(st_rule_out(tuner, trial, ST_STATUS_OVER_BUDGET, error, "%s",

@@ -1,7 +1,7 @@
 /* `plan` and `run` never switch candidates to meet a budget. If theirs misses it, this stage plans
  * the same model with all that saves memory, to tell the user what the smallest plan would need. */
 #include "harness/tuner/stages/stages.h"
-#include "strategies/microbatch/microbatch.h"
+#include "strategies/step/microbatch/microbatch.h"
 
 enum { CANDIDATE_TEXT_BYTES = 512 };
 

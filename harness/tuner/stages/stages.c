@@ -2,6 +2,7 @@
 #include "harness/tuner/stages/stages.h"
 
 #include "core/text/json.h"
+#include "core/text/json_io.h"
 
 #include <string.h>
 
@@ -19,10 +20,10 @@ st_task st_task_for(const st_tuner *tuner, const char *kind, int setup,
                                                   : ST_REACH_GROUP;
     int ranks =
         tuner->options.group_size * (reach == ST_REACH_ALL ? tuner->options.group_count : 1);
-    json_t *file = plan ? json_loads(plan, 0, NULL) : NULL;
-    if (plan && !file) {
+    json_t *file;
+    if (!st_json_parse(plan, &file)) {
         json_decref(more);
-        more = NULL;
+        return (st_task){0};
     }
     json_t *request =
         st_request(kind, &(st_plan_choice){*candidate, file, budget_bytes, ranks}, more);

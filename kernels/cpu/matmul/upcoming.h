@@ -1,7 +1,7 @@
 /* A list of the cache lines that a matmul needs next, for `multiply` to fetch while it works. */
 #pragma once
 
-#include "kernels/cpu/matmul/pass.h"
+#include "kernels/cpu/matmul/regions.h"
 
 enum { ST_UPCOMING_CAPACITY = 128 };
 
@@ -12,4 +12,4 @@ typedef struct {
 
 /* For the step at a block's `row`, which gets the slice `ahead` of A ready. */
 void st_upcoming_list(st_upcoming *list, const st_matmul_worker *self, const st_pass *work,
-                      int64_t row, st_slice ahead);
+                      int64_t row, st_pass_slice ahead);
