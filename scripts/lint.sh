@@ -86,7 +86,7 @@ stage_fix() {
 }
 
 answer_help "$@"
-(($# > 0)) || set -- format python shell tidy
+(($# > 0)) || set -- format python shell layout tidy
 check_stage_names "$@"
 scripts/setup.sh test
 run_stages "$@"

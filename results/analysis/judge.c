@@ -13,13 +13,13 @@ static int compare_ids(const void *left, const void *right) {
     return COMPARE(a->id, b->id);
 }
 
-static int compare_groups(const st_trial_row *a, const st_trial_row *b) {
+static int compare_contests(const st_trial_row *a, const st_trial_row *b) {
     int order = strcmp(a->workload, b->workload);
     return order ? order : COMPARE(a->budget_bytes, b->budget_bytes);
 }
 
 bool st_trial_rows_compete(const st_trial_row *a, const st_trial_row *b) {
-    return compare_groups(a, b) == 0;
+    return compare_contests(a, b) == 0;
 }
 
 /* Batches differ only where the objective is throughput. */
@@ -29,7 +29,7 @@ static double per_sample(const st_trial_row *trial, double ms) {
 
 int st_trial_row_compare(const void *left, const void *right) {
     const st_trial_row *a = left, *b = right;
-    int order = compare_groups(a, b);
+    int order = compare_contests(a, b);
     if (!order)
         order = COMPARE(b->best, a->best);
     if (!order)
@@ -61,7 +61,7 @@ static st_trial_row *find_best(st_trial_row *trials, size_t count, bool by_memor
     return best;
 }
 
-static void judge_group(st_trial_row *trials, size_t count, bool by_memory) {
+static void judge_contest(st_trial_row *trials, size_t count, bool by_memory) {
     st_trial_row *best = find_best(trials, count, by_memory);
     int64_t least_bytes = INT64_MAX; /* among the faster trials */
     for (st_trial_row *trial = trials; trial < trials + count; trial++) {
@@ -90,7 +90,7 @@ void st_results_judge(st_results *results) {
     for (size_t first = 0, end = 0; first < count; first = end) {
         while (end < count && st_trial_rows_compete(&trials[first], &trials[end]))
             end++;
-        judge_group(trials + first, end - first, by_memory);
+        judge_contest(trials + first, end - first, by_memory);
     }
     qsort(trials, count, sizeof *trials, compare_ids);
     results->indexed = false;
