@@ -62,8 +62,8 @@ extern const st_setting st_setting_table[];
 extern const int st_setting_count;
 
 #define ST_EACH_SETTING(row)                                                                       \
-    for (const st_setting *row = st_setting_table; (row) < st_setting_table + st_setting_count;    \
-         (row)++) /* NOLINT(bugprone-macro-parentheses) */
+    for (const st_setting *(row) = st_setting_table; (row) < st_setting_table + st_setting_count;  \
+         (row)++)
 
 st_names st_log_levels(void); /* by `st_log_level` */
 

@@ -55,15 +55,13 @@ static const char *host_of(const st_results *results, const st_trial_row *trial)
 static json_t *describe_measurement(const st_exporter *self, const st_results *results,
                                     const json_t *settings) {
     const st_trial_row *trial = self->trial;
-    const json_t *planned = json_object_get(self->plan, "target"); /* for older settings */
-    json_t *threads = json_object_get(settings, "threads");
     /* clang-format off */
     json_t *measured = json_pack("{ss ss? ss? ss? sO? sI ss sI ss so so so so}",
-        "runner", text_at(settings, "runner", self->from_pytorch ? "pytorch" : "steptune"),
-        "device", text_at(settings, "device", text_at(planned, "device", NULL)),
+        "runner", text_at(settings, "runner", "steptune"),
+        "device", text_at(settings, "device", NULL),
         "device_name", text_at(settings, "device_name", NULL),
         "host", host_of(results, trial),
-        "threads", threads ? threads : json_object_get(planned, "threads"),
+        "threads", json_object_get(settings, "threads"),
         "ranks", (json_int_t)trial->ranks,
         "workload", trial->workload,
         "trial", (json_int_t)trial->id,
@@ -149,8 +147,8 @@ static json_t *make_document(st_exporter *self, const target_row *target) {
 json_t *st_export(int target, const st_results *results, const st_trial_row *trial, json_t *plan,
                   const char *log_level) {
     const char *format = text_at(plan, "format", "");
-    /* Trials under several budgets may share a plan, and older plans name none. A plan that missed
-     * its budget has none to keep. */
+    /* Trials under several budgets may share a plan, and the first release's name none. A plan that
+     * missed its budget has none to keep. */
     if (!targets[target].write && strcmp(format, "steptune-plan") == 0)
         return st_json_put(json_incref(plan), "budget_bytes",
                            trial->planned_peak_bytes > trial->budget_bytes

@@ -95,10 +95,8 @@ static void note_unknown(st_exporter *self) {
         self->trial->swapped_bytes > 0)
         st_export_note(self,
                        "Which modules the plan (checkpoint=%s, mem_opt=%s) recomputes or swaps is "
-                       "unknown, so none is listed. %s",
-                       checkpoint, st_export_choice(self, "mem_opt", "no_mem_opt"),
-                       self->from_executor ? "These results are older than that record; tune again."
-                                           : "Its runner does not record that.");
+                       "unknown, so none is listed. Its runner does not record that.",
+                       checkpoint, st_export_choice(self, "mem_opt", "no_mem_opt"));
 }
 
 json_t *st_export_modules(st_exporter *self) {

@@ -53,7 +53,7 @@ static json_t *translate(st_exporter *self) {
     plan = st_json_merge(plan, st_export_modules(self));
     plan = st_json_merge(plan, json_pack("{sb sn ss}", "compile", false, "compile_memory_budget",
                                          "compile_backend", "inductor"));
-    /* These knobs mean the same in both. An older candidate lacks some. */
+    /* These knobs mean the same in both. An outside runner's candidate may lack some. */
     json_t *knobs =
         json_pack("{si ss sb si ss}", "microbatches", 1, "precision", "fp32",
                   "optimizer_in_backward", false, "pruning", 0, "pruning_pattern", "unstructured");
@@ -64,8 +64,8 @@ static json_t *translate(st_exporter *self) {
     return enforce_listed_precision(self, st_json_merge(plan, knobs));
 }
 
-/* It suits only some loops, so it is the user's to ask for. Results without "listed" show that only
- * where nothing else was searched. */
+/* It suits only some loops, so it is the user's to ask for. The first release's results, without
+ * "listed", show that only where nothing else was searched. */
 static json_t *drop_unasked_stepping(st_exporter *self, json_t *plan) {
     static const char knob[] = "optimizer_in_backward";
     const json_t *searched = json_object_get(json_object_get(self->workload, "knobs"), knob);

@@ -46,7 +46,7 @@ const char *st_export_join(st_exporter *self, const json_t *names);
 json_t *st_export_modules(st_exporter *self);
 
 /* Side effects are random numbers and batch norm, through which a module's second run differs from
- * its first or leaves a trace. Older results and outside runners do not record them. */
+ * its first or leaves a trace. The first release and outside runners do not record them. */
 typedef enum {
     ST_NO_SIDE_EFFECTS,
     ST_SIDE_EFFECTS,

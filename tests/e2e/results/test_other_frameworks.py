@@ -112,8 +112,8 @@ def test_parts_of_many_blocks_add_up_to_whole_ones(steptune, store):
     assert "3.00 MiB are swapped" in notes(plan)
 
 
-def test_older_results_say_what_is_unknown(steptune):
-    printed = steptune("export", STORED, "--to", "pytorch")
+def test_an_outside_runners_plan_says_what_is_unknown(steptune, store):
+    printed = steptune("export", store({"format": "theirs"}), "--to", "pytorch")
     plan = printed.json()
     assert lists(plan) == [[], [], []]
     assert "checkpoint=block" in notes(plan)

@@ -186,7 +186,9 @@ def test_a_million_candidates_leave_rows_only_for_those_that_were_planned(steptu
     lists = (f"solver_seed={seeds}", f"microbatches={parts}", "precision=fp32,bf16")
     knobs = [word for each in lists for word in ("--set", each)]
     model = "mlp:batch=32,width=16,layers=2"
-    trials = steptune("tune", model, *knobs, "--steps", 2, "-o", "run.h5", "--json").json()["trials"]
+    trials = steptune("tune", model, *knobs, "--steps", 2, "-o", "run.h5", "--json").json()[
+        "trials"
+    ]
     assert 35 < len(trials) < 1000
     assert all(trial["planned_peak_bytes"] or trial["status"] == "skipped" for trial in trials)
     assert not any("another way" in trial["message"] for trial in trials)
