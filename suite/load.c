@@ -23,15 +23,12 @@ static st_status parse_training(const st_workload_spec *spec, st_training *train
     if (spec->optimizer)
         ST_TRY(st_names_parse(ST_NAMES(st_optimizer_names, ST_OPTIMIZER_COUNT), "optimizer",
                               spec->optimizer, &optimizer, error));
-    if (!isfinite(spec->learning_rate) || spec->learning_rate < 0)
+    if (!isfinite(spec->training.learning_rate) || spec->training.learning_rate < 0)
         return ST_FAIL(error, ST_BAD_INPUT, "the learning rate must be 0 or more, not %g",
-                       spec->learning_rate);
-    *training = (st_training){(st_loss)loss,
-                              (st_optimizer)optimizer,
-                              spec->learning_rate,
-                              spec->temperature > 0 ? spec->temperature : ST_DEFAULT_TEMPERATURE,
-                              spec->temperature > 0 ? spec->alpha : ST_DEFAULT_ALPHA,
-                              spec->clip_norm};
+                       spec->training.learning_rate);
+    *training = spec->training;
+    training->loss = (st_loss)loss;
+    training->optimizer = (st_optimizer)optimizer;
     return ST_OK;
 }
 

@@ -9,21 +9,21 @@ static st_tensor *add_state(st_graph *graph, const st_tensor *parameter) {
     return st_graph_leaf(graph, ST_ROLE_OPTIMIZER_STATE, ST_F32, parameter->shape, NULL);
 }
 
-static void add_adamw(st_graph *graph, st_tensor *parameter, double learning_rate) {
-    st_attributes attributes = {.optimizer = {learning_rate, .beta1 = 0.9, .beta2 = 0.999,
+static void add_adamw(st_graph *graph, st_tensor *parameter, const st_training *training) {
+    st_attributes attributes = {.optimizer = {training->learning_rate, .beta1 = 0.9, .beta2 = 0.999,
                                               .epsilon = 1e-8, .weight_decay = 0.01}};
     st_tensor *first = add_state(graph, parameter), *second = add_state(graph, parameter);
     st_tensor *inputs[] = {parameter, first, second, parameter->gradient, st_graph_clock(graph)};
     st_graph_add(graph, ST_OP_ADAMW, inputs, ST_COUNT(inputs), &attributes, NULL);
 }
 
-static void add_sgd(st_graph *graph, st_tensor *parameter, double learning_rate) {
-    st_attributes attributes = {.optimizer = {.learning_rate = learning_rate}};
+static void add_sgd(st_graph *graph, st_tensor *parameter, const st_training *training) {
+    st_attributes attributes = {.optimizer = {.learning_rate = training->learning_rate}};
     st_tensor *inputs[] = {parameter, parameter->gradient};
     st_graph_add(graph, ST_OP_SGD, inputs, ST_COUNT(inputs), &attributes, NULL);
 }
 
-static void (*const updates[ST_OPTIMIZER_COUNT])(st_graph *, st_tensor *, double) = {
+static void (*const updates[ST_OPTIMIZER_COUNT])(st_graph *, st_tensor *, const st_training *) = {
     [ST_OPTIMIZER_ADAMW] = add_adamw,
     [ST_OPTIMIZER_SGD] = add_sgd,
 };
@@ -62,7 +62,7 @@ st_status st_add_optimizer(st_graph *graph, const st_training *training, st_erro
         graph->origin = (st_origin){ST_OPTIMIZER, tensor->name ? tensor->name : "", ""};
         if (factor) /* just before its update, so that no second set of gradients is alive */
             tensor->gradient = st_binary(graph, ST_OP_MUL, tensor->gradient, factor);
-        updates[training->optimizer](graph, tensor, training->learning_rate);
+        updates[training->optimizer](graph, tensor, training);
     }
     graph->origin = origin;
     return st_graph_status(graph, error);

@@ -11,16 +11,14 @@ typedef struct {
     const char *data;   /* an HDF5 file; NULL for synthetic data */
     const char *output; /* the ONNX output that the loss takes */
     const char *loss, *optimizer;
-    double learning_rate;
+    st_training training; /* but for its loss and optimizer, which those two name */
     uint64_t seed;
     const char *const *dims; /* each "NAME=N" */
     int dim_count;
     const char *name;    /* from a suite file, in place of the model's own */
     const char *weights; /* an HDF5 file from --save-weights, in place of the model's own */
     st_globs recompute, swap;
-    double temperature, alpha; /* a temperature of 0 stands for both defaults */
     st_globs freeze;
-    double clip_norm;       /* 0 for no clipping */
     const char *class_axis; /* a whole number */
     bool as_exported;
 } st_workload_spec;

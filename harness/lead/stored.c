@@ -78,7 +78,7 @@ static json_t *describe_setup(st_pool *pool, const st_settings *asked, const st_
         "options", st_settings_to_options(&settings, ST_SHAPES),
         "knobs", st_space_to_json(&workload->space),
         "listed", describe_listed(&settings.listed),
-        "clip_norm", settings.workload.clip_norm,
+        "clip_norm", settings.workload.training.clip_norm,
         "unconstrained_bytes", (json_int_t)workload->unconstrained_bytes,
         "budgets", budgets,
         "budget_bytes", bytes);

@@ -62,7 +62,7 @@ static st_workload *workload_of(const char *model) {
     st_error error;
     st_workload *workload = NULL;
     st_workload_spec spec = {.model = model,
-                             .learning_rate = ST_DEFAULT_LEARNING_RATE,
+                             .training.learning_rate = ST_DEFAULT_LEARNING_RATE,
                              .dims = (const char *[]){"batch=2", "seq=8"},
                              .dim_count = strcmp(model, GPT2_FILE) == 0 ? 2 : 0};
     ASSERT_OK(st_workload_create(&spec, &workload, &error));

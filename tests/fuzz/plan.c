@@ -16,7 +16,8 @@ static st_problem problem_for(const char *model) {
     static st_device *device;
     static st_workload *workloads[ST_COUNT(models)];
     int index = model && strcmp(model, models[1]) == 0;
-    st_workload_spec spec = {.model = models[index], .learning_rate = ST_DEFAULT_LEARNING_RATE};
+    st_workload_spec spec = {.model = models[index],
+                             .training.learning_rate = ST_DEFAULT_LEARNING_RATE};
     st_error error;
     if (!device && st_device_create("cpu", &(st_device_options){.threads = 1}, &device, &error))
         abort();

@@ -239,7 +239,7 @@ static const struct {
     {{.model = "resnet18:batch=1,size=32"}, "more than one value"},
     {{.model = "mlp", .loss = "crosentropy"}, "did you mean \"cross_entropy\""},
     {{.model = "mlp", .optimizer = "adam"}, "did you mean \"adamw\""},
-    {{.model = "mlp", .learning_rate = -1}, "learning rate"},
+    {{.model = "mlp", .training.learning_rate = -1}, "learning rate"},
     {{.model = "mlp", .dims = (const char *const[]){"batsh=2"}, .dim_count = 1},
      "did you mean \"batch\""},
 };

@@ -40,7 +40,10 @@ st_workload *test_workload(st_graph *forward) {
 st_workload *test_model(const char *model) {
     st_error error;
     st_workload *workload = NULL;
-    st_workload_spec spec = {.model = model, .learning_rate = ST_DEFAULT_LEARNING_RATE};
+    st_workload_spec spec = {.model = model,
+                             .training = {.learning_rate = ST_DEFAULT_LEARNING_RATE,
+                                          .temperature = ST_DEFAULT_TEMPERATURE,
+                                          .alpha = ST_DEFAULT_ALPHA}};
     ASSERT_OK(st_workload_create(&spec, &workload, &error));
     return workload;
 }
