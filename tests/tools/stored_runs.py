@@ -116,7 +116,8 @@ def assert_continues(before: StoredRun, after: StoredRun, runs_again: bool = Fal
     for trial in before.timed():
         old, new = before.trials[trial], after.trials[trial]
         old_samples, new_samples = before.samples_of(trial), after.samples_of(trial)
-        for name in "candidate", "budget_bytes", "status":
+        assert new["candidate"].items() >= old["candidate"].items()  # it may gain later knobs
+        for name in "budget_bytes", "status":
             assert new[name] == old[name], f"the {name} of trial {trial} changed"
         kept = [{name: each[name] for name in old_samples[0]} for each in new_samples]
         assert kept[: len(old_samples)] == old_samples, f"trial {trial} lost samples"

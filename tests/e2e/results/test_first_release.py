@@ -100,7 +100,7 @@ def test_every_plan_replays_to_the_loss_that_was_stored(steptune, tmp_path):
         (tmp_path / "plan.json").write_text(json.dumps(plan))
         options = ("--plan", "plan.json", "--device", "cpu", "--threads", 1, "--steps", 3)
         replay = steptune("run", MODEL, *options, "--json").json()
-        assert replay["candidate"] == stored.trials[trial]["candidate"]
+        assert replay["candidate"].items() >= stored.trials[trial]["candidate"].items()
         if loss := stored.trials[trial]["loss"]:
             assert replay["losses"][-1] == pytest.approx(loss, rel=1e-4)
 
