@@ -2,11 +2,11 @@
 #include "results/columns.h"
 
 #include "core/text/json.h"
+#include "core/text/json_io.h"
 #include "core/text/names.h"
 #include "core/text/utf8.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 const char *const st_row_status_names[ST_STATUS_COUNT] = {
@@ -151,11 +151,14 @@ const char *st_row_text(const st_column *column, const void *row) {
     return ST_FIELD(const char *const, row, column);
 }
 
-static bool holds_object(const char *text) {
-    json_t *value = json_loads(text, 0, NULL);
+static st_status check_object(const st_column *column, const char *text, st_error *error) {
+    json_t *value;
+    if (!st_json_parse(text, &value))
+        return ST_OUT_OF_MEMORY(error);
     bool is_object = json_is_object(value);
     json_decref(value);
-    return is_object;
+    return is_object ? ST_OK
+                     : ST_FAIL(error, ST_BAD_INPUT, "\"%s\" is not a JSON object", column->name);
 }
 
 st_status st_row_set_text(const st_column *column, void *row, const char *text, st_pool *pool,
@@ -168,8 +171,8 @@ st_status st_row_set_text(const st_column *column, void *row, const char *text, 
         ST_FIELD(st_row_status, row, column) = (st_row_status)status;
         return ST_OK;
     }
-    if (column->type == ST_COLUMN_OBJECT && !holds_object(text))
-        return ST_FAIL(error, ST_BAD_INPUT, "\"%s\" is not a JSON object", column->name);
+    if (column->type == ST_COLUMN_OBJECT)
+        ST_TRY(check_object(column, text, error));
     const char *copy = st_text_to_utf8(pool, text);
     if (!copy)
         return ST_OUT_OF_MEMORY(error);
@@ -189,8 +192,10 @@ static json_t *field_to_json(const st_column *column, const void *row, bool stor
     }
     case ST_COLUMN_FLAG:
         return json_boolean(ST_FIELD(const bool, row, column));
-    case ST_COLUMN_OBJECT:
-        return json_loads(st_row_text(column, row), 0, NULL);
+    case ST_COLUMN_OBJECT: {
+        json_t *object;
+        return st_json_parse(st_row_text(column, row), &object) ? object : NULL;
+    }
     default:
         return json_string(st_row_text(column, row));
     }
@@ -231,10 +236,11 @@ static st_status field_from_json(const st_column *column, const json_t *value, v
     } else if ((type == ST_COLUMN_TEXT || type == ST_COLUMN_STATUS) && json_is_string(value)) {
         return st_row_set_text(column, row, json_string_value(value), pool, error);
     } else if (type == ST_COLUMN_OBJECT && json_is_object(value)) {
-        char *text = json_dumps(value, 0);
+        st_pool scratch = {0};
+        const char *text = st_json_print(&scratch, value, 0);
         st_status status =
             text ? st_row_set_text(column, row, text, pool, error) : ST_OUT_OF_MEMORY(error);
-        free(text);
+        st_pool_release(&scratch);
         return status;
     } else {
         return ST_FAIL(error, ST_BAD_INPUT, "\"%s\" is missing or of the wrong type", column->name);
@@ -282,8 +288,11 @@ bool st_trial_row_take(st_trial_row *row, st_column_source source, const json_t 
 
 json_t *st_trial_to_json(const st_trial_row *row) {
     json_t *trial = st_row_to_json(&st_trial_table, row);
-    if (json_object_update_missing(trial, json_object_get(trial, "candidate")) == 0)
-        return trial;
-    json_decref(trial);
-    return NULL;
+    json_t *candidate = json_incref(json_object_get(trial, "candidate")), *value;
+    const char *knob;
+    json_object_foreach (candidate, knob, value)
+        if (!json_object_get(trial, knob))
+            trial = st_json_put(trial, knob, json_incref(value));
+    json_decref(candidate);
+    return trial;
 }

@@ -126,10 +126,3 @@ bool st_json_lists(const json_t *texts, const char *text) {
     }
     return false;
 }
-
-const char *st_json_dump(st_pool *pool, const json_t *value) {
-    char *text = value ? json_dumps(value, JSON_ENCODE_ANY) : NULL;
-    const char *copy = text ? st_pool_text(pool, text, strlen(text)) : NULL;
-    free(text);
-    return copy;
-}

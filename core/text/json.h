@@ -25,9 +25,6 @@ json_t *st_json_text(const char *text);
 json_t *st_json_path(const char *path);
 bool st_json_read_path(st_pool *pool, const json_t *json, const char **path);
 
-/* The value as JSON text, in the pool. NULL for NULL too. */
-const char *st_json_dump(st_pool *pool, const json_t *value);
-
 /* These add to their first argument and return it, taking both values. If either is NULL or memory
  * runs out, they free both and return NULL, so that only the last result needs a check. */
 json_t *st_json_append(json_t *array, json_t *item);

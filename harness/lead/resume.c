@@ -2,6 +2,7 @@
 #include "harness/lead/resume.h"
 
 #include "core/text/json.h"
+#include "core/text/json_io.h"
 #include "harness/lead/first_release.h"
 #include "harness/lead/inputs.h"
 #include "harness/lead/stored.h"
@@ -29,7 +30,8 @@ static st_status compare(st_pool *pool, const json_t *then, const json_t *now, c
     before = before ? before : usual;
     if (before == after || json_equal(before, after)) /* both may be absent */
         return ST_OK;
-    const char *was = st_json_dump(pool, before), *is = st_json_dump(pool, after);
+    const char *was = st_json_print(pool, before, JSON_ENCODE_ANY),
+               *is = st_json_print(pool, after, JSON_ENCODE_ANY);
     return ST_FAIL(error, ST_BAD_INPUT, "%s differs: it was %.400s, and is now %.400s", name,
                    was ? was : "not stored", is ? is : "not given");
 }
@@ -146,10 +148,10 @@ static st_status resume(st_workloads *workloads, st_results *results, st_survey 
 
 st_status st_resume(st_workloads *workloads, st_results *results, st_survey *survey,
                     st_error *error) {
-    json_t *then = json_loads(results->run.settings, 0, NULL),
-           *now = st_describe_settings(workloads, survey);
-    st_status status = then && now ? resume(workloads, results, survey, then, now, error)
-                                   : ST_OUT_OF_MEMORY(error);
+    json_t *then = NULL, *now = st_describe_settings(workloads, survey);
+    st_status status = now && st_json_parse(results->run.settings, &then)
+                           ? resume(workloads, results, survey, then, now, error)
+                           : ST_OUT_OF_MEMORY(error);
     json_decref(then);
     json_decref(now);
     if (status == ST_BAD_INPUT)

@@ -2,6 +2,7 @@
 #include "harness/lead/stored.h"
 
 #include "core/text/json.h"
+#include "core/text/json_io.h"
 #include "core/text/utf8.h"
 #include "harness/lead/inputs.h"
 #include "harness/ranks/secrets.h"
@@ -152,7 +153,7 @@ st_status st_describe_run(st_workloads *workloads, const st_survey *survey, stru
         .created = st_pool_text(pool, created, length),
         .slurm_job_id = getenv("SLURM_JOB_ID"),
         .objective = st_objective_names[settings->objective],
-        .settings = st_json_dump(pool, stored),
+        .settings = st_json_print(pool, stored, 0),
     };
     json_decref(stored);
     return run->command && run->created && run->settings ? ST_OK : ST_OUT_OF_MEMORY(error);

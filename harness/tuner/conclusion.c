@@ -17,9 +17,10 @@ static st_status explain_miss(st_tuner *tuner, const st_trial *nearest, st_error
             each->row.lower_bound_bytes < bounded->row.lower_bound_bytes)
             bounded = each;
     }
+    bool sampled = st_samples_space(tuner, nearest->key.contest); /* so no bound holds for all */
     tuner->miss = (st_miss){contest->budget_bytes,
                             nearest->row.planned_peak_bytes,
-                            bounded->row.lower_bound_bytes,
+                            sampled ? 0 : bounded->row.lower_bound_bytes,
                             nearest->persistent_bytes,
                             nearest->key.candidate,
                             bounded->key.candidate,
@@ -28,6 +29,11 @@ static st_status explain_miss(st_tuner *tuner, const st_trial *nearest, st_error
                  st_format_bytes(contest->budget_bytes).text,
                  st_format_bytes_up(nearest->row.planned_peak_bytes).text);
     st_miss_explain(&tuner->miss, error);
+    if (sampled)
+        st_error_set(error, ST_NO_FIT,
+                     "%s; that is of the %d candidates that the race came to, and --search "
+                     "exhaustive plans all",
+                     error->message, contest->trials.count);
     if (tuner->options.workloads->list.count > 1)
         st_error_locate(error, "%s", nearest->row.workload);
     return ST_NO_FIT;

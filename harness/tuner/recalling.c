@@ -1,4 +1,5 @@
 /* Resuming: each row of the earlier results is matched to its key, so that it keeps its id. */
+#include "core/text/json_io.h"
 #include "harness/tuner/trials.h"
 
 #include <math.h>
@@ -52,7 +53,9 @@ static st_status recall_run(st_tuner *tuner, st_trial *trial, const st_trial_row
     trial->row.finalist = trial->row.tied = false;
     trial->ran = trial->recorded = trial->plan_recorded = true;
     tuner->has_result |= row->status == ST_STATUS_OK;
-    json_t *file = plan ? json_loads(plan, 0, NULL) : NULL;
+    json_t *file;
+    if (!st_json_parse(plan, &file))
+        return ST_OUT_OF_MEMORY(error);
     json_decref(file);
     if (plan && !file)
         return ST_FAIL(error, ST_BAD_INPUT, "cannot resume: the plan of trial %lld is damaged",

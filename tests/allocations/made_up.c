@@ -7,7 +7,7 @@
 
 st_status test_begin_run(st_results *results, const char *created, st_error *error) {
     st_run_row run = {.version = "1.2", .command = "steptune tune net", .created = created};
-    run.settings = "{\"device_name\": \"a card\", \"threads\": 2, \"workloads\": "
+    run.settings = "{\"device_name\": \"a card with a long name\", \"threads\": 2, \"workloads\": "
                    "[{\"name\": \"net\", \"clip_norm\": 1.5, \"listed\": [\"precision\"]}]}";
     ST_TRY(st_results_set_run(results, &run, error));
     return st_results_add_rank(results, &(st_rank_row){.host = "n1", .device = "NVIDIA H200"},

@@ -3,6 +3,7 @@
 #include "core/text/json_io.h"
 #include "results/analysis/compare.h"
 #include "results/analysis/differences.h"
+#include "results/analysis/overview.h"
 #include "results/export/export.h"
 #include "results/report/report.h"
 #include "tests/allocations/made_up.h"
@@ -101,6 +102,12 @@ static st_status make_report(void *context, st_error *error) {
     return self->page ? ST_OK : ST_OUT_OF_MEMORY(error);
 }
 
+static st_status make_overview(void *context, st_error *error) {
+    presenting *self = context;
+    self->document = st_results_to_json(&self->runs[ST_AFTER]);
+    return self->document ? ST_OK : ST_OUT_OF_MEMORY(error);
+}
+
 static const char *name_as_stored(st_pool *pool, const char *candidate) {
     return st_pool_format(pool, "%s", candidate);
 }
@@ -115,6 +122,7 @@ static st_status compare_runs(void *context, st_error *error) {
 static const test_work presentations[] = {
     {.name = "the report", .attempt = make_report},
     {.name = "comparing runs", .attempt = compare_runs},
+    {.name = "the overview", .attempt = make_overview},
 };
 
 TEST_EACH(results_are_presented_rightly_or_not_at_all, ST_COUNT(presentations)) {

@@ -33,6 +33,7 @@ typedef struct {
         char *bytes; /* NULL if there was no such file */
         size_t length;
     } before[FILES];
+    st_results loaded;
 } recording;
 
 static st_status record_trials(recording *self, st_recorder *recorder, st_error *error) {
@@ -141,6 +142,8 @@ static uint64_t check_files(void *context, st_status status) {
 static const scenario scenarios[] = {
     {"a new run", NEVER_STARTED, ST_EXISTING_REFUSE},
     {"overwriting a run that was killed", KILLED, ST_EXISTING_OVERWRITE},
+    {"resuming a run that was killed", KILLED, ST_EXISTING_RESUME},
+    {"resuming a finished run", FINISHED, ST_EXISTING_RESUME},
 };
 
 TEST_EACH(a_run_that_runs_out_of_memory_loses_no_trial_and_damages_no_file, ST_COUNT(scenarios)) {
@@ -148,5 +151,27 @@ TEST_EACH(a_run_that_runs_out_of_memory_loses_no_trial_and_damages_no_file, ST_C
     recording self = {.created = "today", .existing = chosen->existing, .ends = FINISHED};
     set_up(&self, chosen->earlier);
     test_sweep(&(test_work){chosen->name, &self, record_run, .conclude = check_files});
+    tear_down(&self);
+}
+
+static st_status load_run(void *context, st_error *error) {
+    recording *self = context;
+    return st_results_load(paths[RESULTS], &self->loaded, error);
+}
+
+static uint64_t conclude_loading(void *context, st_status status) {
+    recording *self = context;
+    if (status != ST_OK)
+        return 0;
+    test_expect(self->loaded.trials.count == TRIALS_PER_ATTEMPT, "a trial is missing");
+    uint64_t hash = test_hash_results(&self->loaded);
+    st_results_release(&self->loaded);
+    return hash;
+}
+
+TEST(an_unfinished_run_is_read_back_whole_or_not_at_all) {
+    recording self = {0};
+    set_up(&self, KILLED);
+    test_sweep(&(test_work){"reading a run back", &self, load_run, .conclude = conclude_loading});
     tear_down(&self);
 }

@@ -1,5 +1,6 @@
 /* steptune export: one trial's plan, by default the best. */
 #include "results/export/export.h"
+#include "core/text/json_io.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/print/output.h"
 #include "harness/cli/print/usage.h"
@@ -96,7 +97,9 @@ static st_status export_plan(const st_settings *settings, st_results *results, s
     if (!text)
         return ST_FAIL(error, ST_BAD_INPUT, "trial %" PRId64 " has no plan (%s: %s)", trial->id,
                        status, trial->message);
-    json_t *plan = json_loads(text, 0, NULL);
+    json_t *plan;
+    if (!st_json_parse(text, &plan))
+        return ST_OUT_OF_MEMORY(error);
     if (!plan)
         return ST_FAIL(error, ST_BAD_INPUT, "the file is damaged: /plans/%" PRId64 " is not JSON",
                        trial->id);

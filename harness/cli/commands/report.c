@@ -1,6 +1,7 @@
 /* steptune report: a results file as one web page. */
 #include "results/report/report.h"
 #include "core/text/json.h"
+#include "core/text/json_io.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/print/usage.h"
 #include "harness/lead/gate.h"
@@ -14,12 +15,14 @@
 /* Results without a digest of an outside runner's command hold it as it was typed, with any secret.
  */
 static st_status hide_typed_command(st_results *results, st_error *error) {
-    json_t *settings = json_loads(results->run.settings, 0, NULL);
+    json_t *settings;
+    if (!st_json_parse(results->run.settings, &settings))
+        return ST_OUT_OF_MEMORY(error);
     const char *command = json_string_value(json_object_get(settings, "runner_command"));
     if (command && strpbrk(command, " \t\n") && !json_object_get(settings, "runner_digest")) {
         json_object_del(settings, "runner_command");
         results->run.command = "";
-        results->run.settings = st_json_dump(&results->pool, settings);
+        results->run.settings = st_json_print(&results->pool, settings, 0);
     }
     json_decref(settings);
     return results->run.settings ? ST_OK : ST_OUT_OF_MEMORY(error);

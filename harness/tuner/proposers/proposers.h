@@ -14,10 +14,8 @@ typedef st_status st_proposer(st_tuner *tuner, int32_t contest, st_error *error)
 st_proposer st_propose_starts, st_propose_everything, st_propose_neighbours, st_propose_seeds,
     st_propose_microbatches, st_propose_the_one;
 
-/* sweeps.c: proposes a space's candidates for each of the contest's setups, going on from `*next`.
- * It stops after a wave's worth, so that a huge space costs nothing until it is searched. */
-st_status st_sweep(st_tuner *tuner, int32_t contest, const st_space *space, int64_t *next,
-                   st_error *error);
+/* sweeps.c: whether the contest's space is too large for a race to plan all of it. */
+bool st_samples_space(const st_tuner *tuner, int32_t contest);
 
 /* seeds.c: whether it is a further seed whose plan promises too little to be timed. */
 bool st_is_poor_seed(const st_tuner *tuner, const st_trial *trial);

@@ -1,12 +1,19 @@
 /* The proposers that go through a whole space: a race's starts, and everything. */
 #include "harness/tuner/proposers/proposers.h"
 
+#include "core/base/hash.h"
+
 /* A first wave holds all the candidates of a usual search. Later ones grow, so that many ranks
  * seldom wait for the last trial of one. */
 enum { FIRST_WAVE = 1024, MOST_DOUBLINGS = 6 };
 
-st_status st_sweep(st_tuner *tuner, int32_t contest, const st_space *space, int64_t *next,
-                   st_error *error) {
+/* The most candidates that a race plans in the mere hope that one fits. */
+enum { MOST_FOR_RACE = 8 * FIRST_WAVE };
+
+/* Proposes a space's candidates for each of the contest's setups, going on from `*next`. It stops
+ * after a wave's worth, so that a huge space costs nothing until it is searched. */
+static st_status sweep(st_tuner *tuner, int32_t contest, const st_space *space, int64_t *next,
+                       st_error *error) {
     st_contest *own = &tuner->contests.items[contest];
     const st_workload_entry *asked = st_asked(tuner, own->workload);
     int64_t size = st_space_size(space);
@@ -26,7 +33,28 @@ st_status st_propose_starts(st_tuner *tuner, int32_t contest, st_error *error) {
     for (st_knob knob = 0; knob < ST_KNOB_COUNT; knob++)
         if (st_knob_class_of(knob) != ST_CLASS_MEMORY && st_knob_class_of(knob) != ST_CLASS_LOSSY)
             space.counts[knob] = 1;
-    return st_sweep(tuner, contest, &space, &tuner->contests.items[contest].next_start, error);
+    return sweep(tuner, contest, &space, &tuner->contests.items[contest].next_start, error);
+}
+
+bool st_samples_space(const st_tuner *tuner, int32_t contest) {
+    int setups = st_asked(tuner, tuner->contests.items[contest].workload)->setup_count;
+    return tuner->race &&
+           st_space_size(&st_workload_of(tuner, contest)->space) > MOST_FOR_RACE / setups;
+}
+
+/* A wave drawn from all over the space, the same in every attempt. */
+static st_status sample(st_tuner *tuner, int32_t contest, st_error *error) {
+    st_contest *own = &tuner->contests.items[contest];
+    const st_workload_entry *asked = st_asked(tuner, own->workload);
+    const st_space *space = &st_workload_of(tuner, contest)->space;
+    int64_t end = tuner->wave.count + FIRST_WAVE;
+    for (; own->next_of_all < MOST_FOR_RACE && tuner->wave.count < end; own->next_of_all++) {
+        uint64_t index = st_hash_integer(0, own->next_of_all) % (uint64_t)st_space_size(space);
+        int32_t setup = asked->first_setup + (int32_t)(own->next_of_all % asked->setup_count);
+        ST_TRY(st_propose(
+            tuner, &(st_trial_key){contest, setup, st_space_at(space, (int64_t)index)}, error));
+    }
+    return ST_OK;
 }
 
 /* A race comes to this only before it would have to say that nothing fits. */
@@ -36,6 +64,7 @@ st_status st_propose_everything(st_tuner *tuner, int32_t contest, st_error *erro
         if (own->trials.items[i]->progress == ST_ADMITTED &&
             st_fate(own->trials.items[i]) == ST_STATUS_OK)
             return ST_OK;
-    return st_sweep(tuner, contest, &st_workload_of(tuner, contest)->space, &own->next_of_all,
-                    error);
+    if (st_samples_space(tuner, contest))
+        return sample(tuner, contest, error);
+    return sweep(tuner, contest, &st_workload_of(tuner, contest)->space, &own->next_of_all, error);
 }

@@ -1,8 +1,10 @@
 """The race, its objectives, stopping, resuming, and groups of ranks."""
 
 import contextlib
+import json
 import os
 import random
+import re
 import signal
 import time
 from pathlib import Path
@@ -181,14 +183,23 @@ def test_groups_time_data_parallel_steps_and_survive_a_death(mpirun, tmp_path):
     assert "mpirun -np 2 steptune run" in mpirun(1, "show", "run.h5").expect().stdout
 
 
-def test_a_million_candidates_leave_rows_only_for_those_that_were_planned(steptune, tmp_path):
+def tune_a_million(steptune, *options):
     seeds, parts = (",".join(map(str, values)) for values in (range(32), range(1, 33)))
     lists = (f"solver_seed={seeds}", f"microbatches={parts}", "precision=fp32,bf16")
     knobs = [word for each in lists for word in ("--set", each)]
     model = "mlp:batch=32,width=16,layers=2"
-    trials = steptune("tune", model, *knobs, "--steps", 2, "-o", "run.h5", "--json").json()[
-        "trials"
-    ]
+    return steptune("tune", model, *knobs, "-o", "run.h5", "--json", *options)
+
+
+def test_a_race_that_finds_no_fit_in_a_million_candidates_says_that_it_took_a_sample(steptune):
+    ran = tune_a_million(steptune, "--budget", "1KiB").expect(3)
+    tried = int(re.search(r"of the (\d+) candidates that the race came to", ran.stderr)[1])
+    assert 8192 <= tried < 10000
+    assert json.loads(ran.stdout)["outcome"] == "not_found"  # a sample proves nothing
+
+
+def test_a_million_candidates_leave_rows_only_for_those_that_were_planned(steptune):
+    trials = tune_a_million(steptune, "--steps", 2).json()["trials"]
     assert 35 < len(trials) < 1000
     assert all(trial["planned_peak_bytes"] or trial["status"] == "skipped" for trial in trials)
     assert not any("another way" in trial["message"] for trial in trials)
