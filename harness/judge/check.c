@@ -65,10 +65,11 @@ static st_status check_section(const char *section, const json_t *tensors, st_er
         if (!read_entry(numbers, &read))
             return ST_FAIL(error, ST_FAILED, "the fingerprint of \"%s\" is malformed", name);
         if (!isfinite(read.norm))
-            return ST_FAIL(error, ST_BAD_INPUT,
-                           "the model's own %s of \"%s\" is not finite, so no plan can be checked; "
-                           "check the weights, and give real inputs, as with --data",
-                           section, name);
+            return ST_FAIL(
+                error, ST_BAD_INPUT,
+                "the model's own %s of \"%s\" is not finite, so no plan can be checked; "
+                "check the weights, and give real inputs (to steptune's own executor, with --data)",
+                section, name);
     }
     return ST_OK;
 }

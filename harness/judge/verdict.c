@@ -1,4 +1,4 @@
-/* Gradients first, and then memory. */
+/* Losses first, then gradients, and then memory. */
 #include "harness/judge/verdict.h"
 
 #include "core/text/json.h"
@@ -6,6 +6,22 @@
 #include "harness/judge/check.h"
 #include "harness/protocol/keys.h"
 #include "harness/protocol/replies.h"
+
+#include <math.h>
+
+static st_status judge_losses(json_t *reply, st_error *error) {
+    const json_t *losses = json_object_get(reply, "losses");
+    for (size_t step = 0; step < json_array_size(losses); step++) {
+        double loss = NAN;
+        st_json_read_number(json_array_get(losses, step), &loss);
+        if (isfinite(loss))
+            continue;
+        char why[64];
+        snprintf(why, sizeof why, "the loss is not finite in step %zu", step + 1);
+        return st_reply_condemn(reply, ST_VERDICT_WRONG, why, error);
+    }
+    return ST_OK;
+}
 
 static st_status judge_gradients(const json_t *check, json_t *reply, st_error *error) {
     st_check_result result;
@@ -39,6 +55,8 @@ static st_status judge_memory(const st_standards *standards, json_t *reply, st_e
 }
 
 st_status st_judge(const st_standards *standards, json_t *reply, st_error *error) {
+    if (standards->must_stay_finite && st_reply_verdict(reply) == ST_VERDICT_OK)
+        ST_TRY(judge_losses(reply, error));
     if (standards->check && st_reply_verdict(reply) == ST_VERDICT_OK)
         ST_TRY(judge_gradients(standards->check, reply, error));
     if (standards->budget_bytes > 0 && st_reply_verdict(reply) == ST_VERDICT_OK)

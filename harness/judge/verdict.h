@@ -9,9 +9,10 @@
 #include <stdint.h>
 
 typedef struct {
-    const json_t *check;  /* from "harness/judge/check.h", or NULL */
-    int64_t budget_bytes; /* or 0 */
-    bool has_arena;       /* the runner holds what it planned, and no more */
+    const json_t *check;   /* from "harness/judge/check.h", or NULL */
+    int64_t budget_bytes;  /* or 0 */
+    bool has_arena;        /* the runner holds what it planned, and no more */
+    bool must_stay_finite; /* of a trial's losses */
 } st_standards;
 
 /* Takes a complete reply to `plan` or `trial` that is no error, and changes its verdict if it falls

@@ -1,9 +1,8 @@
 /* Reads and writes them as JSON, and leaves their meaning to the runner. */
 #include "harness/lead/plan_file.h"
 
-#include "core/text/json.h"
 #include "core/text/json_io.h"
-#include "results/export/export.h"
+#include "harness/protocol/keys.h"
 #include "results/store/file.h"
 #include "strategies/plan_file.h"
 
@@ -37,32 +36,38 @@ static st_status load_plan_file(const char *path, json_t **file, st_error *error
     return ST_OK;
 }
 
-static bool is_for_pytorch(const json_t *file) {
-    return strcmp(st_json_text_at(file, "format"), ST_PYTORCH_PLAN_FORMAT) == 0;
+/* Another runner's file has it among what was `measured`. */
+static st_status read_budget(const json_t *file, int64_t *budget_bytes, st_error *error) {
+    const json_t *budget = st_key_given(json_object_get(file, "measured"), "budget_bytes");
+    double bytes = json_number_value(budget);
+    if (!json_is_object(file))
+        return ST_FAIL(error, ST_BAD_INPUT, "a plan is a JSON object");
+    if (budget && !(bytes >= 1 && bytes < 0x1p63))
+        return ST_FAIL(error, ST_BAD_INPUT,
+                       "\"budget_bytes\" under \"measured\" is not a number of bytes, nor null");
+    *budget_bytes = (int64_t)bytes;
+    return ST_OK;
 }
 
-/* A PyTorch plan has it among what was `measured`. One that missed its budget has none to keep. */
 st_status st_plan_file_load(const char *path, bool is_ours, json_t **file, int64_t *budget_bytes,
                             st_error *error) {
     ST_TRY(load_plan_file(path, file, error));
-    const json_t *measured = json_object_get(*file, "measured");
-    *budget_bytes = st_json_integer_at(measured, "budget_bytes");
-    if (st_json_integer_at(measured, "planned_peak_bytes") > *budget_bytes)
-        *budget_bytes = 0;
-    st_status status = is_ours ? st_plan_file_budget(*file, budget_bytes, error)
-                       : json_is_object(*file)
-                           ? ST_OK
-                           : ST_FAIL(error, ST_BAD_INPUT, "a plan is a JSON object");
+    st_status status = (is_ours ? st_plan_file_budget : read_budget)(*file, budget_bytes, error);
     if (status != ST_OK)
         st_error_locate(error, "%s", path);
     return status;
 }
 
-st_status st_plan_file_save(const char *path, json_t *file, int64_t budget_bytes, st_error *error) {
-    if (is_for_pytorch(file) && budget_bytes != ST_NO_BUDGET &&
-        json_object_set_new(file, "measured",
-                            json_pack("{sI}", "budget_bytes", (json_int_t)budget_bytes)) != 0)
-        return ST_OUT_OF_MEMORY(error);
+st_status st_plan_file_annotate(json_t *file, const st_candidate *candidate, int64_t budget_bytes,
+                                st_error *error) {
+    ST_TRY(st_key_set_usual(file, "candidate", st_candidate_to_full_json(candidate), error));
+    if (budget_bytes == ST_NO_BUDGET)
+        return ST_OK;
+    json_t *measured = json_pack("{sI}", "budget_bytes", (json_int_t)budget_bytes);
+    return st_key_set(file, "measured", measured, error);
+}
+
+st_status st_plan_file_save(const char *path, const json_t *file, st_error *error) {
     st_pool pool = {0};
     const char *json = st_json_print(&pool, file, 0),
                *line = json ? st_pool_format(&pool, "%s\n", json) : NULL;

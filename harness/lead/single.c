@@ -9,6 +9,8 @@
 #include "strategies/lossy/prune.h"
 #include "strategies/plan.h"
 
+#include <math.h>
+
 static int64_t budget_of(const st_single *self) {
     return self->survey->workloads->budget_bytes[0];
 }
@@ -112,6 +114,11 @@ static st_status hear_flow(void *context, const char *workload, const st_flow *f
     return st_tuning_warn_of_flow(&self->tuning, NULL, flow, failure, error);
 }
 
+bool st_single_failed_check(const st_single *self) {
+    return self->visit && !isnan(self->row.gradient_tolerance) &&
+           (self->row.status == ST_STATUS_WRONG || self->row.status == ST_STATUS_SKIPPED);
+}
+
 /* Fails as the trial of `run` did. */
 static st_status check_trial(st_single *self, st_error *error) {
     const st_trial_row *row = &self->row;
@@ -126,15 +133,23 @@ static st_status check_trial(st_single *self, st_error *error) {
         return ST_FAIL(error, ST_NO_FIT, "the plan does not fit in %s: %s",
                        st_format_bytes(row->budget_bytes).text, row->message);
     }
+    if (st_single_failed_check(self)) {
+        char candidate[512];
+        st_candidate_format(&self->candidate, candidate, sizeof candidate);
+        return ST_FAIL(error, ST_FAILED, "%s does not pass the check against the plain step: %s",
+                       candidate, row->message);
+    }
     if (self->visit) {
+        const char *model = self->tuning.settings->workload.model;
         bool saves = self->begun[0] || self->begun[1] || self->begun[2];
-        return ST_FAIL(error, ST_FAILED, "%s: %s%s", self->tuning.settings->workload.model,
-                       row->message, saves ? ". Nothing was saved" : "");
+        return ST_FAIL(error, ST_FAILED, "%s: %s%s", model ? model : row->workload, row->message,
+                       saves ? ". Nothing was saved" : "");
     }
     st_status status = row->status == ST_STATUS_SKIPPED         ? ST_RULED_OUT
                        : row->status == ST_STATUS_OUT_OF_MEMORY ? ST_NO_MEMORY
                                                                 : ST_FAILED;
-    return ST_FAIL(error, status, "%s", row->message);
+    return ST_FAIL(error, status, "%s%s", status == ST_RULED_OUT ? "the runner declined: " : "",
+                   row->message);
 }
 
 static json_t *describe_plan(const st_single *self) {
@@ -198,6 +213,11 @@ static st_status tune(st_single *self, st_error *error) {
     if (settings->plan_path)
         ST_TRY(st_plan_file_load(settings->plan_path, !st_settings_name_runner(settings),
                                  &self->given_file, &self->plan_budget_bytes, error));
+    if (settings->runner && self->given_file && !json_object_get(self->given_file, "candidate"))
+        st_display_warn(self->tuning.ranks->display,
+                        "%s names no \"candidate\", so unless the runner tells it, the default one "
+                        "is shown and checked against",
+                        settings->plan_path);
     if (!(self->trial_keys = json_pack("{sb}", "must_stay_finite", true)))
         return ST_OUT_OF_MEMORY(error);
     st_tuner_options options = {
@@ -208,10 +228,12 @@ static st_status tune(st_single *self, st_error *error) {
         self->trial_keys,
     };
     st_status status = st_tuning_run(&self->tuning, options, 0, NULL, error);
-    if (st_exit_status(status) == ST_BAD_INPUT && settings->plan_path && self->survey &&
-        !self->plan)
+    bool is_refused = st_exit_status(status) == ST_BAD_INPUT && self->survey && !self->plan;
+    if (status == ST_OK && settings->command == ST_FOR_RUN)
+        status = check_trial(self, error);
+    if (settings->plan_path && (is_refused || status == ST_NO_FIT || st_single_failed_check(self)))
         st_error_locate(error, "%s", settings->plan_path);
-    return status == ST_OK && settings->command == ST_FOR_RUN ? check_trial(self, error) : status;
+    return status;
 }
 
 st_status st_single_run(st_single *self, const st_settings *given, st_ranks *ranks,
@@ -224,9 +246,10 @@ st_status st_single_run(st_single *self, const st_settings *given, st_ranks *ran
                        : describe_plan(self);
     if (!self->report)
         return ST_OUT_OF_MEMORY(error);
-    return given->output ? st_plan_file_save(given->output, json_object_get(self->plan, "file"),
-                                             budget_of(self), error)
-                         : ST_OK;
+    json_t *file = json_object_get(self->plan, "file");
+    if (given->output && st_settings_name_runner(given))
+        ST_TRY(st_plan_file_annotate(file, &self->candidate, budget_of(self), error));
+    return given->output ? st_plan_file_save(given->output, file, error) : ST_OK;
 }
 
 void st_single_release(st_single *self) {

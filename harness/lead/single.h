@@ -27,4 +27,7 @@ typedef struct {
 st_status st_single_run(st_single *self, const st_settings *given, st_ranks *ranks,
                         st_error *error);
 
+/* Whether `run` failed since the gradients were not the reference's. `row` then has the figures. */
+bool st_single_failed_check(const st_single *self);
+
 void st_single_release(st_single *self);

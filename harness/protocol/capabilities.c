@@ -84,9 +84,9 @@ static st_status refuse(const st_capabilities *self, const char *name, st_knob k
             append(offered, sizeof offered, st_knob_name(other));
     for (int i = 0; i < self->allowed.counts[knob]; i++)
         append(offered, sizeof offered, st_knob_format(knob, self->allowed.values[knob][i]).text);
-    return ST_FAIL(
-        error, ST_BAD_INPUT, "--set: the runner \"%s\" does not offer %s=%s; it offers %s", name,
-        st_knob_name(knob), st_knob_format(knob, value).text, *offered ? offered : "no knobs");
+    return ST_FAIL(error, ST_BAD_INPUT, "the runner \"%s\" does not offer %s=%s; it offers %s",
+                   name, st_knob_name(knob), st_knob_format(knob, value).text,
+                   *offered ? offered : "no knobs");
 }
 
 st_status st_capabilities_narrow(const st_capabilities *self, const char *name,

@@ -60,15 +60,17 @@ st_status st_key_set_usual(json_t *object, const char *name, json_t *value, st_e
 st_status st_keys_apply(json_t *object, const st_key *keys, st_error *error) {
     for (const st_key *each = keys; each->name; each++) {
         const json_t *value = st_key_given(object, each->name);
+        st_key_kind kind = each->kind & ~ST_KEY_LENIENT;
+        if (value && kind != each->kind && !is_of_kind(value, kind))
+            value = NULL;
         if (!value && !each->usual)
             return ST_FAIL(error, ST_CRASHED, "\"%s\" is missing", each->name);
-        if (value && !is_of_kind(value, each->kind))
-            return ST_FAIL(error, ST_CRASHED, "\"%s\" is not %s", each->name,
-                           kind_names[each->kind]);
+        if (value && !is_of_kind(value, kind))
+            return ST_FAIL(error, ST_CRASHED, "\"%s\" is not %s", each->name, kind_names[kind]);
         if (!value)
             ST_TRY(st_key_set(object, each->name, json_loads(each->usual, JSON_DECODE_ANY, NULL),
                               error));
-        else if (each->kind == ST_KEY_COUNT && json_is_real(value))
+        else if (kind == ST_KEY_COUNT && json_is_real(value))
             ST_TRY(st_key_set(object, each->name,
                               json_integer((json_int_t)ceil(json_real_value(value))), error));
     }

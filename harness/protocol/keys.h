@@ -16,6 +16,10 @@ typedef enum {
     ST_KEY_LIST,
     ST_KEY_TEXTS,
     ST_KEY_DIGEST, /* a text, or the whole number that stands for it */
+
+    /* Added to a kind, for a key that the protocol gained later. A runner may have used its name
+     * for something else, so a value of another kind counts as left out. */
+    ST_KEY_LENIENT = 1 << 8,
 } st_key_kind;
 
 /* A table of them ends in `{0}`. */

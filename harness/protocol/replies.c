@@ -15,30 +15,44 @@
 static const char *const verdict_names[] = {"ok", "over_budget", "wrong", "unsure"};
 
 static const st_key open_keys[] = {
-    {"runner", ST_KEY_TEXT, "\"outside\""},   {"knobs", ST_KEY_OBJECT, "{}"},
-    {"references", ST_KEY_LIST, "[{}]"},      {"groups", ST_KEY_FLAG, "false"},
-    {"arena", ST_KEY_FLAG, "false"},          {"has_validation", ST_KEY_FLAG, "false"},
-    {"workload", ST_KEY_TEXT, "\"model\""},   {"batch", ST_KEY_COUNT, "1"},
-    {"fingerprint", ST_KEY_DIGEST, "\"\""},   {"weights_digest", ST_KEY_DIGEST, "\"\""},
-    {"data_digest", ST_KEY_DIGEST, "\"\""},   {"files", ST_KEY_LIST, "[]"},
-    {"device_kind", ST_KEY_TEXT, "\"cpu\""},  {"device_name", ST_KEY_TEXT, "\"\""},
-    {"device_identity", ST_KEY_TEXT, "\"\""}, {"device_note", ST_KEY_TEXT, "\"\""},
-    {"libraries", ST_KEY_TEXT, "\"\""},       {"threads", ST_KEY_COUNT, "1"},
-    {"free_bytes", ST_KEY_COUNT, NULL},       {"held_bytes", ST_KEY_COUNT, "0"},
-    {"warnings", ST_KEY_TEXTS, "[]"},         {0},
+    {"runner", ST_KEY_TEXT, "\"outside\""},
+    {"knobs", ST_KEY_OBJECT, "{}"},
+    {"references", ST_KEY_LIST | ST_KEY_LENIENT, "[{}]"},
+    {"groups", ST_KEY_FLAG, "false"},
+    {"arena", ST_KEY_FLAG | ST_KEY_LENIENT, "false"},
+    {"has_validation", ST_KEY_FLAG, "false"},
+    {"workload", ST_KEY_TEXT, "\"model\""},
+    {"batch", ST_KEY_COUNT, "1"},
+    {"fingerprint", ST_KEY_DIGEST, "\"\""},
+    {"weights_digest", ST_KEY_DIGEST, "\"\""},
+    {"data_digest", ST_KEY_DIGEST, "\"\""},
+    {"files", ST_KEY_LIST | ST_KEY_LENIENT, "[]"},
+    {"device_kind", ST_KEY_TEXT, "\"cpu\""},
+    {"device_name", ST_KEY_TEXT, "\"\""},
+    {"device_identity", ST_KEY_TEXT, "\"\""},
+    {"device_note", ST_KEY_TEXT | ST_KEY_LENIENT, "\"\""},
+    {"libraries", ST_KEY_TEXT, "\"\""},
+    {"threads", ST_KEY_COUNT, "1"},
+    {"free_bytes", ST_KEY_COUNT, NULL},
+    {"held_bytes", ST_KEY_COUNT, "0"},
+    {"warnings", ST_KEY_TEXTS, "[]"},
+    {0},
 };
 
 static const st_key plan_keys[] = {
-    {"summary", ST_KEY_OBJECT, NULL},    {"file", ST_KEY_OBJECT, NULL},
-    {"program", ST_KEY_DIGEST, NULL},    {"exact", ST_KEY_FLAG, "false"},
-    {"replanned", ST_KEY_FLAG, "false"}, {0},
+    {"summary", ST_KEY_OBJECT, NULL},
+    {"file", ST_KEY_OBJECT, NULL},
+    {"program", ST_KEY_DIGEST, NULL},
+    {"exact", ST_KEY_FLAG, "false"},
+    {"replanned", ST_KEY_FLAG | ST_KEY_LENIENT, "false"},
+    {0},
 };
 
 static const st_key summary_keys[] = {
-    {"nodes", ST_KEY_COUNT, "null"},
+    {"nodes", ST_KEY_COUNT | ST_KEY_LENIENT, "null"},
     {"planned_peak_bytes", ST_KEY_COUNT, NULL},
-    {"live_peak_bytes", ST_KEY_COUNT, "null"},
-    {"peak_bytes_by_kind", ST_KEY_OBJECT, "null"},
+    {"live_peak_bytes", ST_KEY_COUNT | ST_KEY_LENIENT, "null"},
+    {"peak_bytes_by_kind", ST_KEY_OBJECT | ST_KEY_LENIENT, "null"},
     {"persistent_bytes", ST_KEY_COUNT, "0"},
     {"lower_bound_bytes", ST_KEY_COUNT, "0"},
     {"swapped_bytes", ST_KEY_COUNT, "0"},
@@ -47,19 +61,19 @@ static const st_key summary_keys[] = {
     {"flops", ST_KEY_AMOUNT, "0"},
     {"recomputed_flops", ST_KEY_AMOUNT, "0"},
     {"predicted_ms", ST_KEY_AMOUNT, "null"},
-    {"predicted_memory_ms", ST_KEY_AMOUNT, "null"},
-    {"predicted_swap_ms", ST_KEY_AMOUNT, "null"},
-    {"predicted_step_ms", ST_KEY_AMOUNT, "null"},
-    {"predicted_overhead_ms", ST_KEY_AMOUNT, "null"},
-    {"cost_source", ST_KEY_TEXT, "\"\""},
-    {"plan_seconds", ST_KEY_AMOUNT, "null"},
+    {"predicted_memory_ms", ST_KEY_AMOUNT | ST_KEY_LENIENT, "null"},
+    {"predicted_swap_ms", ST_KEY_AMOUNT | ST_KEY_LENIENT, "null"},
+    {"predicted_step_ms", ST_KEY_AMOUNT | ST_KEY_LENIENT, "null"},
+    {"predicted_overhead_ms", ST_KEY_AMOUNT | ST_KEY_LENIENT, "null"},
+    {"cost_source", ST_KEY_TEXT | ST_KEY_LENIENT, "\"\""},
+    {"plan_seconds", ST_KEY_AMOUNT | ST_KEY_LENIENT, "null"},
     {0},
 };
 
 static const st_key reference_keys[] = {
     {"fingerprint", ST_KEY_OBJECT, NULL},
     {"least_tolerance", ST_KEY_AMOUNT, "0"},
-    {"rounding", ST_KEY_AMOUNT, "0"},
+    {"rounding", ST_KEY_AMOUNT | ST_KEY_LENIENT, "0"},
     {0},
 };
 
@@ -68,7 +82,7 @@ static const st_key trial_keys[] = {
     {"message", ST_KEY_TEXT, "\"\""},
     {"measured_peak_bytes", ST_KEY_COUNT, "null"},
     {"losses", ST_KEY_LIST, "[]"},
-    {"plan", ST_KEY_OBJECT, "null"},
+    {"plan", ST_KEY_OBJECT | ST_KEY_LENIENT, "null"},
     {0},
 };
 
@@ -84,7 +98,7 @@ static const st_key quality_keys[] = {
 
 static const st_key error_keys[] = {
     {"status", ST_KEY_COUNT, "1"},
-    {"code", ST_KEY_TEXT, "\"\""},
+    {"code", ST_KEY_TEXT | ST_KEY_LENIENT, "\"\""},
     {"message", ST_KEY_TEXT, NULL},
     {"details", ST_KEY_TEXT, "\"\""},
     {0},
@@ -151,11 +165,11 @@ static st_status complete_summary(json_t *summary, st_error *error) {
 static st_status complete_plan(const json_t *request, json_t *reply, st_error *error) {
     json_t *asked = json_object_get(request, "candidate"), *file = st_key_given(request, "file");
     st_candidate candidate = st_candidate_default();
-    ST_TRY(st_key_set_usual(reply, "candidate", json_incref(asked), error));
+    if (!file || !json_is_object(json_object_get(reply, "candidate")))
+        ST_TRY(st_key_set(reply, "candidate", json_incref(asked), error));
     json_object_update_missing_new(json_object_get(reply, "candidate"),
                                    st_candidate_to_full_json(&candidate));
-    if (st_candidate_from_json(json_object_get(reply, "candidate"), &candidate, error) != ST_OK)
-        return ST_FAIL(error, ST_CRASHED, "\"candidate\": %s", error->message);
+    ST_TRY(st_candidate_from_json(json_object_get(reply, "candidate"), &candidate, error));
     ST_TRY(st_key_set_usual(
         reply, "file", file ? json_incref(file) : json_pack("{sO}", "candidate", asked), error));
     if (!st_key_given(reply, "program")) { /* under another budget, a candidate is another plan */
@@ -219,8 +233,9 @@ static st_status complete_trial(const json_t *request, json_t *reply, st_error *
     if (st_names_find(ST_NAMES(verdict_names, ST_COUNT(verdict_names)),
                       st_json_text_at(reply, "verdict")) < 0)
         return ST_FAIL(error, ST_CRASHED, "\"verdict\" is not ok, over_budget, wrong or unsure");
-    if (st_key_given(reply, "plan"))
-        ST_TRY(complete_plan(request, json_object_get(reply, "plan"), error));
+    json_t *plan = json_object_get(reply, "plan");
+    ST_TRY(st_key_given(plan, "summary") ? complete_plan(request, plan, error)
+                                         : st_key_set(reply, "plan", json_null(), error));
     if (st_reply_verdict(reply) != ST_VERDICT_OK)
         return ST_OK;
     if (st_key_given(request, "check"))

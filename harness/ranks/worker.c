@@ -134,7 +134,8 @@ static st_status examine(st_worker *worker, json_t *reply, st_error *error) {
     if (status != ST_OK || !worker->opened)
         return ST_OK;
     st_standards standards = {json_object_get(task, "check"),
-                              st_json_integer_at(task, "budget_bytes"), worker->tenant.has_arena};
+                              st_json_integer_at(task, "budget_bytes"), worker->tenant.has_arena,
+                              st_json_flag_at(worker->asked, "must_stay_finite")};
     return st_judge(&standards, reply, error);
 }
 

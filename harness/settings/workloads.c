@@ -121,7 +121,7 @@ static st_status layer(st_pool *pool, const st_settings *given, const st_suite *
                        suite->workloads.count > 0
                            ? "the workload has no \"model\", nor \"torch\""
                            : "there are no workloads; add \"workloads: [gpt]\"");
-    return st_settings_finish(settings, error);
+    return ST_OK;
 }
 
 /* A runner would find these faults too, but could not say where in a suite they lie. */
@@ -200,6 +200,7 @@ st_status st_workloads_read(const st_settings *given, st_workloads *workloads, s
                            "%s: line %d: a run has one runner, so either all workloads have "
                            "\"torch\", or none",
                            given->operand, section->line);
+        ST_TRY(st_settings_finish(&settings, error));
         ST_TRY(add_workload(workloads, &settings, error));
     }
     return ST_OK;

@@ -187,6 +187,11 @@ static inline st_row_status st_fate(const st_trial *trial) {
     return (trial->original ? trial->original : trial)->row.status;
 }
 
+/* A search has references only for the unchanged model. `run` makes one for its own. */
+static inline bool st_is_checkable(const st_tuner *tuner, const st_trial *trial) {
+    return trial->model == 0 || !st_searches(tuner);
+}
+
 static inline int st_check_kind_of(const st_trial *trial) {
     return (int)trial->key.candidate.values[ST_KNOB_PRECISION] +
            (trial->is_exact ? ST_PRECISION_COUNT : 0);

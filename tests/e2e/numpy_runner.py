@@ -149,6 +149,8 @@ def answer_trial(request):
         reply["losses"].append(loss)
         if step >= request["warmup"]:
             reply["phase_ms"].append((1e3 * seconds).tolist())
+    if fault == "diverged":
+        reply["losses"][-1] = "nan"
     greed = 100 if fault == "greedy" else 1
     return reply | {"measured_peak_bytes": greed * peak_bytes(request["candidate"])}
 
@@ -171,6 +173,7 @@ def main():
             print("numpy is asked to", name, flush=True)
             answer = globals().get(f"answer_{name}", lambda _: {"declined": "not known"})
             reply = FAULTS.get(name) or answer(request)
+            reply |= FAULTS.get("extra", {}).get(name, {})
             print(json.dumps(reply), file=replies, flush=True)
 
 

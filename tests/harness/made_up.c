@@ -49,7 +49,8 @@ static st_status perform(test_world *world, st_tuner *tuner, int rank, st_task *
     st_task_outcome outcome = {.replies = json_pack("[o]", reply)};
     ASSERT_OK(st_reply_complete(task->request, reply, &error));
     if (st_reply_status(reply, &outcome.failure) == ST_OK)
-        ASSERT_OK(st_judge(&(st_standards){task->check, task->budget_bytes, false}, reply, &error));
+        ASSERT_OK(st_judge(&(st_standards){.check = task->check, task->budget_bytes, false}, reply,
+                           &error));
     st_status status = st_tuner_tell(tuner, rank, &outcome, world->seconds, &world->error);
     json_decref((json_t *)outcome.replies);
     return status;

@@ -200,8 +200,8 @@ static trial_reply run_trial(bench *runner, trial_request request) {
     st_error error;
     json_t *reply = call(runner, to_json(request));
     ASSERT_OK(st_reply_status(reply, &error));
-    ASSERT_OK(
-        st_judge(&(st_standards){request.check, request.plan.budget_bytes, true}, reply, &error));
+    ASSERT_OK(st_judge(&(st_standards){.check = request.check, request.plan.budget_bytes, true},
+                       reply, &error));
     const json_t *times = json_object_get(reply, "phase_ms"),
                  *losses = json_object_get(reply, "losses");
     return (trial_reply){st_reply_verdict(reply),
@@ -346,7 +346,7 @@ static const struct {
     {"phase_ms", "[[1, 2]]"},
     {"phase_ms", "[]"},
     {"losses", "[\"low\"]"},
-    {"plan", "{}"},
+    {"plan", "{\"summary\": {}}"},
     {"phase_ms", "[[1, 2, 3], [1, 2, 3]]"},
     {"measured_peak_bytes", "-5"},
     {"error", "{\"status\": 0}"},

@@ -1,4 +1,5 @@
 /* steptune run: one trial of one plan, data-parallel over all ranks, and its gradient flow. */
+#include "core/program.h"
 #include "core/text/json.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/print/output.h"
@@ -53,6 +54,18 @@ static void print_losses(const json_t *losses) {
         st_print_field("Loss", "%.6g in step 1, %.6g in step %zu", first, last, count);
 }
 
+/* The plain step shares the plan's precision and lossy knobs, so the check says nothing of those.
+ */
+static void print_check(const st_single *single) {
+    st_precision precision = (st_precision)single->candidate.values[ST_KNOB_PRECISION];
+    bool rounds = precision != ST_PRECISION_FP32;
+    st_print_field("Check", "passed: off by %.2g from the plain step%s%s%s; the tolerance is %.2g",
+                   single->row.gradient_error,
+                   st_candidate_is_lossy(&single->candidate) ? " of the changed model" : "",
+                   rounds ? " at " : "", rounds ? st_precision_name(precision) : "",
+                   single->row.gradient_tolerance);
+}
+
 static st_status print(const st_single *single, st_error *error) {
     const st_settings *settings = single->tuning.settings;
     const st_trial_row *row = &single->row;
@@ -66,10 +79,7 @@ static st_status print(const st_single *single, st_error *error) {
     if (row->measured_peak_bytes >= 0)
         st_print_field("Measured peak", "%s", st_format_bytes(row->measured_peak_bytes).text);
     if (!isnan(row->gradient_tolerance))
-        st_print_field("Check", "passed: off by %.2g from the plain step; the tolerance is %.2g",
-                       row->gradient_error, row->gradient_tolerance);
-    else if (st_settings_name_runner(settings))
-        st_print_field("Check", "none, since the plan changes the model");
+        print_check(single);
     print_losses(json_object_get(single->report, "losses"));
     if (single->flow.layer_count)
         st_print_flow(&single->flow);

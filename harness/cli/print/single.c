@@ -19,8 +19,13 @@ void st_print_setup(const st_single *single) {
                    (long long)st_json_integer_at(report, "batch"));
     if (st_settings_name_runner(single->tuning.settings))
         st_print_field("Runner", "%s", single->survey->runner);
-    st_print_field("Device", "%s (%s), %d thread%s", st_json_text_at(report, "device"),
-                   st_json_text_at(report, "device_name"), (int)threads, st_plural(threads));
+    const char *device = st_json_text_at(report, "device"),
+               *name = st_json_text_at(report, "device_name");
+    if (*name && threads > 0)
+        st_print_field("Device", "%s (%s), %d thread%s", device, name, (int)threads,
+                       st_plural(threads));
+    else
+        st_print_field("Device", "%s%s%s", device, *name ? " " : "", name);
     if (ranks > 1)
         st_print_field("Ranks", "%d, each with a batch of its own", (int)ranks);
     st_print_field("Candidate", "%s", candidate);
@@ -91,6 +96,13 @@ st_status st_lead_single(const st_settings *settings, st_ranks *ranks, st_single
     st_single single;
     st_status status = st_single_run(&single, settings, ranks, error);
     status = status == ST_OK ? print(&single, error) : st_print_miss(&single.tuning, status);
+    if (settings->json && st_single_failed_check(&single))
+        st_print_json(json_pack("{ss so so so}", "outcome", "check_failed", "message",
+                                st_json_text(single.row.message), "gradient_error",
+                                st_json_measurement(single.row.gradient_error),
+                                "gradient_tolerance",
+                                st_json_measurement(single.row.gradient_tolerance)),
+                      &(st_error){0});
     st_single_release(&single);
     return status;
 }

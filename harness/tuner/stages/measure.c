@@ -17,7 +17,7 @@ static st_task describe_visit(const st_tuner *tuner, const st_trial *trial,
     st_task task = st_task_for(tuner, "trial", trial->key.setup, &trial->key.candidate, trial->plan,
                                trial->row.budget_bytes, keys);
     task.budget_bytes = trial->row.budget_bytes;
-    if (!trial->ran && trial->model == 0)
+    if (!trial->ran && st_is_checkable(tuner, trial))
         task.check = tuner->setups[trial->key.setup].references[st_check_kind_of(trial)].check;
     return task;
 }

@@ -1,6 +1,7 @@
 /* The first two stages, which make the survey: every rank opens every setup, and the budgets become
  * bytes. */
 #include "core/text/json.h"
+#include "harness/settings/rules.h"
 #include "harness/tuner/proposers/proposers.h"
 #include "harness/tuner/stages/stages.h"
 
@@ -66,10 +67,17 @@ static st_status note_workload(st_tuner *tuner, int number, const json_t *reply,
     if (!isnan(tuner->settings->max_loss_increase) && !capabilities->has_validation)
         return ST_FAIL(error, ST_BAD_INPUT,
                        "%s: --max-loss-increase needs validation data, such as --data with a "
-                       "/validation/ part, and the runner \"%s\" has none",
-                       workload->name, runner);
-    return st_capabilities_narrow(capabilities, runner, &st_asked(tuner, number)->settings->listed,
-                                  &workload->space, error);
+                       "/validation/ part, and there is none",
+                       workload->name);
+    const st_settings *settings = st_asked(tuner, number)->settings;
+    if (st_capabilities_narrow(capabilities, runner, &settings->listed, &workload->space, error) ==
+        ST_OK)
+        return ST_OK;
+    if (st_settings_name_suite(settings))
+        st_error_locate(error, "%s: the knobs of %s", settings->operand, workload->name);
+    else
+        st_error_locate(error, "--set");
+    return error->status;
 }
 
 /* Ranks mostly find the same to warn of, but only one of them reads the data. */

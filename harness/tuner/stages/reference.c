@@ -28,16 +28,15 @@ static st_reference *reference_of(const st_tuner *tuner, const st_item *item) {
     return &tuner->setups[item->setup].references[kind_of(item)];
 }
 
-/* A lossy model's gradients are not the reference's. */
-static bool is_checked_by(const st_trial *trial, const st_item *item) {
+static bool is_checked_by(const st_tuner *tuner, const st_trial *trial, const st_item *item) {
     return trial->key.setup == item->setup && st_check_kind_of(trial) == kind_of(item) &&
-           trial->model == 0;
+           st_is_checkable(tuner, trial);
 }
 
 static bool is_needed(const st_tuner *tuner, const st_item *item) {
     const st_reference *reference = reference_of(tuner, item);
     for (int32_t i = 0; !reference->check && !reference->failure && i < tuner->admitted.count; i++)
-        if (is_checked_by(tuner->admitted.items[i], item) && !tuner->admitted.items[i]->ran)
+        if (is_checked_by(tuner, tuner->admitted.items[i], item) && !tuner->admitted.items[i]->ran)
             return tuner->options.checks;
     return false;
 }
@@ -60,6 +59,9 @@ static st_candidate next_candidate(const st_tuner *tuner, const st_item *item) {
     st_candidate candidate =
         st_surveyed(tuner, item->setup)->capabilities->references[reference_of(tuner, item)->tried];
     candidate.values[ST_KNOB_PRECISION] = precision_of(item);
+    for (st_knob knob = 0; !st_searches(tuner) && knob < ST_KNOB_COUNT; knob++)
+        if (st_knob_class_of(knob) == ST_CLASS_LOSSY)
+            candidate.values[knob] = tuner->trials.items[0]->key.candidate.values[knob];
     return candidate;
 }
 
@@ -85,7 +87,8 @@ static st_status tell_choosing(st_tuner *tuner, const st_item *item, int group,
         return st_add_item(tuner, (st_item){.setup = item->setup, .number = item->number}, error);
     for (int32_t i = 0; i < tuner->admitted.count; i++) {
         const st_trial *trial = tuner->admitted.items[i];
-        if (is_checked_by(trial, item) && trial->row.planned_peak_bytes < reference->peak_bytes)
+        if (is_checked_by(tuner, trial, item) &&
+            trial->row.planned_peak_bytes < reference->peak_bytes)
             *reference = (st_reference){trial->key.candidate, trial->plan,
                                         .peak_bytes = trial->row.planned_peak_bytes};
     }

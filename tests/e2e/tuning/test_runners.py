@@ -168,12 +168,33 @@ def test_plan_and_run_take_a_runner_and_run_checks_it(steptune, tmp_path):
     first = np.mean(model.forward(weights, model.batch(0), 1)[0] ** 2)
     assert ran["losses"][0] == pytest.approx(first) and ran["gradient_error"] < 1e-9
     assert len(ran["gradient_flow"]["layer"]) == model.LAYERS
+    assert ran["candidate"] == planned["candidate"]
+
+
+def test_a_runners_saved_plan_keeps_to_its_budget(steptune):
+    saving = one("plan", "--set", "checkpoint=block", "--budget", "90%", "-o", "plan.json")
+    steptune(*saving, env=faults()).expect()
+    running = one("run", "--plan", "plan.json", *BRIEF[2:])
+    assert "plan.json: " in steptune(*running, env=faults(block="greedy")).expect(3).stderr
+
+
+def test_keys_of_a_runners_own_do_no_harm_where_the_protocol_gained_their_names(steptune):
+    extra = {
+        "open": {"arena": "heap", "references": "see the paper", "files": 3},
+        "plan": {"candidate": "mine", "replanned": 0},
+        "trial": {"plan": {"stride": 1}},
+    }
+    lack = {"error": {"status": 1, "code": 12, "message": "out of memory"}}
+    results = steptune(*tune("--json", *BRIEF), env=faults(extra=extra, sqrt=lack)).json()
+    statuses = {name: trial["status"] for name, trial in by_checkpoint(results).items()}
+    assert statuses == {"none": "ok", "balanced": "ok", "block": "ok", "sqrt": "out_of_memory"}
 
 
 @pytest.mark.parametrize(
     ("fault", "status", "message"),
     [
-        ("wrong", 1, '"w3" is off by'),
+        ("wrong", 1, "checkpoint=block does not pass the check"),
+        ("diverged", 1, "model: the loss is not finite in step 3"),
         ("greedy", 3, "when it ran"),
         ("crash", 1, "killed by signal 6"),
         ({"declined": "not today"}, 2, "not today"),

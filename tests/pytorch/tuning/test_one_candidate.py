@@ -57,18 +57,30 @@ def test_a_saved_plan_is_checked_timed_and_held_to_its_budget(program, script, t
     assert json.loads(missed.stdout)["budget_bytes"] == ran["measured_peak_bytes"] - 1
 
 
-def test_a_plan_by_hand_that_changes_the_step_fails(program, script, tmp_path):
+@pytest.mark.parametrize("pruning", [0, 0.25])
+def test_a_plan_by_hand_that_changes_the_step_fails(program, script, tmp_path, pruning):
+    (tmp_path / "plan.json").write_text(json.dumps({"microbatches": 2, "pruning": pruning}))
+    program("run", *TORCH, *BRIEF, "--plan", "plan.json")
     script.write_text(script.read_text() + CENTRED)
-    (tmp_path / "plan.json").write_text('{"microbatches": 2}')
-    done = program("run", *TORCH, *BRIEF, "--plan", "plan.json", status=1)
-    assert "is off by" in done.stderr
+    done = program("run", *TORCH, *BRIEF, "--plan", "plan.json", "--json", status=1)
+    assert "plan.json: " in done.stderr and "microbatches=2" in done.stderr
+    failure = json.loads(done.stdout)
+    assert failure["gradient_error"] > failure["gradient_tolerance"]
+
+
+@pytest.mark.parametrize(("budget", "status"), [(1100.5, 3), ("1KiB", 2), (-1, 2)])
+def test_an_edited_budget_holds_or_is_refused(program, tmp_path, budget, status):
+    measured = {"budget_bytes": budget, "planned_peak_bytes": 40000}
+    (tmp_path / "plan.json").write_text(json.dumps({"measured": measured}))
+    done = program("run", *TORCH, *BRIEF, "--plan", "plan.json", status=status)
+    assert "plan.json: " in done.stderr
 
 
 def test_a_plan_by_hand_is_checked_at_its_own_precision(program, tmp_path):
     plan = {"precision": "bf16", "enforce_precision": True, "loop": {"accumulate": 4}}
     (tmp_path / "plan.json").write_text(json.dumps(plan))
     done = program("run", *TORCH, *BRIEF, "--plan", "plan.json")
-    assert "precision=bf16" in done.stdout and "passed" in done.stdout
+    assert "precision=bf16" in done.stdout and "plain step at bf16" in done.stdout
     assert "made for a loop with --accumulate 4" in done.stderr
 
 

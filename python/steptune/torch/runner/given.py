@@ -18,6 +18,7 @@ def candidate_of(file: Json) -> Json:
     share = plan.compile_memory_budget
     return {
         "checkpoint": strategy,
+        "mem_opt": "swapping_heuristics" if plan.offload else "default_mem_opt",
         "pruning": plan.pruning,
         "pruning_pattern": plan.pruning_pattern,
         "optimizer_in_backward": plan.optimizer_in_backward,

@@ -1,7 +1,5 @@
 """A trial: the check, the timed steps and the peak."""
 
-import math
-
 from . import check
 from .channel import Json
 from .costs import Profiler, key_of
@@ -35,10 +33,6 @@ def run_trial(profiler: Profiler, plan: Json, request: Json, group: Group) -> Js
                 stepper.warm_up()
             profiler.known[key] = profile_step(stepper)
         peak_bytes = max(profiler.known[key].peak_bytes, device.reserved_peak_bytes())
-    steps_taken = enumerate(run.taken, 1)
-    diverged = next((number for number, step in steps_taken if not math.isfinite(step.loss)), 0)
-    if diverged and request.get("must_stay_finite"):
-        reply |= {"verdict": "wrong", "message": f"the loss is not finite in step {diverged}"}
     return reply | {
         "phase_ms": [[*step.phase_ms, 0, step.communication_ms] for step in run.timed],
         # Of as many steps as were asked for, so that the last is the same however long it warmed.
