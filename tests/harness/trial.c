@@ -374,7 +374,7 @@ TEST(after_fifty_trials_cut_short_a_tight_plan_still_fits) {
                                                            "device", "cpu", "threads", 1));
     ASSERT_OK(st_reply_status(call(&runner, open), &error));
     trial_request tight = trial_of("checkpoint=none", 0, 2);
-    trial_reply first = run_trial(&runner, tight);
+    __attribute__((unused)) trial_reply first = run_trial(&runner, tight);
     for (int i = 0; i < 50; i++) {
         trial_request cut = trial_of(i % 2 ? "checkpoint=sqrt" : "mem_opt=heuristics", 0, 9);
         cut.cutoff_ms = 1e-9;

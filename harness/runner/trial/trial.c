@@ -194,7 +194,7 @@ static st_status check_finite(const trial *self, bool *is_finite, st_error *erro
         ST_TRY(st_find_non_finite(self->executor, self->program, &weight, error));
     *is_finite = !self->last.has_diverged && !weight;
     if (*is_finite)
-        return ST_OK;
+        return st_key_set(self->reply, "stayed_finite", json_true(), error);
     if (weight)
         ST_TRY(find_first_fault(self, &steps, &weight, error));
     char why[sizeof(st_error)];

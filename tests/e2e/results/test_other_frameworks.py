@@ -149,7 +149,7 @@ def test_a_default_search_carries_no_stepping_in_backward_over(steptune):
 
 def test_a_plan_that_pytorch_ran_is_kept_as_it_is(steptune, store):
     stored = {"format": "steptune-pytorch-plan", "offload": [""], "compile_memory_budget": 0.3}
-    plan = export(steptune, store(stored), "pytorch")
+    plan = export(steptune, store(stored, runner="pytorch"), "pytorch")
     assert stored.items() <= plan.items()
     assert execute(plan["snippet"])["plan"] == stored
     assert plan["not_carried_over"] == []

@@ -76,6 +76,12 @@ def test_an_edited_budget_holds_or_is_refused(program, tmp_path, budget, status)
     assert "plan.json: " in done.stderr
 
 
+def test_a_run_that_diverges_after_the_check_fails(program, script):
+    script.write_text(script.read_text().replace("0.01)", "30.0)"))
+    done = program("run", *TORCH, "--steps", 100, status=1)
+    assert "the loss is not finite in step" in done.stderr
+
+
 def test_a_plan_by_hand_is_checked_at_its_own_precision(program, tmp_path):
     plan = {"precision": "bf16", "enforce_precision": True, "loop": {"accumulate": 4}}
     (tmp_path / "plan.json").write_text(json.dumps(plan))

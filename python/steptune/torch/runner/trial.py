@@ -1,5 +1,7 @@
 """A trial: the check, the timed steps and the peak."""
 
+import math
+
 from . import check
 from .channel import Json
 from .costs import Profiler, key_of
@@ -27,6 +29,9 @@ def run_trial(profiler: Profiler, plan: Json, request: Json, group: Group) -> Js
         for step in run.times(warmup, steps):
             if len(run.timed) == 1 and group.size == 1 and 0 < cutoff_ms < sum(step.phase_ms):
                 break
+        if request.get("must_stay_finite") and not any(math.isinf(s.loss) for s in run.taken):
+            weights = stepper.workload.trained().values()
+            reply["stayed_finite"] = all(weight.isfinite().all() for weight in weights)
         # Metering slows a step down, so it has one of its own, once for each plan.
         if key not in profiler.known:
             if not run.taken:
