@@ -43,11 +43,11 @@ static void require(st_status status, const st_error *error) {
 /* Completing a reply is its own rank's work, and so must not count as rank 0's. */
 static json_t *prepare_replies(void) {
     json_t *replies =
-        json_pack("{so s{s{si}} s{s{s[iiiiiiiii]}} s{ss} s{s[[iii]] s[i] si}}", "open",
+        json_pack("{so s{s{si} s{}} s{s{s[iiiiiiiii]}} s{ss} s{s[[iii]] s[i] si}}", "open",
                   st_json_put(st_own_capabilities(), "free_bytes", json_integer(INT64_C(1) << 40)),
-                  "plan", "summary", "planned_peak_bytes", 1, "reference", "fingerprint", "weight",
-                  1, 1, 0, 0, 0, 0, 0, 0, 0, "probe", "declined", "not simulated", "trial",
-                  "phase_ms", 300, 600, 100, "losses", 1, "measured_peak_bytes", 1);
+                  "plan", "summary", "planned_peak_bytes", 1, "file", "reference", "fingerprint",
+                  "weight", 1, 1, 0, 0, 0, 0, 0, 0, 0, "probe", "declined", "not simulated",
+                  "trial", "phase_ms", 300, 600, 100, "losses", 1, "measured_peak_bytes", 1);
     const char *kind;
     json_t *reply;
     json_object_foreach (replies, kind, reply) {
