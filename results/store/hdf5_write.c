@@ -133,18 +133,22 @@ static st_column_type member_type(const json_t *objects, const char *name) {
 static void write_members(writer *out, sheet *table, const st_column *column, const char *rows,
                           size_t row_size) {
     json_t *objects = json_array(), *members = json_object(); /* of the latter, only keys count */
-    for (hsize_t i = 0; objects && members && i < table->row_count; i++) {
-        json_t *object;
-        out->out_of_memory |= !st_json_parse(st_row_text(column, rows + i * row_size), &object);
+    json_t *by_text = json_object(); /* candidates recur under each workload and budget */
+    for (hsize_t i = 0; objects && members && by_text && i < table->row_count; i++) {
+        const char *text = st_row_text(column, rows + i * row_size);
+        json_t *object = json_incref(json_object_get(by_text, text));
+        out->out_of_memory |= !object && !st_json_parse(text, &object);
         if (!json_is_object(object)) {
             out->failed = true;
             json_decref(object);
             continue;
         }
         members = st_json_merge(members, json_incref(object));
+        by_text = st_json_put(by_text, text, json_incref(object));
         objects = st_json_append(objects, object);
     }
-    out->out_of_memory |= !objects || !members;
+    out->out_of_memory |= !objects || !members || !by_text;
+    json_decref(by_text);
     for (void *at = json_object_iter(members); at; at = json_object_iter_next(members, at)) {
         const char *name = json_object_iter_key(at);
         st_column member = {.name = name, .type = member_type(objects, name)};
