@@ -196,7 +196,7 @@ static bool add_match(st_comparison *comparison, st_match_kind kind, entry *befo
     return ST_PUSH(&comparison->pool, &workload->matches, match);
 }
 
-/* Duplicates and heirs repeat a pair of measurements, which must count only once. */
+/* Duplicates and inherited rows repeat a pair of measurements, which must count only once. */
 static bool list_matches(st_comparison *comparison, const indexed_run *runs) {
     st_pool *pool = &comparison->pool;
     st_map seen = {0};
