@@ -141,7 +141,7 @@ static const char *describe_trend(st_pool *pool, const st_flow *flow) {
                               : "smaller initial weights, norms or clipping may help");
 }
 
-st_status st_flow_diagnose(st_pool *pool, const st_flow *flow, st_flow_warnings *warnings,
+st_status st_flow_diagnose(st_pool *pool, const st_flow *flow, st_texts *warnings,
                            st_error *error) {
     const char *broken = name_layers(pool, flow, is_ever_not_finite);
     const char *dead = name_layers(pool, flow, is_zero_throughout);

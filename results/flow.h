@@ -44,6 +44,4 @@ st_status st_flow_copy(st_pool *pool, const st_flow *flow, st_flow *copy, st_err
 json_t *st_flow_summary_to_json(const st_flow *flow);
 
 /* Sentences that name the layers whose gradients vanish, explode, are zero or are not finite. */
-typedef ST_LIST(const char *) st_flow_warnings;
-st_status st_flow_diagnose(st_pool *pool, const st_flow *flow, st_flow_warnings *warnings,
-                           st_error *error);
+st_status st_flow_diagnose(st_pool *pool, const st_flow *flow, st_texts *warnings, st_error *error);

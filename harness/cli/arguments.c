@@ -36,7 +36,7 @@ static st_status refuse_option(const parser *self, const char *name, const char 
     if (find_option(name, ST_FOR_ALL))
         return ST_FAIL(error, ST_BAD_INPUT, "%s does not take %s; see steptune %s --help", command,
                        name, command);
-    ST_LIST(const char *) names = {0};
+    st_texts names = {0};
     ST_EACH_SETTING (row) {
         if ((row->commands & self->command->bit) &&
             !ST_PUSH(self->settings->pool, &names, row->name))

@@ -123,7 +123,7 @@ void st_tuning_warn_of_survey(const st_tuning *self, const st_survey *survey) {
 st_status st_tuning_warn_of_flow(const st_tuning *self, const char *workload, const st_flow *flow,
                                  const char *failure, st_error *error) {
     st_pool pool = {0};
-    st_flow_warnings warnings = {0};
+    st_texts warnings = {0};
     const char *owner = workload ? workload : "", *colon = workload ? ": " : "";
     st_status status = flow ? st_flow_diagnose(&pool, flow, &warnings, error) : ST_OK;
     if (!flow)

@@ -15,7 +15,7 @@
 
 typedef struct {
     const char *name;
-    st_json_up wire_up;
+    st_wire_up wire_up;
     bool is_srun;
     const char *mark;     /* a variable that it sets, if the rank's does not tell it from others */
     const char *rank;     /* the variable that holds a process's number */

@@ -31,7 +31,7 @@ static bool has_component(const char *category) {
            MPI_T_category_get_index(category, &index) == MPI_SUCCESS;
 }
 
-bool st_mpi_speaks(st_json_up wire_up) {
+bool st_mpi_speaks(st_wire_up wire_up) {
     if (!strstr(st_mpi_library().text, "Open MPI"))
         return wire_up != ST_NO_WIRE_UP;
     switch (wire_up) {

@@ -17,8 +17,8 @@ typedef enum {
     ST_SLURM_PMI,
     ST_CRAY_PMI,
     ST_FLUX_PMI,
-} st_json_up;
+} st_wire_up;
 
 /* False if MPI_Init would abort, or take each process for a job of its own. Only Open MPI tells;
  * any other library is worth a try. */
-bool st_mpi_speaks(st_json_up wire_up);
+bool st_mpi_speaks(st_wire_up wire_up);

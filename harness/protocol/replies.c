@@ -82,7 +82,6 @@ static const st_key trial_keys[] = {
     {"message", ST_KEY_TEXT, "\"\""},
     {"measured_peak_bytes", ST_KEY_COUNT, "null"},
     {"losses", ST_KEY_LIST, "[]"},
-    {"plan", ST_KEY_OBJECT | ST_KEY_LENIENT, "null"},
     {0},
 };
 
@@ -140,8 +139,9 @@ static st_status complete_open(const json_t *request, json_t *reply, st_error *e
         ST_TRY(st_key_set_usual(reply, "workload", json_copy(model), error));
     ST_TRY(st_key_set_usual(reply, "threads", json_integer(st_json_integer_at(request, "threads")),
                             error));
-    ST_TRY(st_key_set_usual(reply, "free_bytes", json_integer(st_shared_room("", 1, 0).free_bytes),
-                            error));
+    if (!st_key_given(reply, "free_bytes"))
+        ST_TRY(st_key_set(reply, "free_bytes", json_integer(st_shared_room("", 1, 0).free_bytes),
+                          error));
     ST_TRY(st_keys_apply(reply, open_keys, error));
     st_capabilities capabilities;
     if (st_capabilities_read(reply, &capabilities, error) != ST_OK)

@@ -32,7 +32,6 @@ typedef struct {
 /* One loading and timing of a trial. */
 typedef struct {
     int32_t trial;
-    bool is_first;
     int64_t warmup, steps;
     double cutoff_ms; /* if above 0, a first step that takes longer is enough */
 } st_visit_request;

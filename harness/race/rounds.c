@@ -42,10 +42,9 @@ int64_t st_affordable_steps(const st_race *race, int32_t trial, int32_t visits, 
 
 /* A first visit's warm-up, if it has one, is also the step whose gradients are checked. */
 st_visit_request st_request_visit(const st_race *race, int32_t trial, int64_t steps) {
-    bool is_first = trial_at(race, trial)->state != ST_TIMED;
     int64_t warmup = !is_slow(race, trial);
-    return (st_visit_request){trial, is_first,
-                              race->options.warmup >= 0 ? race->options.warmup : warmup, steps, 0};
+    return (st_visit_request){trial, race->options.warmup >= 0 ? race->options.warmup : warmup,
+                              steps, 0};
 }
 
 static int by_standing(const void *left, const void *right, void *context) {

@@ -1,12 +1,14 @@
 /* What rank 0 and the workers say to each other, and rank 0's side of it.
  *
- *   task        {"open": {...}, "request": {...}, "check": {...}, "budget_bytes": 0,
- *               "timeout_seconds": 0}. One that only opens has "check_data" in place of the
- * request. One for several ranks has "shared": true, and if they work together, their "peers" alarm
- * {"alarm": true}, ahead of the report on a shared task that has failed recall      {"recall":
- * true}, on the first alarm, to those who have not reported yet report      {"reply": {...}}: the
- * runner's, complete and judged, or an error in its place plea        {"stop": a signal's number},
- * from a rank that got one dismissal   {"exit": an st_status} */
+ *   task       {"open": {...}, "request": {...}, "check": {...}, "budget_bytes": 0, ...}
+ *   alarm      {"alarm": true}, ahead of the report on a shared task that has failed
+ *   recall     {"recall": true}, on the first alarm, to those who have not reported yet
+ *   report     {"reply": {...}}: the runner's, complete and judged, or an error in its place
+ *   plea       {"stop": a signal's number}, from a rank that got one
+ *   dismissal  {"exit": an st_status}
+ *
+ * A task that only opens has no request. One for several ranks is "shared", and if they work
+ * together it names their "peers". */
 #pragma once
 
 #include "harness/mpi/transport.h"

@@ -56,7 +56,7 @@ static st_status form_groups(const st_settings *settings, st_transport *transpor
     if (transport->size % size != 0)
         return ST_FAIL(error, ST_BAD_INPUT,
                        "--ranks-per-trial %d does not divide the %d rank%s of this job", size,
-                       transport->size, transport->size == 1 ? "" : "s");
+                       transport->size, st_plural(transport->size));
     if (transport->rank == 0 && transport->size > 1 && !transport->is_watched)
         st_display_warn(
             display,

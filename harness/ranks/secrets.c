@@ -82,7 +82,7 @@ static const char *word_in_public(st_pool *pool, const char *const *command,
 }
 
 const char *st_command_in_public(st_pool *pool, const char *const *command) {
-    ST_LIST(const char *) words = {0};
+    st_texts words = {0};
     for (const char *const *word = command; *word; word++) {
         const char *shown = word_in_public(pool, command, word);
         if (!shown || !ST_PUSH(pool, &words, shown))

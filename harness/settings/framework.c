@@ -78,7 +78,7 @@ static bool take_word(const char **text, char *word) {
 
 st_status st_split_command(st_pool *pool, const char *text, const char *const **command,
                            st_error *error) {
-    ST_LIST(const char *) words = {0};
+    st_texts words = {0};
     for (const char *at = text; *(at += strspn(at, " \t\n\v\f\r"));) {
         char *word = ST_NEW(pool, char, (int64_t)strlen(at) + 1);
         if (!word || !ST_PUSH(pool, &words, word))

@@ -36,7 +36,7 @@ enum { ST_DEFAULT_WARMUP = 2, ST_DEFAULT_STEPS = 20 };
 typedef struct {
     const char *name;
     int layer;
-    ST_LIST(const char *) sizes; /* each "NAME=N" */
+    st_texts sizes; /* each "NAME=N" */
 } st_dim_list;
 
 /* One option or key, as it was typed. */

@@ -25,7 +25,7 @@ typedef struct {
     const char *name;
     const st_capabilities *capabilities;
     st_space space; /* to search: every knob lists values */
-    ST_LIST(const char *) warnings;
+    st_texts warnings;
     int64_t unconstrained_bytes; /* the default candidate's planned peak */
     int64_t *budget_bytes;       /* one for each of its budgets */
 } st_surveyed_workload;

@@ -48,7 +48,7 @@ static json_t *point_to_json(const st_curve_point *point) {
         "budget_bytes", (json_int_t)point->first->budget_bytes,
         "outcome", st_outcome_name(point->outcome),
         "trial", best ? json_integer(best->id) : json_null(),
-        "step_ms", best && isfinite(best->step_ms) ? json_real(best->step_ms) : json_null(),
+        "step_ms", best ? st_json_measurement(best->step_ms) : json_null(),
         "planned_peak_bytes", best ? json_integer(best->planned_peak_bytes) : json_null(),
         "smallest_bytes", smallest ? json_integer(smallest->planned_peak_bytes) : json_null(),
         "lower_bound_bytes", bounded ? json_integer(bounded->lower_bound_bytes) : json_null(),

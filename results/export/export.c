@@ -66,7 +66,7 @@ static json_t *describe_measurement(const st_exporter *self, const st_results *r
         "workload", trial->workload,
         "trial", (json_int_t)trial->id,
         "status", st_row_status_names[trial->status],
-        "step_ms", isfinite(trial->step_ms) ? json_real(trial->step_ms) : json_null(),
+        "step_ms", st_json_measurement(trial->step_ms),
         "peak_bytes", if_known(trial->measured_peak_bytes),
         "planned_peak_bytes", if_known(trial->planned_peak_bytes),
         "budget_bytes", if_known(trial->budget_bytes));

@@ -7,8 +7,6 @@
 
 #include <jansson.h>
 
-#define ST_PYTORCH_PLAN_FORMAT "steptune-pytorch-plan"
-
 st_names st_export_names(void);
 
 /* Whether users of the target mostly want the snippet, rather than the whole document. */

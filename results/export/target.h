@@ -6,6 +6,8 @@
 #include <jansson.h>
 #include <stdio.h>
 
+#define ST_PYTORCH_PLAN_FORMAT "steptune-pytorch-plan"
+
 /* Failures to get memory stick: they leave `notes` NULL, or the stream in error. */
 typedef struct {
     st_pool pool;

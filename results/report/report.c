@@ -58,7 +58,7 @@ static json_t *describe_profiles(const st_results *results) {
 }
 
 static json_t *describe_flow(st_pool *pool, const st_flow_row *row) {
-    st_flow_warnings warnings = {0};
+    st_texts warnings = {0};
     st_error error;
     if (st_flow_diagnose(pool, &row->flow, &warnings, &error) != ST_OK)
         return NULL;

@@ -32,7 +32,7 @@ static st_flow make_flow(st_pool *pool, const double *own, int ranks, double gai
 
 static void assert_warning(st_pool *pool, const st_flow *flow, const char *expected) {
     st_error error;
-    st_flow_warnings warnings = {0};
+    st_texts warnings = {0};
     ASSERT_OK(st_flow_diagnose(pool, flow, &warnings, &error));
     ck_assert_int_eq(warnings.count, expected != NULL);
     ck_assert(!expected || (warnings.items && strstr(warnings.items[0], expected)));

@@ -91,3 +91,15 @@ def distance(reference, other):
         for least in [1e-3 * math.hypot(*(each[0] for each in section.values())) or 1]
         for name, own in section.items()
     )
+
+
+def plain_losses(model, batch, loss_function, optimizer, steps):
+    """Of the loop that a user would write, on what `setup` returns."""
+    (inputs, target), losses = batch, []
+    for _ in range(steps):
+        loss = loss_function(model(inputs), target)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        losses.append(loss.item())
+    return losses

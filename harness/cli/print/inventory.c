@@ -109,7 +109,7 @@ static void print_section(const char *label, const char *why, section *listed, i
     putchar('\n');
     st_print_field(label, "%s in %d tensor%s (%s): %s",
                    st_format_count((double)listed->elements).text, listed->tensors,
-                   listed->tensors == 1 ? "" : "s", st_format_bytes(listed->bytes).text, why);
+                   st_plural(listed->tensors), st_format_bytes(listed->bytes).text, why);
     if (listed->rows.count > most_rows)
         qsort(listed->rows.items, (size_t)listed->rows.count, sizeof(row *), by_falling_size);
     int32_t left = listed->tensors;

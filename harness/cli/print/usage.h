@@ -5,7 +5,7 @@
 
 typedef struct {
     int64_t unconstrained_bytes; /* what a percentage is of */
-    ST_LIST(const char *) run;   /* `steptune run` on this workload, in parts quoted for a shell */
+    st_texts run;                /* `steptune run` on this workload, in parts quoted for a shell */
     const char *runner;          /* the name of an outside runner; NULL for steptune's own */
 } st_stored_workload;
 

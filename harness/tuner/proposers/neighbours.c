@@ -5,13 +5,13 @@
 /* While nothing fits, the search heads for the smallest. */
 static const st_trial *find_centre(const st_tuner *tuner, int32_t contest) {
     const st_trials *trials = &tuner->contests.items[contest].trials;
-    const st_trial *smallest = NULL;
-    for (int32_t i = 0; i < trials->count; i++)
+    const st_trial *leader = st_leader_of(tuner, contest), *smallest = NULL;
+    for (int32_t i = 0; !leader && i < trials->count; i++)
         if (trials->items[i]->row.status == ST_STATUS_OVER_BUDGET &&
             (!smallest ||
              trials->items[i]->row.planned_peak_bytes < smallest->row.planned_peak_bytes))
             smallest = trials->items[i];
-    return st_leader_of(tuner, contest) ? st_leader_of(tuner, contest) : smallest;
+    return leader ? leader : smallest;
 }
 
 /* The centre itself may lie outside the space, as a further seed does. */

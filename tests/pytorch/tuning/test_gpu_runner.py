@@ -7,7 +7,7 @@ import pytest
 import torch
 from mock_cuda import device
 from mock_cuda.allocator import MIB
-from runners import Runner
+from runners import Runner, plain_losses
 
 from steptune.torch import apply
 from steptune.torch.runner import settling
@@ -36,15 +36,10 @@ def users_loop(runner, plan):
     model, (inputs, target), loss_function, optimizer = runner.afresh()
     with mock_cuda.installed():
         model.to("cuda")
-        inputs, target, losses = inputs.to("cuda"), target.to("cuda"), []
+        batch = inputs.to("cuda"), target.to("cuda")
         torch.manual_seed(0)
         apply(model, plan)
-        for _ in range(3):
-            loss = loss_function(model(inputs), target)
-            loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
-            losses.append(loss.item())
+        losses = plain_losses(model, batch, loss_function, optimizer, steps=3)
         return losses, torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()
 
 

@@ -7,6 +7,7 @@ import sys
 import pytest
 import torch
 from conftest import FORMATS
+from runners import plain_losses
 
 from steptune.torch import apply
 
@@ -29,16 +30,6 @@ def script(tmp_path):
     return tmp_path / "train.py"
 
 
-def plain_losses(script, steps):
-    model, (inputs, target), loss_function, optimizer = runpy.run_path(str(script))["setup"]()
-    for _ in range(steps):
-        loss = loss_function(model(inputs), target)
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        yield loss.item()
-
-
 def test_a_saved_plan_is_checked_timed_and_held_to_its_budget(program, script, tmp_path):
     options = ("--set", "checkpoint=block", "--budget", "200%", "-o", "plan.json", "--json")
     planned = json.loads(program("plan", *TORCH, *options).stdout)
@@ -50,7 +41,8 @@ def test_a_saved_plan_is_checked_timed_and_held_to_its_budget(program, script, t
     assert ran["candidate"] == planned["candidate"]
     assert ran["measured_peak_bytes"] <= ran["budget_bytes"] == planned["budget_bytes"]
     assert ran["gradient_error"] <= ran["gradient_tolerance"]
-    torch.testing.assert_close(ran["losses"], list(plain_losses(script, 2)), rtol=1e-5, atol=0)
+    expected = plain_losses(*runpy.run_path(str(script))["setup"](), steps=2)
+    torch.testing.assert_close(ran["losses"], expected, rtol=1e-5, atol=0)
 
     tight = ("--budget", ran["measured_peak_bytes"] - 1, "--json")
     missed = program("run", *TORCH, *BRIEF, "--plan", "plan.json", *tight, status=3)

@@ -7,7 +7,7 @@ import weakref
 
 import pytest
 import torch
-from runners import Runner
+from runners import Runner, plain_losses
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -25,15 +25,9 @@ def runner(tmp_path):
 
 
 def test_every_trial_trains_as_a_plain_loop_does(runner):
-    model, (inputs, target), loss_function, optimizer = runner.afresh()
+    training = runner.afresh()
     torch.manual_seed(0)
-    expected = []
-    for _ in range(3):
-        loss = loss_function(model(inputs), target)
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        expected.append(loss.item())
+    expected = plain_losses(*training, steps=3)
     for candidate in ({}, {"checkpoint": "block"}, {"optimizer_in_backward": True}, {}):
         reply = runner.trial(candidate=candidate)
         assert reply["losses"] == pytest.approx(expected, rel=1e-5)
