@@ -13,11 +13,16 @@ const char *const st_row_status_names[ST_STATUS_COUNT] = {
     "ok", "over_budget", "wrong", "crashed", "out_of_memory", "timeout", "duplicate", "skipped",
 };
 
+const char *const st_baseline_names[ST_BASELINE_COUNT] = {
+    "plain", "every_block", "microbatches", "no_budget", "more_memory",
+};
+
 #define COLUMN(row, field, kind) .name = #field, .offset = offsetof(row, field), .type = kind
 #define RUN(field, kind) COLUMN(st_run_row, field, ST_COLUMN_##kind)
 #define TRIAL(field, kind) COLUMN(st_trial_row, field, ST_COLUMN_##kind)
 #define SAMPLE(field, kind) COLUMN(st_sample_row, field, ST_COLUMN_##kind)
 #define RANK(field, kind) COLUMN(st_rank_row, field, ST_COLUMN_##kind)
+#define BASELINE(field, kind) COLUMN(st_baseline_row, field, ST_COLUMN_##kind)
 
 static const st_column run_columns[] = {
     {RUN(version, TEXT)},      {RUN(command, TEXT)},   {RUN(created, TEXT)},
@@ -74,6 +79,8 @@ static const st_column trial_columns[] = {
     {TRIAL(pareto, FLAG)},
     {TRIAL(best, FLAG), .required = true},
     {TRIAL(setup, INTEGER)},
+    {TRIAL(visits, INTEGER), .units = "1"},
+    {TRIAL(description, TEXT), .source = ST_FROM_PLAN},
 };
 
 static const st_column sample_columns[] = {
@@ -104,12 +111,33 @@ static const st_column rank_columns[] = {
     {RANK(slow, FLAG)},
 };
 
+static const st_column baseline_columns[] = {
+    {BASELINE(id, INTEGER)},
+    {BASELINE(workload, TEXT), .required = true},
+    {BASELINE(budget_bytes, INTEGER), .units = "bytes", .required = true},
+    {BASELINE(kind, TEXT), .required = true},
+    {BASELINE(candidate, OBJECT), .required = true},
+    {BASELINE(description, TEXT)},
+    {BASELINE(trial, INTEGER)},
+    {BASELINE(batch, INTEGER)},
+    {BASELINE(status, STATUS), .required = true},
+    {BASELINE(message, TEXT)},
+    {BASELINE(planned_peak_bytes, INTEGER), .units = "bytes"},
+    {BASELINE(step_ms, NUMBER), .units = "ms"},
+    {BASELINE(ratio, NUMBER), .units = "1"},
+    {BASELINE(ratio_low, NUMBER), .units = "1"},
+    {BASELINE(ratio_high, NUMBER), .units = "1"},
+    {BASELINE(predicted_ratio, NUMBER), .units = "1"},
+};
+
 const st_table st_run_table = {"run", run_columns, ST_COUNT(run_columns), sizeof(st_run_row)};
 const st_table st_trial_table = {"trials", trial_columns, ST_COUNT(trial_columns),
                                  sizeof(st_trial_row)};
 const st_table st_sample_table = {"samples", sample_columns, ST_COUNT(sample_columns),
                                   sizeof(st_sample_row)};
 const st_table st_rank_table = {"ranks", rank_columns, ST_COUNT(rank_columns), sizeof(st_rank_row)};
+const st_table st_baseline_table = {"baselines", baseline_columns, ST_COUNT(baseline_columns),
+                                    sizeof(st_baseline_row)};
 
 void st_row_clear(const st_table *table, void *row) {
     memset(row, 0, table->row_size);
@@ -284,6 +312,13 @@ bool st_trial_row_take(st_trial_row *row, st_column_source source, const json_t 
             *row = taken;
     }
     return true;
+}
+
+void st_sample_row_take(st_sample_row *row, const json_t *reply) {
+    for (const st_column *each = sample_columns; each < sample_columns + ST_COUNT(sample_columns);
+         each++)
+        if (each->source == ST_FROM_TRIAL && each->type == ST_COLUMN_NUMBER)
+            ST_FIELD(double, row, each) = st_json_number_at(reply, each->name);
 }
 
 json_t *st_trial_to_json(const st_trial_row *row) {

@@ -37,10 +37,11 @@ typedef struct {
     int64_t id;
     const char *workload;
     int64_t setup, budget_bytes, batch, ranks;
-    const char *candidate; /* a JSON object, whose members become the knobs' columns */
+    const char *candidate;   /* a JSON object, whose members become the knobs' columns */
+    const char *description; /* what its plan does, in the runner's words */
     st_row_status status;
     const char *message;
-    int64_t duplicate_of, rank, attempt;
+    int64_t duplicate_of, rank, attempt, visits;
     double step_ms, step_ms_low, step_ms_high;
     double forward_ms, backward_ms, optimizer_ms;
     double swap_wait_ms, communication_ms, adjustment, samples_per_second;
@@ -56,6 +57,39 @@ typedef struct {
     double vanishing_gradient_score, exploding_gradient_score;
     bool throttled, excluded, finalist, tied, pareto, best;
 } st_trial_row;
+
+/* What a winner is set against. The first three are what people would do by hand. */
+typedef enum {
+    ST_BASELINE_PLAIN,        /* nothing is done to save memory */
+    ST_BASELINE_EVERY_BLOCK,  /* every block is checkpointed */
+    ST_BASELINE_MICROBATCHES, /* the fewest that fit; if none do alone, with every block too */
+    ST_BASELINE_NO_BUDGET,    /* the winner's other knobs, with nothing done to save memory */
+    ST_BASELINE_MORE_MEMORY,  /* the next larger plan that promises to be faster */
+    ST_BASELINE_COUNT
+} st_baseline_kind;
+
+enum { ST_BASELINES_BY_HAND = ST_BASELINE_MICROBATCHES + 1 };
+
+extern const char *const st_baseline_names[ST_BASELINE_COUNT];
+
+/* One baseline of one workload and budget that has a winner. */
+typedef struct {
+    int64_t id;
+    const char *workload;
+    int64_t budget_bytes;
+    const char *kind;      /* one of `st_baseline_names` */
+    const char *candidate; /* a JSON object */
+    const char *description;
+    int64_t trial; /* that has its program and its samples; -1 if it was outside the search */
+    int64_t batch;
+    st_row_status status; /* `ok` if it was timed; else `message` says why not */
+    const char *message;
+    int64_t planned_peak_bytes;
+    double step_ms;
+    /* Its time for a sample over the winner's, with a 95% interval. All are 1 for the winner. */
+    double ratio, ratio_low, ratio_high;
+    double predicted_ratio; /* by the planner */
+} st_baseline_row;
 
 typedef struct {
     int64_t id, trial, rank, visit, step;
@@ -105,7 +139,8 @@ typedef struct {
 } st_table;
 
 /* The run's one row is stored as the file's attributes. */
-extern const st_table st_run_table, st_trial_table, st_sample_table, st_rank_table;
+extern const st_table st_run_table, st_trial_table, st_sample_table, st_rank_table,
+    st_baseline_table;
 
 #define ST_FIELD(type, row, column) (*(type *)((char *)(row) + (column)->offset))
 
@@ -119,6 +154,9 @@ st_trial_row st_trial_row_blank(void);
  * the pool. False when memory runs out. */
 bool st_trial_row_take(st_trial_row *row, st_column_source source, const json_t *reply,
                        st_pool *pool);
+
+/* A sample's likewise, from its own rank's reply to `trial`. */
+void st_sample_row_take(st_sample_row *row, const json_t *reply);
 
 /* Replaces each text with a UTF-8 copy in the pool. False when memory runs out. */
 bool st_row_own_texts(const st_table *table, void *row, st_pool *pool);

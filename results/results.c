@@ -27,6 +27,16 @@ st_status st_results_add_rank(st_results *results, const st_rank_row *rank, st_e
     return ST_OK;
 }
 
+st_status st_results_add_baseline(st_results *results, const st_baseline_row *baseline,
+                                  st_error *error) {
+    st_baseline_row row = *baseline;
+    row.id = results->baselines.count;
+    if (!st_row_own_texts(&st_baseline_table, &row, &results->pool) ||
+        !ST_PUSH(&results->pool, &results->baselines, row))
+        return ST_OUT_OF_MEMORY(error);
+    return ST_OK;
+}
+
 /* NULL when memory runs out. */
 static st_trial_place *place_of(st_results *results, int64_t id) {
     while (results->places.count <= id)

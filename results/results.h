@@ -21,7 +21,12 @@ extern const char *const st_objective_names[ST_OBJECTIVE_COUNT];
 
 enum { ST_MAX_TRIALS = 4 * 1000 * 1000 }; /* ids are below this */
 
+/* Of a `skipped` trial. Where the time limit left anything of a workload and budget untried, at
+ * least one of their trials says so. */
 #define ST_TIME_LIMIT_MESSAGE "the time limit came first"
+
+/* Likewise where nothing fitted, but the race planned only a sample of the candidates. */
+#define ST_SAMPLED_MESSAGE "the race planned only a sample of so many candidates"
 
 typedef struct {
     int64_t trial;
@@ -47,6 +52,7 @@ typedef struct {
     ST_LIST(st_trial_row) trials;
     ST_LIST(st_sample_row) samples;
     ST_LIST(st_rank_row) ranks;
+    ST_LIST(st_baseline_row) baselines; /* of a finished run. Resuming empties the list */
     ST_LIST(st_plan_row) plans;
     ST_LIST(st_flow_row) flows;
     ST_LIST(st_trial_place) places; /* by id, if `indexed` */
@@ -66,6 +72,8 @@ void st_results_release(st_results *results);
 /* These copy what they are given. Its text may be any bytes, or NULL for none. */
 st_status st_results_set_run(st_results *results, const st_run_row *run, st_error *error);
 st_status st_results_add_rank(st_results *results, const st_rank_row *rank, st_error *error);
+st_status st_results_add_baseline(st_results *results, const st_baseline_row *baseline,
+                                  st_error *error);
 st_status st_results_add_trial(st_results *results, const st_trial_record *record, st_error *error);
 st_status st_results_add_flow(st_results *results, const char *workload, const st_flow *flow,
                               st_error *error);

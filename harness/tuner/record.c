@@ -97,24 +97,25 @@ static bool add_steps(st_tuner *tuner, st_trial *trial, int group, const json_t 
             st_step_time time =
                 st_step_time_from_json(entry ? entry : json_array_get(times_of(replies, 0), step));
             slowest = st_step_ms(&time) > st_step_ms(&slowest) ? time : slowest;
-            *samples++ = (st_sample_row){0,
-                                         trial->row.id,
-                                         (int64_t)group * size + member,
-                                         trial->visits,
-                                         (int64_t)step,
-                                         time.phase_ms[ST_FORWARD],
-                                         time.phase_ms[ST_BACKWARD],
-                                         time.phase_ms[ST_OPTIMIZER],
-                                         time.swap_wait_ms,
-                                         time.communication_ms,
-                                         time.clock_mhz > 0 ? time.clock_mhz : NAN,
-                                         time.throttled};
+            *samples = (st_sample_row){0,
+                                       trial->row.id,
+                                       (int64_t)group * size + member,
+                                       trial->visits,
+                                       (int64_t)step,
+                                       time.phase_ms[ST_FORWARD],
+                                       time.phase_ms[ST_BACKWARD],
+                                       time.phase_ms[ST_OPTIMIZER],
+                                       time.swap_wait_ms,
+                                       time.communication_ms,
+                                       time.clock_mhz > 0 ? time.clock_mhz : NAN,
+                                       .throttled = time.throttled};
+            st_sample_row_take(samples++, json_array_get(replies, (size_t)member));
         }
         ms[step] = st_step_ms(&slowest);
         if (!ST_PUSH(&tuner->pool, &trial->steps, (st_timed_step){slowest, -1}))
             return false;
     }
-    trial->visits++;
+    trial->row.visits = ++trial->visits;
     return true;
 }
 
