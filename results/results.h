@@ -86,6 +86,10 @@ void st_results_judge(st_results *results);
  * `ok`, the fastest first; then the others by status. */
 int st_trial_row_compare(const void *left, const void *right);
 
+/* Whether a trial may win, and would against the other, which may be NULL. A race's final outranks
+ * what was measured before it. */
+bool st_trial_row_beats(const st_trial_row *trial, const st_trial_row *other, bool by_memory);
+
 /* True for trials of the same workload and budget. */
 bool st_trial_rows_compete(const st_trial_row *a, const st_trial_row *b);
 

@@ -39,6 +39,7 @@ static st_status hear_survey(void *context, st_survey *survey, bool *enough, st_
     if (st_recorder_resumes(self->recorder)) {
         ST_TRY(st_resume(&tuning->workloads, results, survey, error));
         *enough = self->nothing_to_do = results->complete && !results->cut_short;
+        results->baselines.count = *enough ? results->baselines.count : 0;
     } else {
         st_run_row row;
         ST_TRY(st_describe_run(&tuning->workloads, survey, self->started, &row, error));
@@ -72,6 +73,11 @@ static st_status hear_trial(void *context, const st_trial_record *record, bool r
     if (ran && (record->sample_count == 0 || record->samples->visit == 0) && display->trial_ended)
         display->trial_ended(display, &record->row);
     return ST_OK;
+}
+
+static st_status hear_baseline(void *context, const st_baseline_row *baseline, st_error *error) {
+    return st_results_add_baseline(st_recorder_results(((st_search *)context)->recorder), baseline,
+                                   error);
 }
 
 static st_status hear_flow(void *context, const char *workload, const st_flow *flow,
@@ -148,6 +154,7 @@ st_status st_search_run(st_search *self, const st_settings *given, st_ranks *ran
         .checks = true,
         .listener = {.surveyed = hear_survey,
                      .record = hear_trial,
+                     .compared = hear_baseline,
                      .probed = hear_flow,
                      .advised = hear_advice},
         .earlier = st_recorder_resumes(self->recorder) ? st_recorder_results(self->recorder) : NULL,
@@ -181,6 +188,8 @@ st_status st_search_check_success(const st_search *self, st_error *error) {
               trial->measured_peak_bytes < smallest->measured_peak_bytes)))
             smallest = trial;
     }
+    if (!failed && results->cut_short)
+        return ST_OK;
     if (!failed && smallest)
         return ST_FAIL(
             error, ST_NO_FIT, "no plan fits in %s (trial %" PRId64 ": %s); %s has them all",

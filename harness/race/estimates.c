@@ -1,149 +1,189 @@
-/* From timed steps to estimates of trials, ranks and noise. */
+/* From the heats' visits to estimates of the noise and of the trials. */
 #include "harness/race/state.h"
-#include "results/analysis/statistics.h"
 
 #include <math.h>
+#include <stdlib.h>
 
-/* What is believed before anything is seen, as deviations. */
-static const double usual_noise = 0.03, usual_rank_spread = 0.2;
+/* What is believed before anything is seen, as deviations, and with the weight of how many
+ * observations; and the least that is ever believed. */
+static const double usual_step_noise = 0.02, usual_visit_noise = 0.01, least_noise = 0.003;
+enum { PRIOR_WEIGHT = 3 };
 
-double st_race_noise(const st_race *race) {
-    return (race->squares + 2 * usual_noise * usual_noise) / (race->degrees + 2);
-}
+/* The median square of a standard normal number. */
+static const double median_square = 0.455;
 
-/* The steps of one visit also share some of their luck. */
-static double variance_of(const st_race *race, const st_race_visit *visit) {
-    return st_race_noise(race) * (1 / (double)visit->count + 0.15) + 0.003 * 0.003;
-}
+/* In deviations: how far a visit may be from its trial's others, and a trial behind the leader. */
+static const double agreeing_margin = 3, dropping_margin = 2.5;
 
-double st_rank_effect(const st_race *race, int rank) {
-    if (rank < 0)
-        return race->median_effect;
-    const st_rank_pace *pace = &race->ranks[rank];
-    return pace->evidence / (pace->weight + 1 / (usual_rank_spread * usual_rank_spread));
-}
+/* A leader that gains less than this on an earlier trial is no progress. */
+static const double progress = 0.02;
 
-/* The variance of its effect. */
-static double doubt_of_rank(const st_race *race, int rank) {
-    if (rank < 0 || race->options.rank_count == 1)
-        return 0;
-    return 1 / (race->ranks[rank].weight + 1 / (usual_rank_spread * usual_rank_spread));
-}
-
-static const st_race_contest *contest_of(const st_race *race, const st_race_visit *visit) {
-    return &race->contests[race->trials.items[visit->trial].is.contest];
-}
-
-double st_visit_level(const st_race *race, const st_race_visit *visit) {
-    return visit->median + visit->offset - st_rank_effect(race, visit->rank) -
-           contest_of(race, visit)->shifts.items[visit->round];
-}
-
-bool st_estimate_trial(st_race *race, int32_t number, int32_t first_round) {
-    st_race_trial_state *trial = &race->trials.items[number];
-    double weight = 0;
+void st_fit_step_noise(st_race *race, st_race_workload *workload) {
     race->scratch.count = 0;
-    for (int32_t i = 0; i < trial->visits.count; i++) {
-        const st_race_visit *visit = &race->visits.items[trial->visits.items[i]];
-        if (visit->round < first_round || isnan(st_visit_level(race, visit)))
-            continue;
-        double correction = st_visit_level(race, visit) - visit->median;
-        weight +=
-            1 / (variance_of(race, visit) + (first_round ? 0 : doubt_of_rank(race, visit->rank)));
-        for (int64_t step = 0; step < visit->count; step++)
-            if (!ST_PUSH(&race->pool, &race->scratch, visit->steps[step] + correction))
-                return false;
-    }
-    trial->estimate = st_median(race->scratch.items, race->scratch.count);
-    trial->variance = 1 / weight;
-    return true;
+    for (int i = 0; i < PRIOR_WEIGHT; i++)
+        ST_RACE_PUSH(race, &race->scratch, st_square(usual_step_noise));
+    for (int32_t i = 0; i < workload->jitters.count; i++)
+        ST_RACE_PUSH(race, &race->scratch,
+                     st_square(workload->jitters.items[i]) / 2 / median_square);
+    workload->step_variance =
+        fmax(st_square(least_noise), st_median(race->scratch.items, race->scratch.count));
 }
 
-/* Each visit is compared with what the trial's other visits and the cost model say of it. Its
- * share in its rank's sums is replaced, so that contests can be fitted one at a time. */
-static void weigh_ranks(st_race *race, const st_race_contest *contest,
-                        const st_race_trial_state *trial) {
-    double weight = 1 / (contest->model_error * contest->model_error);
-    double sum = weight * trial->predicted;
-    for (int32_t i = 0; i < trial->visits.count; i++) {
-        st_race_visit *visit = &race->visits.items[trial->visits.items[i]];
-        visit->level = st_visit_level(race, visit);
-        weight += 1 / variance_of(race, visit);
-        sum += visit->level / variance_of(race, visit);
-    }
-    for (int32_t i = 0; i < trial->visits.count; i++) {
-        st_race_visit *visit = &race->visits.items[trial->visits.items[i]];
-        if (visit->rank < 0)
-            continue;
-        double own = 1 / variance_of(race, visit);
-        double others = (sum - own * visit->level) / (weight - own);
-        double excess = visit->median - contest->shifts.items[visit->round] - others;
-        double share = 1 / (1 / own + 1 / (weight - own));
-        race->ranks[visit->rank].weight += share - visit->weight;
-        race->ranks[visit->rank].evidence += share * excess - visit->evidence;
-        visit->weight = share;
-        visit->evidence = share * excess;
-    }
+/* Two visits that should be alike differ by `change`. What their steps do not explain, they share.
+ * `visits` is how many visits' noise the change holds. */
+static void note_change(st_race *race, const st_race_workload *workload, double change, st_timing a,
+                        st_timing b, double visits) {
+    double of_steps = workload->step_variance * (1.0 / a.steps + 1.0 / b.steps) / 2;
+    ST_RACE_PUSH(race, &race->scratch, st_square(change) / median_square / visits - of_steps);
 }
 
-/* The lower of the middle two, so that of two ranks the faster is the norm. */
-static bool find_median_effect(st_race *race) {
+static void fit_visit_noise(st_race *race, st_race_workload *workload) {
     race->scratch.count = 0;
-    for (int rank = 0; rank < race->options.rank_count; rank++)
-        if (race->ranks[rank].weight > 0 &&
-            !ST_PUSH(&race->pool, &race->scratch, st_rank_effect(race, rank)))
-            return false;
-    if (race->scratch.count > 0) {
-        st_median(race->scratch.items, race->scratch.count); /* sorts them */
-        race->median_effect = race->scratch.items[(race->scratch.count - 1) / 2];
+    for (int i = 0; i < PRIOR_WEIGHT; i++)
+        ST_RACE_PUSH(race, &race->scratch, st_square(usual_visit_noise));
+    for (int32_t i = 0; i < workload->paces.count; i++) {
+        const st_pace *pace = &workload->paces.items[i];
+        st_timing next = pace->next < 0 ? (st_timing){0} : workload->paces.items[pace->next].timing;
+        if (next.steps > 0)
+            note_change(race, workload, next.time - pace->timing.time, pace->timing, next, 2);
     }
-    return true;
-}
-
-bool st_fit_contest(st_race *race, st_race_contest *contest) {
-    enum { SWEEPS = 3 };
-    bool ranks_differ = race->options.rank_count > 1, ok = true;
-    for (int sweep = ranks_differ ? 0 : SWEEPS; ok && sweep <= SWEEPS; sweep++) {
-        for (int32_t i = 0; ok && i < contest->trials.count; i++)
-            if (race->trials.items[contest->trials.items[i]].state == ST_TIMED)
-                ok = st_estimate_trial(race, contest->trials.items[i], 0);
-        st_fit_cost_model(race, contest);
-        for (int32_t i = 0; sweep < SWEEPS && i < contest->trials.count; i++)
-            weigh_ranks(race, contest, &race->trials.items[contest->trials.items[i]]);
-        ok = ok && find_median_effect(race);
-    }
-    contest->visits_at_fit = contest->visits.count;
-    return ok;
-}
-
-/* Besides the drift, this takes out the luck for which the trials were chosen. That keeps them
- * ahead of those that were dropped, which would otherwise seem to catch up. */
-void st_centre_round(st_race *race, st_race_contest *contest, int32_t round, int32_t first_visit) {
-    double sum = 0, count = 0;
-    for (int32_t i = first_visit; i < contest->visits.count; i++) {
-        const st_race_visit *visit = &race->visits.items[contest->visits.items[i]];
-        const st_race_trial_state *trial = &race->trials.items[visit->trial];
-        if (visit->round == round && trial->state == ST_TIMED) {
-            sum += st_visit_level(race, visit) - trial->estimate;
-            count++;
+    for (int32_t i = 0; i < workload->timed.count; i++) {
+        const st_race_trial_state *trial = st_trial_at(race, workload->timed.items[i]);
+        for (int32_t v = 1; v < trial->visits.count; v++) {
+            const st_race_visit *a = &trial->visits.items[v - 1], *b = a + 1;
+            if (a->pace >= 0 && a->is_paced && b->is_paced) /* each has half a visit's of pace */
+                note_change(race, workload, b->level - a->level, a->timing, b->timing, 3);
         }
     }
-    contest->shifts.items[round] += count > 0 ? sum / count : 0;
+    workload->visit_variance =
+        fmax(st_square(least_noise), st_median(race->scratch.items, race->scratch.count));
 }
 
-double st_race_slowdown(const st_race *race, int rank, bool *slow) {
-    double excess = st_rank_effect(race, rank) - race->median_effect;
-    double weight = race->ranks[rank].weight;
-    *slow = weight > 0 && excess > log(1.1) && excess > 3 * sqrt(2 / weight);
-    return weight > 0 ? exp(excess) : NAN;
+static bool agree(const st_race_visit *a, const st_race_visit *b) {
+    return fabs(a->level - b->level) <= agreeing_margin * sqrt(a->variance + b->variance);
 }
 
-double st_race_factor(const st_race *race, int32_t visit_number) {
-    const st_race_visit *visit = &race->visits.items[visit_number];
-    const st_race_contest *contest = contest_of(race, visit);
-    bool in_final = contest->first_block > 0 && visit->round >= contest->first_block;
-    if (in_final ? isnan(contest->shifts.items[visit->round])
-                 : race->trials.items[visit->trial].finalist)
-        return NAN;
-    return exp(st_visit_level(race, visit) - visit->median + race->median_effect + contest->scale);
+/* The paced visit that most others agree with. Of two camps it takes the faster, as a disturbance
+ * slows a visit down. */
+static const st_race_visit *find_typical(const st_race_trial_state *trial) {
+    const st_race_visit *visits = trial->visits.items, *end = visits + trial->visits.count;
+    const st_race_visit *typical = visits;
+    int most = -1;
+    for (const st_race_visit *visit = visits; visit < end; visit++) {
+        int friends = 0;
+        for (const st_race_visit *other = visits; visit->is_paced && other < end; other++)
+            friends += other->is_paced && agree(visit, other);
+        if (friends > most || (friends == most && visit->level < typical->level)) {
+            typical = visit;
+            most = friends;
+        }
+    }
+    return typical;
+}
+
+void st_estimate_trial(st_race *race, st_race_trial_state *trial) {
+    if (trial->is_fixed || trial->visits.count == 0)
+        return;
+    for (int32_t i = 0; i < trial->visits.count; i++)
+        st_level_visit(&race->workloads[trial->workload], &trial->visits.items[i]);
+    const st_race_visit *typical = find_typical(trial);
+    double weight = 0, sum = 0, dissent = 0;
+    trial->agreeing =
+        trial->visit_count - trial->visits.count; /* a recalled visit stands for many */
+    for (int32_t i = 0; i < trial->visits.count; i++) {
+        const st_race_visit *visit = &trial->visits.items[i];
+        if (!agree(visit, typical)) {
+            dissent = fmax(dissent, fabs(visit->level - typical->level));
+            continue;
+        }
+        weight += 1 / visit->variance;
+        sum += visit->level / visit->variance;
+        trial->agreeing += visit->is_paced;
+    }
+    trial->level = sum / weight;
+    trial->variance = 1 / weight + (trial->agreeing < 2 ? st_square(dissent / 2) : 0);
+}
+
+static bool is_in_the_running(const st_race_trial_state *trial) {
+    return trial->state == ST_TIMED && trial->may_win;
+}
+
+/* A final outranks the heats. In those, a lead that is in doubt counts for less. */
+static bool leads(const st_race *race, const st_race_trial_state *trial, int32_t leader) {
+    if (leader < 0)
+        return true;
+    const st_race_trial_state *other = st_trial_at(race, leader);
+    if (race->options.by_memory && trial->peak_bytes != other->peak_bytes)
+        return trial->peak_bytes < other->peak_bytes;
+    if (trial->finalist != other->finalist)
+        return trial->finalist;
+    double caution = trial->finalist ? 0 : sqrt(trial->variance) - sqrt(other->variance);
+    return trial->level + caution < other->level;
+}
+
+void st_find_leaders(st_race *race, st_race_workload *workload) {
+    int32_t *leaders = workload->leaders, budgets = race->options.budget_count;
+    for (int32_t budget = 0; budget < budgets; budget++)
+        leaders[budget] = -1;
+    for (int32_t i = 0; i < workload->timed.count; i++) {
+        const st_race_trial_state *trial = st_trial_at(race, workload->timed.items[i]);
+        if (is_in_the_running(trial) && leads(race, trial, leaders[trial->budget]))
+            leaders[trial->budget] = workload->timed.items[i];
+    }
+    for (int32_t budget = 1; budget < budgets; budget++)
+        if (leaders[budget - 1] >= 0 &&
+            leads(race, st_trial_at(race, leaders[budget - 1]), leaders[budget]))
+            leaders[budget] = leaders[budget - 1];
+}
+
+static void count_fruitless(st_race *race, st_race_workload *workload) {
+    int32_t *counts = workload->fruitless;
+    for (int32_t budget = 0; budget < race->options.budget_count; budget++) {
+        int32_t leader = workload->leaders[budget];
+        bool is_reached = leader >= 0 && st_trial_at(race, leader)->budget < budget;
+        counts[budget] = 0;
+        for (int32_t i = 0; leader >= 0 && i < workload->timed.count; i++) {
+            const st_race_trial_state *trial = st_trial_at(race, workload->timed.items[i]);
+            counts[budget] += is_reached && trial->budget == budget;
+            is_reached |= trial->budget == budget && is_in_the_running(trial) &&
+                          trial->level < st_trial_at(race, leader)->level + progress;
+        }
+    }
+}
+
+void st_fit_workload(st_race *race, st_race_workload *workload) {
+    st_fit_step_noise(race, workload);
+    fit_visit_noise(race, workload);
+    for (int32_t i = 0; i < workload->timed.count; i++)
+        st_estimate_trial(race, st_trial_at(race, workload->timed.items[i]));
+    st_find_usual_pace(race, workload);
+    st_find_leaders(race, workload);
+    count_fruitless(race, workload);
+    st_fit_cost_model(race, workload);
+    workload->visits_at_fit = workload->visits;
+}
+
+static int by_level(const void *left, const void *right, void *race) {
+    const st_race_trial_state *a = st_trial_at(race, *(const int32_t *)left);
+    const st_race_trial_state *b = st_trial_at(race, *(const int32_t *)right);
+    return a->level != b->level ? (a->level < b->level ? -1 : 1) : (a < b ? -1 : a > b);
+}
+
+void st_list_hopefuls(st_race *race, const st_race_workload *workload, int32_t budget,
+                      st_numbers *hopefuls) {
+    hopefuls->count = 0;
+    if (workload->leaders[budget] < 0)
+        return;
+    const st_race_trial_state *leader = st_trial_at(race, workload->leaders[budget]);
+    ST_RACE_PUSH(race, hopefuls, workload->leaders[budget]);
+    for (int32_t i = 0; i < workload->timed.count; i++) {
+        const st_race_trial_state *trial = st_trial_at(race, workload->timed.items[i]);
+        if (trial != leader && is_in_the_running(trial) && trial->budget == budget &&
+            (!race->options.by_memory || trial->peak_bytes == leader->peak_bytes) &&
+            trial->level - leader->level <=
+                dropping_margin * sqrt(trial->variance + leader->variance))
+            ST_RACE_PUSH(race, hopefuls, workload->timed.items[i]);
+    }
+    if (hopefuls->count > 1)
+        qsort_r(hopefuls->items + 1, (size_t)hopefuls->count - 1, sizeof(int32_t), by_level, race);
 }

@@ -77,6 +77,9 @@ st_status st_coordinator_step(st_coordinator *self, double now_seconds, bool *st
     }
     bool moved_on;
     ST_TRY(st_tuner_tick(self->tuner, now_seconds, &moved_on, error));
+    for (int group = 0; moved_on && st_tuner_calls_off(self->tuner) && group < group_count(self);
+         group++)
+        ST_TRY(st_dispatch_recall(self->transport, &self->dispatches[group], error));
     *stirred = report || moved_on;
     return *stirred ? hand_out(self, now_seconds, error) : ST_OK;
 }

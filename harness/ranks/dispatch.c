@@ -48,7 +48,7 @@ static bool is_missing(const st_dispatch *dispatch, int member) {
     return json_is_null(json_array_get(dispatch->replies, (size_t)member));
 }
 
-static st_status recall(st_transport *transport, st_dispatch *dispatch, st_error *error) {
+st_status st_dispatch_recall(st_transport *transport, st_dispatch *dispatch, st_error *error) {
     for (int i = 0; i < dispatch->count && !dispatch->recalled; i++)
         if (is_missing(dispatch, i))
             ST_TRY(st_transport_send(transport, dispatch->first + i, ST_TO_WORKER,
@@ -64,7 +64,7 @@ st_status st_dispatch_note(st_transport *transport, st_dispatch *dispatch, int r
     if (!is_missing(dispatch, member))
         status = ST_FAIL(error, ST_FAILED, "rank %d reported without having a task", rank);
     else if (json_object_get(report, "alarm"))
-        status = recall(transport, dispatch, error);
+        status = st_dispatch_recall(transport, dispatch, error);
     else if (json_array_set(dispatch->replies, (size_t)member, json_object_get(report, "reply")) ==
              0)
         dispatch->missing--;

@@ -2,7 +2,8 @@
  *
  *   task       {"open": {...}, "request": {...}, "check": {...}, "budget_bytes": 0, ...}
  *   alarm      {"alarm": true}, ahead of the report on a shared task that has failed
- *   recall     {"recall": true}, on the first alarm, to those who have not reported yet
+ *   recall     {"recall": true}, to those who have not reported yet: on the first alarm, or when
+ *              the tuner calls a task off
  *   report     {"reply": {...}}: the runner's, complete and judged, or an error in its place
  *   plea       {"stop": a signal's number}, from a rank that got one
  *   dismissal  {"exit": an st_status}
@@ -28,6 +29,9 @@ st_status st_dispatch_send(st_transport *transport, int group, const json_t *ope
 
 /* Takes a report or an alarm if one has come; else sets it to NULL. A plea is ST_STOPPED. */
 st_status st_dispatch_receive(st_transport *transport, int *rank, json_t **report, st_error *error);
+
+/* Tells the ranks that have not reported to give up, unless they are about to. Only once. */
+st_status st_dispatch_recall(st_transport *transport, st_dispatch *dispatch, st_error *error);
 
 /* Takes that report or alarm. */
 st_status st_dispatch_note(st_transport *transport, st_dispatch *dispatch, int rank, json_t *report,

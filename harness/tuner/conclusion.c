@@ -2,6 +2,7 @@
  * each budget inherits the winner of the next smaller, as a copy of its trial. */
 #include "harness/tuner/conclusion.h"
 
+#include "harness/tuner/baselines.h"
 #include "harness/tuner/proposers/proposers.h"
 #include "harness/tuner/record.h"
 #include "harness/tuner/trials.h"
@@ -59,31 +60,15 @@ static st_status explain_nothing_to_time(st_tuner *tuner, st_error *error) {
                              tuner->contests.items->trials.items[0]->row.message);
 }
 
-/* As the results will judge it, so far; or NULL. */
-static st_status find_winner(const st_tuner *tuner, const st_contest *contest,
-                             const st_trial **winner, st_error *error) {
-    st_results judged = {.run.objective = st_objective_names[tuner->settings->objective]};
-    bool ok = true;
-    for (int32_t i = 0; ok && i < contest->trials.count; i++) {
-        st_trial_row row = contest->trials.items[i]->row;
-        row.attempt = i; /* to find it again */
-        if (contest->trials.items[i]->recorded && row.status == ST_STATUS_OK)
-            ok = ST_PUSH(&judged.pool, &judged.trials, row);
-    }
-    st_results_judge(&judged);
-    *winner = NULL;
-    for (int32_t i = 0; i < judged.trials.count; i++)
-        if (judged.trials.items[i].best)
-            *winner = contest->trials.items[judged.trials.items[i].attempt];
-    st_results_release(&judged);
-    return ok ? ST_OK : ST_OUT_OF_MEMORY(error);
+/* With the winner of a contest's race. */
+static bool ties(const st_tuner *tuner, const st_trial *trial, int32_t contest) {
+    const st_trial *winner = trial->number_in_race >= 0 ? st_leader_of(tuner, contest) : NULL;
+    return winner && st_race_ties(tuner->race, trial->number_in_race, winner->number_in_race);
 }
 
 static st_status inherit(st_tuner *tuner, int32_t number, st_error *error) {
     st_contest *contest = &tuner->contests.items[number];
-    const st_trial *source, *own;
-    ST_TRY(find_winner(tuner, &tuner->contests.items[contest->smaller], &source, error));
-    ST_TRY(find_winner(tuner, contest, &own, error));
+    const st_trial *source = st_winner_of(tuner, contest->smaller);
     if (!source)
         return ST_OK;
     if (!contest->inherited)
@@ -95,11 +80,11 @@ static st_status inherit(st_tuner *tuner, int32_t number, st_error *error) {
     row.budget_bytes = contest->budget_bytes;
     row.duplicate_of = row.duplicate_of >= 0 ? row.duplicate_of : source->row.id;
     row.rank = row.attempt = -1;
-    row.tied = false;
-    row.finalist = own && own->row.finalist; /* so that time decides */
+    row.tied = ties(tuner, st_source_of(source), number);
     row.message = st_pool_format(&tuner->pool, "timed as trial %lld, under a smaller budget",
                                  (long long)row.duplicate_of);
     copy->row = row;
+    copy->original = st_source_of(source);
     copy->key = source->key; /* nothing is looked up any more */
     copy->plan = source->plan ? strdup(source->plan) : NULL;
     if (!row.message || (source->plan && !copy->plan) ||
@@ -108,42 +93,61 @@ static st_status inherit(st_tuner *tuner, int32_t number, st_error *error) {
     return st_record_trial(tuner, copy, error);
 }
 
-static st_status conclude_trial(st_tuner *tuner, st_trial *trial, bool out_of_time,
-                                st_error *error) {
+static bool is_untimed(const st_trial *trial) {
+    return trial->row.status == ST_STATUS_OK && trial->steps.count == 0;
+}
+
+static st_status conclude_trial(st_tuner *tuner, st_trial *trial, st_error *error) {
     bool races = trial->number_in_race >= 0;
     st_standing standing =
         races ? st_race_standing(tuner->race, trial->number_in_race) : (st_standing){0};
-    if (!trial->ran && trial->row.status == ST_STATUS_OK) {
-        tuner->was_cut_short |= out_of_time && !standing.passed_over;
-        if (trial->progress < ST_PLANNED)
-            return ST_OK;
-        ST_TRY(
-            standing.passed_over
-                ? st_rule_out(tuner, trial, ST_STATUS_SKIPPED, error,
-                              "predicted to take %.3g ms a step, too slow to win",
-                              standing.predicted_ms)
-                : st_rule_out(tuner, trial, ST_STATUS_SKIPPED, error,
-                              out_of_time ? ST_TIME_LIMIT_MESSAGE : "the search went another way"));
-    }
+    if (trial->progress < ST_PLANNED && !trial->ran)
+        return ST_OK;
+    if (is_untimed(trial))
+        ST_TRY(standing.passed_over
+                   ? st_rule_out(tuner, trial, ST_STATUS_SKIPPED, error,
+                                 "predicted to take %.3g ms a step, too slow to win",
+                                 standing.predicted_ms)
+                   : st_rule_out(tuner, trial, ST_STATUS_SKIPPED, error, ST_TIME_LIMIT_MESSAGE));
     trial->row.finalist = standing.finalist;
-    trial->row.tied = standing.tied;
+    trial->row.tied = ties(tuner, trial, trial->key.contest);
     return !trial->recorded || races ? st_record_trial(tuner, trial, error) : ST_OK;
 }
 
-st_status st_conclude(st_tuner *tuner, bool out_of_time, st_error *error) {
-    if (!tuner->has_admitted && !tuner->has_result)
+/* Candidates that were never planned have no rows. One of them gets a row that says why, so that a
+ * budget without a winner is not taken to be out of reach. */
+static st_status note_untried(st_tuner *tuner, int32_t contest, st_error *error) {
+    const st_trials *trials = &tuner->contests.items[contest].trials;
+    st_trial *untried = NULL;
+    for (int32_t i = 0; !untried && i < trials->count; i++)
+        if (trials->items[i]->progress == ST_PROPOSED && !trials->items[i]->ran)
+            untried = trials->items[i];
+    const char *why = untried ? ST_TIME_LIMIT_MESSAGE : ST_SAMPLED_MESSAGE;
+    if (!untried && st_samples_space(tuner, contest) && !st_leader_of(tuner, contest))
+        ST_TRY(st_propose_unsampled(tuner, contest, &untried, error));
+    if (!untried)
+        return ST_OK;
+    untried->progress = ST_PLANNED;
+    return st_rule_out(tuner, untried, ST_STATUS_SKIPPED, error, "%s", why);
+}
+
+st_status st_conclude(st_tuner *tuner, st_error *error) {
+    if (!tuner->has_admitted && !tuner->has_result && !tuner->was_cut_short)
         ST_TRY(explain_nothing_to_time(tuner, error));
-    if (out_of_time && tuner->wave.count == 0) /* what is proposed now was left untried */
+    if (tuner->was_cut_short) /* what is proposed now was left untried */
         ST_TRY(st_choose_wave(tuner, error));
     if (tuner->race)
         ST_TRY(st_race_conclude(tuner->race, error));
+    for (int32_t c = 0; c < tuner->contests.count; c++)
+        ST_TRY(note_untried(tuner, c, error));
     for (int32_t i = 0; i < tuner->trials.count; i++)
         if (tuner->trials.items[i]->progress != ST_KNOWN)
-            ST_TRY(conclude_trial(tuner, tuner->trials.items[i], out_of_time, error));
-    tuner->was_cut_short |= out_of_time && tuner->wave.count > 0;
+            ST_TRY(conclude_trial(tuner, tuner->trials.items[i], error));
+    for (int32_t i = 0; i < tuner->unlisted.count; i++)
+        ST_TRY(st_record_trial(tuner, tuner->unlisted.items[i], error));
     for (int32_t level = 1; level < tuner->levels; level++)
         for (int32_t c = 0; c < tuner->contests.count; c++)
             if (tuner->contests.items[c].level == level)
                 ST_TRY(inherit(tuner, c, error));
-    return ST_OK;
+    return st_record_baselines(tuner, error);
 }

@@ -32,6 +32,8 @@ typedef struct {
                         const char *failure, st_error *error);
     /* A sentence on what the user could list to meet a budget that was missed. */
     void (*advised)(void *context, const char *advice);
+    /* At the end of a search, for each baseline of each winner. */
+    st_status (*compared)(void *context, const st_baseline_row *baseline, st_error *error);
 } st_tuner_listener;
 
 /* What it points to must outlive the tuner. The settings' command says what kind of tuning it is:

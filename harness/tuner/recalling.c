@@ -68,19 +68,18 @@ static st_status recall_run(st_tuner *tuner, st_trial *trial, const st_trial_row
 
 /* A step has a sample for each rank of the group, one after the other. */
 static bool recall_sample(st_tuner *tuner, st_trial *trial, const st_sample_row *sample) {
-    st_timed_step step = {{{sample->forward_ms, sample->backward_ms, sample->optimizer_ms},
-                           sample->swap_wait_ms,
-                           sample->communication_ms,
-                           isnan(sample->clock_mhz) ? 0 : sample->clock_mhz,
-                           sample->throttled},
-                          (int32_t)sample->visit};
-    trial->visits = step.visit + 1 > trial->visits ? step.visit + 1 : trial->visits;
+    st_step_time step = {{sample->forward_ms, sample->backward_ms, sample->optimizer_ms},
+                         sample->swap_wait_ms,
+                         sample->communication_ms,
+                         isnan(sample->clock_mhz) ? 0 : sample->clock_mhz,
+                         sample->throttled};
+    trial->visits = sample->visit >= trial->visits ? (int32_t)sample->visit + 1 : trial->visits;
     if (!trial->ran)
         return true;
     if (sample->rank % tuner->options.group_size == 0 || trial->steps.count == 0)
         return ST_PUSH(&tuner->pool, &trial->steps, step);
-    st_timed_step *last = &trial->steps.items[trial->steps.count - 1];
-    if (st_step_ms(&step.time) > st_step_ms(&last->time))
+    st_step_time *last = &trial->steps.items[trial->steps.count - 1];
+    if (st_step_ms(&step) > st_step_ms(last))
         *last = step;
     return true;
 }

@@ -1,4 +1,4 @@
-/* A trial's figures are medians over the steps of its visits, as the race adjusts them. */
+/* A trial's figures are medians over the steps of its visits, scaled to the race's estimate. */
 #include "harness/tuner/record.h"
 
 #include "core/text/json.h"
@@ -18,32 +18,49 @@ static const st_row_status verdict_statuses[] = {
     [ST_VERDICT_UNSURE] = ST_STATUS_SKIPPED,
 };
 
-enum { SWAP_WAIT = ST_PHASE_COUNT, COMMUNICATION, FACTOR, CLOCK, WHOLE, FIGURES };
+enum { SWAP_WAIT = ST_PHASE_COUNT, COMMUNICATION, CLOCK, WHOLE, FIGURES };
+
+/* What one visit's steps share cannot be seen in them. So in a search a lone visit counts as no
+ * better than one of its steps, and as at least this unsure. */
+static const double least_visit_noise = 0.01;
+
+static st_estimate estimate_visit(double *ms, int64_t count) {
+    st_estimate step = st_estimate_median(ms, count);
+    for (int64_t i = 0; i < count; i++)
+        ms[i] = fabs(log(ms[i] / step.median));
+    double reach = exp(1.96 * fmax(least_visit_noise, 1.4826 * st_median(ms, count)));
+    return (st_estimate){step.median, fmin(step.low, step.median / reach),
+                         fmax(step.high, step.median * reach)};
+}
 
 static st_status sum_up_steps(const st_tuner *tuner, st_trial *trial, st_error *error) {
-    int64_t room = trial->steps.count, count = 0;
-    double *values = calloc((size_t)(FIGURES * room + 1), sizeof *values);
+    int64_t count = trial->steps.count;
+    double *values = calloc((size_t)(FIGURES * count), sizeof *values);
     if (!values)
         return ST_OUT_OF_MEMORY(error);
     st_trial_row *row = &trial->row;
-    for (const st_timed_step *step = trial->steps.items; step < trial->steps.items + room; step++) {
-        const st_step_time *time = &step->time;
-        double factor = trial->number_in_race >= 0 ? st_race_factor(tuner->race, step->visit) : 1;
+    for (int64_t step = 0; step < count; step++) {
+        const st_step_time *time = &trial->steps.items[step];
         double figures[FIGURES] = {time->phase_ms[0],  time->phase_ms[1],      time->phase_ms[2],
-                                   time->swap_wait_ms, time->communication_ms, 1,
-                                   time->clock_mhz,    st_step_ms(time)};
-        for (int i = 0; i < FIGURES && !isnan(factor); i++)
-            values[i * room + count] = figures[i] * (i == CLOCK ? 1 : factor);
-        count += !isnan(factor);
+                                   time->swap_wait_ms, time->communication_ms, time->clock_mhz,
+                                   st_step_ms(time)};
+        for (int i = 0; i < FIGURES; i++)
+            values[i * count + step] = figures[i];
         row->throttled |= time->throttled;
     }
-    double *medians[] = {&row->forward_ms,   &row->backward_ms,      &row->optimizer_ms,
-                         &row->swap_wait_ms, &row->communication_ms, &row->adjustment,
-                         &row->clock_mhz};
-    for (int i = 0; i < ST_COUNT(medians); i++)
-        *medians[i] = st_median(values + i * room, count);
-    st_estimate step = st_estimate_median(values + WHOLE * room, count);
+    double *whole = values + WHOLE * count, raw_ms = st_median(whole, count);
+    st_estimate step = trial->number_in_race >= 0
+                           ? st_race_step_ms(tuner->race, trial->number_in_race)
+                       : st_searches(tuner) ? estimate_visit(whole, count)
+                                            : st_estimate_median(whole, count);
+    row->adjustment = step.median / raw_ms;
+    double *parts[] = {&row->forward_ms, &row->backward_ms, &row->optimizer_ms, &row->swap_wait_ms,
+                       &row->communication_ms};
+    for (int i = 0; i < ST_COUNT(parts); i++)
+        *parts[i] = row->adjustment * st_median(values + i * count, count);
+    row->clock_mhz = st_median(values + CLOCK * count, count);
     free(values);
+    row->visits = trial->visits;
     row->step_ms = step.median;
     row->step_ms_low = step.low;
     row->step_ms_high = step.high;
@@ -52,15 +69,22 @@ static st_status sum_up_steps(const st_tuner *tuner, st_trial *trial, st_error *
     return ST_OK;
 }
 
+const char *st_spell_candidate(st_pool *pool, const st_tuner *tuner, const st_trial *trial) {
+    json_t *knobs = st_settings_spell_candidate(tuner->settings, &trial->key.candidate);
+    const char *text = st_json_print(pool, knobs, 0);
+    json_decref(knobs);
+    return text;
+}
+
 static st_status pass_on(st_tuner *tuner, st_trial *trial, st_trial_record *record, bool ran,
                          st_error *error) {
     const st_tuner_listener *listener = &tuner->options.listener;
     if (trial->steps.count > 0)
         ST_TRY(sum_up_steps(tuner, trial, error));
-    json_t *knobs = st_settings_spell_candidate(tuner->settings, &trial->key.candidate);
+    if (trial->is_unlisted)
+        return ST_OK;
     st_pool scratch = {0};
-    const char *candidate = st_json_print(&scratch, knobs, 0);
-    json_decref(knobs);
+    const char *candidate = st_spell_candidate(&scratch, tuner, trial);
     record->row = trial->row;
     record->row.candidate = candidate;
     record->plan = trial->plan_recorded ? NULL : trial->plan;
@@ -86,22 +110,34 @@ static const json_t *times_of(const json_t *replies, int member) {
     return json_object_get(json_array_get(replies, (size_t)member), "phase_ms");
 }
 
-/* A data-parallel step takes as long as its slowest rank. `ms` gets those times. */
+static st_step_time time_of(const json_t *replies, int member, size_t step) {
+    const json_t *entry = json_array_get(times_of(replies, member), step);
+    return st_step_time_from_json(entry ? entry : json_array_get(times_of(replies, 0), step));
+}
+
+/* A data-parallel step takes as long as its slowest rank. */
+static st_step_time slowest_time(const json_t *replies, size_t step) {
+    st_step_time slowest = {0};
+    for (int member = 0; member < (int)json_array_size(replies); member++) {
+        st_step_time time = time_of(replies, member, step);
+        slowest = st_step_ms(&time) > st_step_ms(&slowest) ? time : slowest;
+    }
+    return slowest;
+}
+
+/* The last `count` of a visit's steps. */
 static bool add_steps(st_tuner *tuner, st_trial *trial, int group, const json_t *replies,
-                      st_sample_row *samples, double *ms) {
+                      int64_t count, st_sample_row *samples) {
     int size = tuner->options.group_size;
-    for (size_t step = 0; step < json_array_size(times_of(replies, 0)); step++) {
-        st_step_time slowest = {0};
+    size_t first = json_array_size(times_of(replies, 0)) - (size_t)count;
+    for (int64_t step = 0; step < count; step++) {
         for (int member = 0; member < size; member++) {
-            const json_t *entry = json_array_get(times_of(replies, member), step);
-            st_step_time time =
-                st_step_time_from_json(entry ? entry : json_array_get(times_of(replies, 0), step));
-            slowest = st_step_ms(&time) > st_step_ms(&slowest) ? time : slowest;
+            st_step_time time = time_of(replies, member, first + (size_t)step);
             *samples = (st_sample_row){0,
                                        trial->row.id,
                                        (int64_t)group * size + member,
                                        trial->visits,
-                                       (int64_t)step,
+                                       step,
                                        time.phase_ms[ST_FORWARD],
                                        time.phase_ms[ST_BACKWARD],
                                        time.phase_ms[ST_OPTIMIZER],
@@ -111,11 +147,10 @@ static bool add_steps(st_tuner *tuner, st_trial *trial, int group, const json_t 
                                        .throttled = time.throttled};
             st_sample_row_take(samples++, json_array_get(replies, (size_t)member));
         }
-        ms[step] = st_step_ms(&slowest);
-        if (!ST_PUSH(&tuner->pool, &trial->steps, (st_timed_step){slowest, -1}))
+        if (!ST_PUSH(&tuner->pool, &trial->steps, slowest_time(replies, first + (size_t)step)))
             return false;
     }
-    trial->row.visits = ++trial->visits;
+    trial->visits++;
     return true;
 }
 
@@ -158,17 +193,21 @@ static st_status record_visit(st_pool *scratch, st_tuner *tuner, st_trial *trial
     int64_t count = timed ? (int64_t)json_array_size(times_of(outcome->replies, 0)) : 0;
     st_sample_row *samples = ST_NEW(scratch, st_sample_row, count * size);
     double *ms = ST_NEW(scratch, double, count);
-    if (!samples || !ms ||
-        (timed && !add_steps(tuner, trial, group, outcome->replies, samples, ms)))
+    if (!samples || !ms)
         return ST_OUT_OF_MEMORY(error);
-    int32_t visit = -1;
+    for (int64_t step = 0; step < count; step++) {
+        st_step_time time = slowest_time(outcome->replies, (size_t)step);
+        ms[step] = st_step_ms(&time);
+    }
     if (tuner->race)
-        ST_TRY(st_race_tell(tuner->race, group, ms, count, &visit, error));
-    for (int64_t i = 1; i <= count; i++)
-        trial->steps.items[trial->steps.count - i].visit = visit;
+        ST_TRY(st_race_tell(tuner->race, group, ms, count, &count, error));
+    trial->ran = true;
+    if (tuner->race && timed && count == 0) /* all of it was warm-up */
+        return ST_OK;
+    if (timed && !add_steps(tuner, trial, group, outcome->replies, count, samples))
+        return ST_OUT_OF_MEMORY(error);
     trial->row.rank = (int64_t)group * size;
     trial->row.attempt = tuner->options.attempt;
-    trial->ran = true;
     tuner->has_result |= timed;
     return pass_on(tuner, trial, &(st_trial_record){.samples = samples, (int32_t)count * size},
                    true, error);

@@ -7,5 +7,8 @@
 st_status st_record_visit(st_tuner *tuner, st_trial *trial, int group,
                           const st_task_outcome *outcome, st_error *error);
 
-/* Records it as it stands. */
+/* As the results hold it; NULL when memory runs out. */
+const char *st_spell_candidate(st_pool *pool, const st_tuner *tuner, const st_trial *trial);
+
+/* Records it as it stands. An unlisted trial only gets its figures. */
 st_status st_record_trial(st_tuner *tuner, st_trial *trial, st_error *error);

@@ -9,12 +9,6 @@
 #include "harness/tuner/options.h"
 #include "kernels/device.h"
 
-/* The slowest rank's part in one timed step. */
-typedef struct {
-    st_step_time time;
-    int32_t visit; /* the race's number for it */
-} st_timed_step;
-
 /* What tells trials apart. Its bytes are hashed, so it must have no padding. */
 typedef struct {
     int32_t contest, setup;
@@ -35,6 +29,8 @@ typedef struct st_trial {
     int32_t model;                   /* once admitted, its index among the setup's models */
     int32_t number_in_race;          /* or -1 */
     bool ran, recorded, plan_recorded;
+    /* A baseline from outside the search. It is never checked or recorded, and has no id. */
+    bool is_unlisted;
 
     /* From its plan. */
     bool is_exact;
@@ -45,8 +41,8 @@ typedef struct st_trial {
     char *plan; /* JSON, on the heap for as long as it may be needed */
 
     int32_t visits;
-    int64_t steps_taken; /* in the last of those, untimed ones too */
-    ST_LIST(st_timed_step) steps;
+    int64_t steps_taken;         /* in the last of those, untimed ones too */
+    ST_LIST(st_step_time) steps; /* each of its slowest rank */
 } st_trial;
 
 typedef ST_LIST(st_trial *) st_trials;
@@ -55,11 +51,13 @@ typedef ST_LIST(st_trial *) st_trials;
 typedef struct {
     int workload;
     int64_t budget_bytes;
-    st_trials trials;    /* that have been proposed */
-    st_map programs;     /* the trial that stands for each */
-    int32_t smaller;     /* the workload's contest with the next smaller budget, or -1 */
-    int32_t level;       /* how many have a smaller one */
-    st_trial *inherited; /* the copy of that contest's winner, or NULL */
+    st_trials trials;        /* that have been proposed */
+    st_map programs;         /* the trial that stands for each */
+    int32_t smaller, larger; /* the workload's contests with the next budgets, or -1 */
+    int32_t level;           /* how many have a smaller one */
+    st_trial *inherited;     /* the copy of that contest's winner, or NULL */
+    const st_trial *winner;  /* of an exhaustive search, as of its last wave; or NULL */
+    st_trial *baselines[ST_BASELINE_COUNT]; /* the latest tried for each kind, or NULL */
     bool is_advised;
 
     /* Where the proposers stand. */
@@ -67,7 +65,8 @@ typedef struct {
     int doublings; /* of the size of a wave */
     st_trials seeds;
     bool is_seeded;
-    int microbatch_waves;
+    int microbatch_waves, explorers;
+    bool is_closing; /* its search is over, and only baselines may follow */
 } st_contest;
 
 /* The unchanged model, or one that lossy knobs make of it. */
@@ -129,6 +128,16 @@ typedef struct {
     int32_t next_item, attempt; /* of a stage that runs on every group */
 } st_group_state;
 
+/* Of the wave that is being planned, which may take several passes. */
+typedef struct {
+    bool is_on;
+    bool has_fit;   /* one of its plans could be timed */
+    bool is_paused; /* by the time limit: the rest of it stays for the next wave */
+    bool is_last;   /* it has only the baselines of a search that was stopped */
+    bool is_called_off;
+    double wave_seconds, first_seconds; /* when it began, and the first wave; NaN before */
+} st_planning;
+
 struct st_tuner {
     st_pool pool;
     st_tuner_options options;
@@ -140,14 +149,19 @@ struct st_tuner {
 
     st_trials trials;
     st_map by_key;
+    st_trials unlisted;
+    st_map unlisted_programs;
     int64_t next_id;
-    int32_t passed_ids; /* how many of the first trials have ids below it */
-    st_trials wave;     /* to be planned */
-    st_trials admitted; /* those of the last wave that are to be timed */
-    st_race *race;      /* NULL unless the search is one */
-    st_trials racing;   /* by their numbers there */
+    int32_t passed_ids;   /* how many of the first trials have ids below it */
+    st_trials wave;       /* to be planned */
+    st_trials admitted;   /* those of the last wave that are to be timed */
+    st_trials duplicates; /* and those that have the program of another */
+    st_race *race;        /* NULL unless the search is one */
+    st_trials racing;     /* by their numbers there */
     bool has_admitted, has_result, hurried, was_cut_short;
     st_miss miss;
+    st_planning planning;
+    double now_seconds;
 
     const st_stage *const *stages, *const *stage;
     const st_stage *next_stage; /* where `end` wants to go, if not on */
@@ -182,14 +196,27 @@ static inline bool st_uses_solver(const st_trial *trial) {
     return trial->key.candidate.values[ST_KNOB_CHECKPOINT] == ST_CHECKPOINT_SOLVER;
 }
 
-/* A duplicate fares as its original does. */
+/* The trial that runs its program: itself, unless it is a duplicate or inherited. */
+static inline const st_trial *st_source_of(const st_trial *trial) {
+    return trial->original ? trial->original : trial;
+}
+
 static inline st_row_status st_fate(const st_trial *trial) {
-    return (trial->original ? trial->original : trial)->row.status;
+    return st_source_of(trial)->row.status;
+}
+
+/* For the race, the setup is one more knob. */
+static inline st_race_knobs st_knobs_of(const st_trial_key *key) {
+    _Static_assert((int)ST_KNOB_COUNT < (int)ST_RACE_KNOBS, "the race has no room for the knobs");
+    st_race_knobs knobs = {.values[ST_KNOB_COUNT] = key->setup};
+    for (st_knob knob = 0; knob < ST_KNOB_COUNT; knob++)
+        knobs.values[knob] = key->candidate.values[knob];
+    return knobs;
 }
 
 /* A search has references only for the unchanged model. `run` makes one for its own. */
 static inline bool st_is_checkable(const st_tuner *tuner, const st_trial *trial) {
-    return trial->model == 0 || !st_searches(tuner);
+    return !trial->is_unlisted && (trial->model == 0 || !st_searches(tuner));
 }
 
 static inline int st_check_kind_of(const st_trial *trial) {

@@ -16,6 +16,8 @@ static void rank_budgets(st_tuner *tuner, int32_t first) {
             if (own->smaller < 0 || other->budget_bytes > contests[own->smaller].budget_bytes)
                 own->smaller = (int32_t)(other - contests);
         }
+        if (own->smaller >= 0)
+            contests[own->smaller].larger = (int32_t)(own - contests);
         tuner->levels = own->level >= tuner->levels ? own->level + 1 : tuner->levels;
     }
 }
@@ -27,7 +29,7 @@ st_status st_list_contests(st_tuner *tuner, st_error *error) {
         for (int b = 0, same = 0; b < st_asked(tuner, w)->settings->budgets.count; b++, same = 0) {
             while (budgets[same] != budgets[b])
                 same++;
-            st_contest contest = {w, budgets[b], .smaller = -1};
+            st_contest contest = {w, budgets[b], .smaller = -1, .larger = -1};
             if (same == b && !ST_PUSH(&tuner->pool, &tuner->contests, contest))
                 return ST_OUT_OF_MEMORY(error);
         }
@@ -51,6 +53,20 @@ static int64_t take_free_id(st_tuner *tuner) {
     return tuner->next_id++;
 }
 
+/* NULL when memory runs out. */
+static st_trial *add_blank(st_tuner *tuner, const st_trial_key *key, st_trials *list) {
+    st_trial *made = ST_NEW(&tuner->pool, st_trial, 1);
+    if (!made || !ST_PUSH(&tuner->pool, list, made))
+        return NULL;
+    *made = (st_trial){*key, .row = st_trial_row_blank(), .number_in_race = -1};
+    made->row.workload = st_surveyed(tuner, key->setup)->name;
+    made->row.setup = key->setup;
+    made->row.budget_bytes = tuner->contests.items[key->contest].budget_bytes;
+    made->row.batch = tuner->survey.setups[key->setup].batch;
+    made->row.ranks = tuner->options.group_size;
+    return made;
+}
+
 st_status st_trial_create(st_tuner *tuner, const st_trial_key *key, int64_t id, st_trial **trial,
                           st_error *error) {
     id = id < 0 ? take_free_id(tuner) : id;
@@ -58,16 +74,10 @@ st_status st_trial_create(st_tuner *tuner, const st_trial_key *key, int64_t id, 
         return ST_FAIL(error, ST_BAD_INPUT,
                        "the search has come to %d trials; list fewer values with --set",
                        ST_MAX_TRIALS);
-    st_trial *made = ST_NEW(&tuner->pool, st_trial, 1);
-    if (!made || !ST_PUSH(&tuner->pool, &tuner->trials, made))
+    st_trial *made = add_blank(tuner, key, &tuner->trials);
+    if (!made)
         return ST_OUT_OF_MEMORY(error);
-    *made = (st_trial){*key, .row = st_trial_row_blank(), .number_in_race = -1};
     made->row.id = id;
-    made->row.workload = st_surveyed(tuner, key->setup)->name;
-    made->row.setup = key->setup;
-    made->row.budget_bytes = tuner->contests.items[key->contest].budget_bytes;
-    made->row.batch = tuner->survey.setups[key->setup].batch;
-    made->row.ranks = tuner->options.group_size;
     if (!st_trial_find(tuner, key) &&
         !st_map_store(&tuner->pool, &tuner->by_key, &made->key, sizeof *key, made))
         return ST_OUT_OF_MEMORY(error);
@@ -86,6 +96,34 @@ st_status st_propose(st_tuner *tuner, const st_trial_key *key, st_error *error) 
                    ST_PUSH(&tuner->pool, &tuner->wave, trial)
                ? ST_OK
                : ST_OUT_OF_MEMORY(error);
+}
+
+bool st_is_proposed(const st_tuner *tuner, const st_trial_key *key) {
+    const st_trial *trial = st_trial_find(tuner, key);
+    return trial && trial->progress != ST_KNOWN;
+}
+
+st_status st_propose_unlisted(st_tuner *tuner, const st_trial_key *key, int64_t budget_bytes,
+                              st_trial **trial, st_error *error) {
+    st_trial *made = add_blank(tuner, key, &tuner->unlisted);
+    if (!made || !ST_PUSH(&tuner->pool, &tuner->wave, made))
+        return ST_OUT_OF_MEMORY(error);
+    made->progress = ST_PROPOSED;
+    made->is_unlisted = true;
+    made->row.budget_bytes = budget_bytes;
+    *trial = made;
+    return ST_OK;
+}
+
+bool st_suits_solver(const st_tuner *tuner, const st_trial_key *key) {
+    const st_space *usual = &st_surveyed(tuner, key->setup)->capabilities->with_solver;
+    const double *values = key->candidate.values;
+    for (st_knob knob = 0;
+         values[ST_KNOB_CHECKPOINT] == ST_CHECKPOINT_SOLVER && knob < ST_KNOB_COUNT; knob++)
+        if (usual->counts[knob] > 0 && !st_is_listed(tuner, key->setup, knob) &&
+            !st_space_lists(usual, knob, values[knob]))
+            return false;
+    return true;
 }
 
 st_status st_keep_plan(st_trial *trial, const json_t *file, st_error *error) {

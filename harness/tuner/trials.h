@@ -20,6 +20,15 @@ st_status st_trial_create(st_tuner *tuner, const st_trial_key *key, int64_t id, 
 /* Adds the trial of that key to the wave, unless it has been proposed before. */
 st_status st_propose(st_tuner *tuner, const st_trial_key *key, st_error *error);
 
+bool st_is_proposed(const st_tuner *tuner, const st_trial_key *key);
+
+/* Adds an unlisted trial to the wave, to be planned for that budget. */
+st_status st_propose_unlisted(st_tuner *tuner, const st_trial_key *key, int64_t budget_bytes,
+                              st_trial **trial, st_error *error);
+
+/* False for a candidate of the solver's whose other knobs the runner keeps from the solver. */
+bool st_suits_solver(const st_tuner *tuner, const st_trial_key *key);
+
 /* Keeps a plan file as the trial's, in place of any other. */
 st_status st_keep_plan(st_trial *trial, const json_t *file, st_error *error);
 

@@ -3,6 +3,7 @@
 
 #include "harness/tuner/conclusion.h"
 #include "harness/tuner/stages/stages.h"
+#include "harness/tuner/time_limit.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -11,9 +12,6 @@ enum { MAX_ATTEMPTS = 3 };
 
 /* Preparing is not a trial, so a very short limit on trials must not prevent it. */
 #define LEAST_PREPARATION_SECONDS 5.0
-
-/* The rest of a race's time is kept for its final. */
-#define SHARE_OF_TIME_FOR_HEATS 0.7
 
 /* The stages of each kind of tuning. Those that time a wave go back to planning if there is
  * another. */
@@ -77,7 +75,7 @@ st_status st_tuner_create(const st_tuner_options *options, st_tuner **tuner, st_
         return ST_OUT_OF_MEMORY(error);
     const st_settings *settings = made->settings = st_run_settings(options->workloads);
     made->options = *options;
-    made->reference_seconds = NAN;
+    made->reference_seconds = made->planning.first_seconds = NAN;
     made->stages = st_searches(made)
                        ? (settings->search == ST_SEARCH_RACE ? of_race : of_exhaustive)
                        : (settings->command == ST_FOR_RUN ? of_run : of_plan);
@@ -104,6 +102,8 @@ void st_tuner_destroy(st_tuner *tuner) {
     }
     for (int32_t i = 0; i < tuner->trials.count; i++)
         free(tuner->trials.items[i]->plan);
+    for (int32_t i = 0; i < tuner->unlisted.count; i++)
+        free(tuner->unlisted.items[i]->plan);
     st_race_destroy(tuner->race);
     st_pool_release(&tuner->pool);
     free(tuner);
@@ -170,10 +170,12 @@ st_status st_tuner_tell(st_tuner *tuner, int group, const st_task_outcome *outco
     st_group_state *state = &tuner->groups[group];
     st_status failure = outcome->failure.status;
     state->busy = false;
+    tuner->now_seconds = now_seconds;
     /* Only a search has enough to lose to be worth another try. */
     if (stage->essential && st_exit_status(failure) == ST_FAILED && st_searches(tuner))
         return retry(tuner, group, &outcome->failure, error);
-    if (failure == ST_BAD_INPUT || (failure != ST_OK && stage->essential))
+    bool is_unlisted = state->item.trial && state->item.trial->is_unlisted;
+    if ((failure == ST_BAD_INPUT && !is_unlisted) || (failure != ST_OK && stage->essential))
         return (*error = outcome->failure).status;
     ST_TRY(stage->tell(tuner, &state->item, group, outcome, error));
     double seconds = now_seconds - state->started_seconds;
@@ -188,22 +190,39 @@ st_status st_tuner_tell(st_tuner *tuner, int group, const st_task_outcome *outco
     return advance(tuner, &(bool){0}, error);
 }
 
-/* There is no best so far until one trial is ok, so the limit waits for that. */
+static void mind_planning(st_tuner *tuner, bool *moved_on) {
+    st_planning *planning = &tuner->planning;
+    if (st_planning_must_pause(tuner)) {
+        tuner->items.count = tuner->next_item;
+        planning->is_paused = true;
+    }
+    if (!planning->is_called_off && st_planning_must_stop(tuner))
+        planning->is_called_off = *moved_on = true;
+}
+
 st_status st_tuner_tick(st_tuner *tuner, double now_seconds, bool *moved_on, st_error *error) {
-    double limit = tuner->settings->time_limit_seconds;
-    double used = limit > 0 ? (now_seconds - tuner->options.start_seconds) / limit : 0;
+    tuner->now_seconds = now_seconds;
     *moved_on = false;
     if (st_tuner_finished(tuner))
         return ST_OK;
-    if (used >= 1 && tuner->has_result) {
+    bool is_searching = *tuner->stage != &st_stage_final && *tuner->stage != &st_stage_advice;
+    if (st_time_is_up(tuner)) {
+        tuner->was_cut_short |= *tuner->stage != &st_stage_advice;
         ST_TRY(go_to(tuner, &st_stage_done, error));
-        return st_conclude(tuner, true, error);
+        return st_conclude(tuner, error);
     }
-    if (used >= SHARE_OF_TIME_FOR_HEATS && tuner->race && tuner->has_result && !tuner->hurried) {
-        st_race_hurry(tuner->race);
+    if (is_searching && !tuner->hurried && st_search_must_stop(tuner) &&
+        tuner->contests.count > 0) {
         tuner->hurried = *moved_on = true;
+        if (tuner->race)
+            st_race_hurry(tuner->race);
     }
+    mind_planning(tuner, moved_on);
     return advance(tuner, moved_on, error);
+}
+
+bool st_tuner_calls_off(const st_tuner *tuner) {
+    return tuner->planning.is_called_off;
 }
 
 double st_tuner_slowdown(const st_tuner *tuner, int group, bool *slow) {

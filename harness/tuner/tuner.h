@@ -30,6 +30,10 @@ st_status st_tuner_tell(st_tuner *tuner, int group, const st_task_outcome *outco
  * has `moved_on`, idle groups may find work. It may finish the tuning while tasks are under way. */
 st_status st_tuner_tick(st_tuner *tuner, double now_seconds, bool *moved_on, st_error *error);
 
+/* Whether the tasks under way are no longer worth waiting for. Each must still be told, as a
+ * failure of the kind ST_GROUP_BROKEN if it was given up. */
+bool st_tuner_calls_off(const st_tuner *tuner);
+
 bool st_tuner_finished(const st_tuner *tuner);
 
 /* Once finished: whether the time limit left something untried. */

@@ -45,24 +45,24 @@ static bool may_win(const st_trial_row *trial) {
     return trial->status == ST_STATUS_OK && !trial->excluded;
 }
 
-/* The trials are one workload's and budget's, the fastest first. A race's final outranks what was
- * measured before it. */
-static st_trial_row *find_best(st_trial_row *trials, size_t count, bool by_memory) {
-    st_trial_row *best = NULL;
-    for (st_trial_row *trial = trials; trial < trials + count; trial++) {
-        if (!may_win(trial))
-            continue;
-        int order = !best       ? -1
-                    : by_memory ? COMPARE(trial->planned_peak_bytes, best->planned_peak_bytes)
-                                : 0;
-        if (order < 0 || (order == 0 && trial->finalist && !best->finalist))
-            best = trial;
-    }
-    return best;
+bool st_trial_row_beats(const st_trial_row *trial, const st_trial_row *other, bool by_memory) {
+    if (!may_win(trial) || !other)
+        return may_win(trial);
+    int order = by_memory ? COMPARE(trial->planned_peak_bytes, other->planned_peak_bytes) : 0;
+    if (!order)
+        order = COMPARE(other->finalist, trial->finalist);
+    if (!order)
+        order = COMPARE(per_sample(trial, trial->step_ms), per_sample(other, other->step_ms));
+    if (!order)
+        order = COMPARE(trial->planned_peak_bytes, other->planned_peak_bytes);
+    return (order ? order : compare_ids(trial, other)) < 0;
 }
 
+/* The trials are one workload's and budget's, the fastest first. */
 static void judge_contest(st_trial_row *trials, size_t count, bool by_memory) {
-    st_trial_row *best = find_best(trials, count, by_memory);
+    const st_trial_row *best = NULL;
+    for (const st_trial_row *trial = trials; trial < trials + count; trial++)
+        best = st_trial_row_beats(trial, best, by_memory) ? trial : best;
     int64_t least_bytes = INT64_MAX; /* among the faster trials */
     for (st_trial_row *trial = trials; trial < trials + count; trial++) {
         trial->best = trial == best;

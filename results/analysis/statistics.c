@@ -1,4 +1,4 @@
-/* The median and its distribution-free confidence interval. */
+/* Quantiles, and the median's distribution-free confidence interval. */
 #include "results/analysis/statistics.h"
 
 #include <math.h>
@@ -14,6 +14,18 @@ double st_median(double *values, int64_t count) {
         return NAN;
     qsort(values, (size_t)count, sizeof *values, compare_numbers);
     return count % 2 ? values[count / 2] : (values[count / 2 - 1] + values[count / 2]) / 2;
+}
+
+double st_quantile(double *values, int64_t count, double share) {
+    return isnan(st_median(values, count)) ? NAN : values[(int64_t)(share * (double)(count - 1))];
+}
+
+/* Fisher's expansion (Abramowitz and Stegun, 26.7.5). */
+double st_student_t(double normal, double degrees) {
+    double z2 = normal * normal;
+    double terms[] = {(z2 + 1) / 4, ((5 * z2 + 16) * z2 + 3) / 96,
+                      (((3 * z2 + 19) * z2 + 17) * z2 - 15) / 384};
+    return normal * (1 + (terms[0] + (terms[1] + terms[2] / degrees) / degrees) / degrees);
 }
 
 /* The number of values below the true median is binomial(count, 1/2). Dropping k values from an

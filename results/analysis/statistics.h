@@ -11,6 +11,13 @@ typedef struct {
 /* Both sort `values` in place, and give NaN where there are none. */
 double st_median(double *values, int64_t count);
 
+/* One of the values, which it sorts too: the lower where the share falls between two. */
+double st_quantile(double *values, int64_t count, double share);
+
+/* The quantile of Student's distribution that matches this one of the normal distribution. For at
+ * least three degrees of freedom. */
+double st_student_t(double normal, double degrees);
+
 /* The interval lies between two of the values, chosen by the sign test. Fewer than six values
  * cannot reach 95%, and get their whole range. */
 st_estimate st_estimate_median(double *values, int64_t count);

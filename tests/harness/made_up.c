@@ -35,6 +35,10 @@ static st_status collect(void *context, const st_trial_record *record, bool ran,
     return st_results_add_trial(&((test_world *)context)->results, record, error);
 }
 
+static st_status collect_baseline(void *context, const st_baseline_row *row, st_error *error) {
+    return st_results_add_baseline(&((test_world *)context)->results, row, error);
+}
+
 static st_status perform(test_world *world, st_tuner *tuner, int rank, st_task *task) {
     st_error error;
     st_plan_choice choice = {0};
@@ -85,17 +89,18 @@ st_status test_tune(test_world *world, const st_workloads *workloads) {
     int sharers[MAX_RANKS];
     for (int rank = 0; rank < MAX_RANKS; rank++)
         sharers[rank] = world->ranks;
-    st_tuner_options options = {workloads,
-                                world->ranks,
-                                1,
-                                sharers,
-                                .checks = true,
-                                .listener = {world, .record = collect},
-                                .earlier = world->earlier};
+    st_tuner_options options = {
+        workloads,
+        world->ranks,
+        1,
+        sharers,
+        .checks = true,
+        .listener = {world, .record = collect, .compared = collect_baseline},
+        .earlier = world->earlier};
     st_tuner *tuner;
     ASSERT_OK(st_tuner_create(&options, &tuner, &error));
     st_status status = ST_OK;
-    world->seconds = 0;
+    world->seconds = world->results.baselines.count = 0;
     while (status == ST_OK && !st_tuner_finished(tuner))
         status = run_round(world, tuner);
     world->miss = *st_tuner_miss(tuner);

@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { MAX_TRIALS = 500, MAX_RANKS = 8, SEEDS = 200, EXHAUSTIVE_STEPS = 2 + 20, MAX_STEPS = 32 };
+enum { MAX_TRIALS = 500, MAX_RANKS = 8, SEEDS = 200, EXHAUSTIVE_STEPS = 2 + 20, MAX_STEPS = 64 };
 
 typedef struct {
     uint64_t key, draws;
@@ -75,7 +75,7 @@ static void run_until_over(course *c, double *now) {
         *now = lanes[soonest].ends;
         lanes[soonest].ends = 0;
         ASSERT_OK(st_race_tell(c->race, soonest, lanes[soonest].step_ms, lanes[soonest].count,
-                               &(int32_t){0}, &error));
+                               &(int64_t){0}, &error));
     }
     ck_assert(st_race_is_over(c->race));
 }
@@ -83,7 +83,7 @@ static void run_until_over(course *c, double *now) {
 /* Returns the winner. The caller destroys the race. */
 static int run_race(course *c) {
     st_error error;
-    ASSERT_OK(st_race_create(&(st_race_options){c->ranks, 1, .warmup = -1}, &c->race, &error));
+    ASSERT_OK(st_race_create(&(st_race_options){c->ranks, 1, 1, .warmup = -1}, &c->race, &error));
     for (int i = 0; i < c->trials; i++) {
         st_race_trial trial = {.features = {log(1e3 * c->truth[i]) + 0.15 * normal(c)},
                                .work = 1,
@@ -97,7 +97,7 @@ static int run_race(course *c) {
     ASSERT_OK(st_race_begin_final(c->race, &error));
     run_until_over(c, &now);
     ASSERT_OK(st_race_conclude(c->race, &error));
-    return st_race_winner(c->race, 0);
+    return st_race_leader(c->race, 0, 0);
 }
 
 TEST(the_pick_is_within_2_percent_for_15_percent_of_the_steps) {
@@ -135,8 +135,8 @@ static int count_ties(double second_truth) {
         course c = usual_course(seed, 20);
         for (int i = 0; i < c.trials; i++)
             c.truth[i] = i == 0 ? 1 : i == 1 ? second_truth : c.truth[i] + 0.2;
-        run_race(&c);
-        ties += st_race_standing(c.race, 0).tied || st_race_standing(c.race, 1).tied;
+        int winner = run_race(&c);
+        ties += st_race_ties(c.race, 0, winner) || st_race_ties(c.race, 1, winner);
         st_race_destroy(c.race);
     }
     return ties;

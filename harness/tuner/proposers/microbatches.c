@@ -4,16 +4,22 @@
 
 #include "strategies/step/microbatch/microbatch.h"
 
-/* Whether only the budget keeps the trials from running. */
-static bool all_miss(const st_contest *contest) {
-    bool misses = false;
-    for (int32_t i = 0; i < contest->trials.count; i++) {
-        st_row_status fate = st_fate(contest->trials.items[i]);
-        if (fate != ST_STATUS_OVER_BUDGET && fate != ST_STATUS_SKIPPED)
-            return false;
-        misses |= fate == ST_STATUS_OVER_BUDGET;
-    }
-    return misses;
+bool st_adds_microbatches(const st_tuner *tuner, int32_t contest) {
+    int setup = st_asked(tuner, tuner->contests.items[contest].workload)->first_setup;
+    return !st_is_listed(tuner, setup, ST_KNOB_MICROBATCHES) &&
+           st_workload_of(tuner, contest)->space.counts[ST_KNOB_MICROBATCHES] == 1;
+}
+
+st_space st_space_of(const st_tuner *tuner, int32_t contest) {
+    st_space space = st_workload_of(tuner, contest)->space;
+    const st_trial *by_hand = tuner->contests.items[contest].baselines[ST_BASELINE_MICROBATCHES];
+    if (!by_hand || st_fate(by_hand) == ST_STATUS_SKIPPED || !st_adds_microbatches(tuner, contest))
+        return space;
+    double most = by_hand->key.candidate.values[ST_KNOB_MICROBATCHES];
+    for (int64_t count = 1;
+         (count = st_more_microbatches(by_hand->row.batch, count)) > 0 && (double)count <= most;)
+        space.values[ST_KNOB_MICROBATCHES][space.counts[ST_KNOB_MICROBATCHES]++] = (double)count;
+    return space;
 }
 
 /* 0 if the batch allows no more. */
@@ -22,6 +28,23 @@ static int64_t count_in_wave(int64_t batch, int wave) {
     for (int i = 0; i < wave && count > 0; i++)
         count = st_more_microbatches(batch, count);
     return count;
+}
+
+/* Whether only the budget keeps the trials from running. It leaves out those with more microbatches
+ * than the waves have come to, such as a baseline. */
+static bool all_miss(const st_contest *contest) {
+    bool misses = false;
+    for (int32_t i = 0; i < contest->trials.count; i++) {
+        const st_trial *trial = contest->trials.items[i];
+        double reached = (double)count_in_wave(trial->row.batch, contest->microbatch_waves);
+        st_row_status fate = st_fate(trial);
+        if (reached > 0 && trial->key.candidate.values[ST_KNOB_MICROBATCHES] > reached)
+            continue;
+        if (fate != ST_STATUS_OVER_BUDGET && fate != ST_STATUS_SKIPPED)
+            return false;
+        misses |= fate == ST_STATUS_OVER_BUDGET;
+    }
+    return misses;
 }
 
 /* Of the knobs that keep the model, it varies only those of which any value may save most. */
@@ -43,10 +66,9 @@ static st_status propose_count(st_tuner *tuner, int32_t contest, int setup, int6
 st_status st_propose_microbatches(st_tuner *tuner, int32_t contest, st_error *error) {
     st_contest *own = &tuner->contests.items[contest];
     const st_workload_entry *asked = st_asked(tuner, own->workload);
-    bool has_more = !st_is_listed(tuner, asked->first_setup, ST_KNOB_MICROBATCHES) &&
-                    st_workload_of(tuner, contest)->space.counts[ST_KNOB_MICROBATCHES] == 1 &&
-                    all_miss(own);
-    for (int32_t before = tuner->wave.count; has_more && tuner->wave.count == before;) {
+    bool has_more = st_adds_microbatches(tuner, contest);
+    for (int32_t before = tuner->wave.count;
+         has_more && tuner->wave.count == before && all_miss(own);) {
         own->microbatch_waves++;
         has_more = false;
         for (int setup = asked->first_setup; setup < asked->first_setup + asked->setup_count;

@@ -1,11 +1,11 @@
 /* The proposers of each kind of tuning, in their order. */
 #include "harness/tuner/proposers/proposers.h"
 
-static st_proposer *const of_race[] = {st_propose_starts,       st_propose_neighbours,
-                                       st_propose_everything,   st_propose_seeds,
-                                       st_propose_microbatches, NULL};
+static st_proposer *const of_race[] = {
+    st_propose_starts, st_propose_neighbours,   st_propose_everything, st_propose_explorers,
+    st_propose_seeds,  st_propose_microbatches, st_propose_beyond,     NULL};
 static st_proposer *const of_exhaustive[] = {st_propose_everything, st_propose_seeds,
-                                             st_propose_microbatches, NULL};
+                                             st_propose_microbatches, st_propose_beyond, NULL};
 static st_proposer *const of_one[] = {st_propose_the_one, NULL};
 
 /* Of `plan` and `run`. A file's candidate that does not parse is the runner's to refuse. */
@@ -17,6 +17,18 @@ st_status st_propose_the_one(st_tuner *tuner, int32_t contest, st_error *error) 
     st_candidate_from_json(json_object_get(file, "candidate"), &key.candidate, &(st_error){0});
     ST_TRY(st_propose(tuner, &key, error));
     return file ? st_keep_plan(tuner->trials.items[0], file, error) : ST_OK;
+}
+
+st_status st_advance_baselines(st_tuner *tuner, st_error *error) {
+    for (int32_t c = 0; st_searches(tuner) && c < tuner->contests.count; c++)
+        ST_TRY(st_propose_by_hand(tuner, c, error));
+    return ST_OK;
+}
+
+st_status st_choose_last_wave(st_tuner *tuner, st_error *error) {
+    for (int32_t c = 0; c < tuner->contests.count; c++)
+        ST_TRY(st_propose_beyond(tuner, c, error));
+    return st_advance_baselines(tuner, error);
 }
 
 st_status st_choose_wave(st_tuner *tuner, st_error *error) {
@@ -34,5 +46,5 @@ st_status st_choose_wave(st_tuner *tuner, st_error *error) {
         for (int i = 1; proposers[i] && !has_wave && tuner->wave.count == before; i++)
             ST_TRY(proposers[i](tuner, c, error));
     }
-    return ST_OK;
+    return st_advance_baselines(tuner, error);
 }

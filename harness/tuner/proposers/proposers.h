@@ -4,28 +4,40 @@
 #pragma once
 
 #include "harness/tuner/trials.h"
+#include "harness/tuner/winner.h"
 
 /* Adds each contest's next trials to `tuner->wave`. There may be none. */
 st_status st_choose_wave(st_tuner *tuner, st_error *error);
+
+/* Likewise for a search that must stop: only the baselines that are still missing. */
+st_status st_choose_last_wave(st_tuner *tuner, st_error *error);
+
+/* The baselines by hand are beside that order. Each takes its next step as soon as its last is
+ * planned, so that they are timed with the first wave. */
+st_status st_advance_baselines(st_tuner *tuner, st_error *error);
 
 /* It calls `st_propose` for any number of keys. Naming one again does no harm. */
 typedef st_status st_proposer(st_tuner *tuner, int32_t contest, st_error *error);
 
 st_proposer st_propose_starts, st_propose_everything, st_propose_neighbours, st_propose_seeds,
-    st_propose_microbatches, st_propose_the_one;
+    st_propose_explorers, st_propose_microbatches, st_propose_by_hand, st_propose_beyond,
+    st_propose_the_one;
 
 /* sweeps.c: whether the contest's space is too large for a race to plan all of it. */
 bool st_samples_space(const st_tuner *tuner, int32_t contest);
+
+/* Proposes one more candidate of such a space, which stands for all that were left out. */
+st_status st_propose_unsampled(st_tuner *tuner, int32_t contest, st_trial **trial, st_error *error);
+
+/* microbatches.c: whether the search may come to counts of them that nobody listed. */
+bool st_adds_microbatches(const st_tuner *tuner, int32_t contest);
+
+/* The workload's space, with those counts up to the one that fits by hand. */
+st_space st_space_of(const st_tuner *tuner, int32_t contest);
 
 /* seeds.c: whether it is a further seed whose plan promises too little to be timed. */
 bool st_is_poor_seed(const st_tuner *tuner, const st_trial *trial);
 
 static inline const st_surveyed_workload *st_workload_of(const st_tuner *tuner, int32_t contest) {
     return &tuner->survey.workloads[tuner->contests.items[contest].workload];
-}
-
-/* The trial that leads a contest's race, or NULL. */
-static inline const st_trial *st_leader_of(const st_tuner *tuner, int32_t contest) {
-    int32_t leader = tuner->race ? st_race_leader(tuner->race, contest) : -1;
-    return leader < 0 ? NULL : tuner->racing.items[leader];
 }

@@ -30,7 +30,7 @@ static bool may_gain(const st_tuner *tuner, const st_trial *trial) {
 /* The race's leader if the solver made it, else the solver's most promising plan; or NULL. */
 static const st_trial *choose_trial(const st_tuner *tuner, int32_t contest) {
     const st_trials *trials = &tuner->contests.items[contest].trials;
-    const st_trial *leader = st_leader_of(tuner, contest), *best = NULL;
+    const st_trial *leader = tuner->race ? st_leader_of(tuner, contest) : NULL, *best = NULL;
     if (leader && (may_gain(tuner, leader) || !pays_for_budget(leader)))
         return may_gain(tuner, leader) ? leader : NULL;
     for (int32_t i = 0; i < trials->count; i++)
@@ -48,7 +48,7 @@ st_status st_propose_seeds(st_tuner *tuner, int32_t contest, st_error *error) {
     if (!chosen || st_is_listed(tuner, chosen->key.setup, ST_KNOB_SOLVER_SEED))
         return ST_OK;
     for (int i = 0; i < further->counts[ST_KNOB_SOLVER_SEED]; i++) {
-        st_trial_key key = chosen->key;
+        st_trial_key key = {contest, chosen->key.setup, chosen->key.candidate};
         key.candidate.values[ST_KNOB_SOLVER_SEED] = further->values[ST_KNOB_SOLVER_SEED][i];
         ST_TRY(st_propose(tuner, &key, error));
         if (!ST_PUSH(&tuner->pool, &own->seeds, st_trial_find(tuner, &key)))

@@ -42,17 +42,34 @@ bool st_samples_space(const st_tuner *tuner, int32_t contest) {
            st_space_size(&st_workload_of(tuner, contest)->space) > MOST_FOR_RACE / setups;
 }
 
-/* A wave drawn from all over the space, the same in every attempt. */
+/* From all over the space, and the same in every attempt. */
+static st_trial_key draw(const st_tuner *tuner, int32_t contest, int64_t number) {
+    const st_workload_entry *asked = st_asked(tuner, tuner->contests.items[contest].workload);
+    const st_space *space = &st_workload_of(tuner, contest)->space;
+    uint64_t index = st_hash_integer(0, number) % (uint64_t)st_space_size(space);
+    return (st_trial_key){contest, asked->first_setup + (int32_t)(number % asked->setup_count),
+                          st_space_at(space, (int64_t)index)};
+}
+
 static st_status sample(st_tuner *tuner, int32_t contest, st_error *error) {
     st_contest *own = &tuner->contests.items[contest];
-    const st_workload_entry *asked = st_asked(tuner, own->workload);
-    const st_space *space = &st_workload_of(tuner, contest)->space;
     int64_t end = tuner->wave.count + FIRST_WAVE;
-    for (; own->next_of_all < MOST_FOR_RACE && tuner->wave.count < end; own->next_of_all++) {
-        uint64_t index = st_hash_integer(0, own->next_of_all) % (uint64_t)st_space_size(space);
-        int32_t setup = asked->first_setup + (int32_t)(own->next_of_all % asked->setup_count);
-        ST_TRY(st_propose(
-            tuner, &(st_trial_key){contest, setup, st_space_at(space, (int64_t)index)}, error));
+    while (own->next_of_all < MOST_FOR_RACE && tuner->wave.count < end) {
+        st_trial_key key = draw(tuner, contest, own->next_of_all++);
+        ST_TRY(st_propose(tuner, &key, error));
+    }
+    return ST_OK;
+}
+
+st_status st_propose_unsampled(st_tuner *tuner, int32_t contest, st_trial **trial,
+                               st_error *error) {
+    *trial = NULL;
+    for (int64_t number = MOST_FOR_RACE; !*trial && number < 2 * (int64_t)MOST_FOR_RACE; number++) {
+        st_trial_key key = draw(tuner, contest, number);
+        if (st_is_proposed(tuner, &key))
+            continue;
+        ST_TRY(st_propose(tuner, &key, error));
+        *trial = st_trial_find(tuner, &key);
     }
     return ST_OK;
 }

@@ -22,7 +22,9 @@ static st_trial *nearest_miss(const st_contest *contest, bool in_parts) {
 }
 
 static st_status begin_advice(st_tuner *tuner, st_error *error) {
-    for (int32_t i = 0; tuner->options.listener.advised && i < 2 * tuner->contests.count; i++) {
+    for (int32_t i = 0;
+         tuner->options.listener.advised && !tuner->was_cut_short && i < 2 * tuner->contests.count;
+         i++) {
         st_trial *trial = nearest_miss(&tuner->contests.items[i / 2], i % 2);
         const st_surveyed_workload *workload = trial ? st_surveyed(tuner, trial->key.setup) : NULL;
         for (st_knob knob = 0; workload && knob < ST_KNOB_COUNT; knob++) {
@@ -73,7 +75,7 @@ static st_status tell_advice(st_tuner *tuner, const st_item *item, int group,
 }
 
 static st_status end_advice(st_tuner *tuner, st_error *error) {
-    return st_conclude(tuner, tuner->hurried, error);
+    return st_conclude(tuner, error);
 }
 
 const st_stage st_stage_advice = {

@@ -212,8 +212,12 @@ static st_status end_budgets(st_tuner *tuner, st_error *error) {
     ST_TRY(st_list_contests(tuner, error));
     if (options->earlier)
         ST_TRY(st_recall(tuner, options->earlier, error));
-    st_race_options race = {options->group_count, tuner->contests.count,
-                            settings->objective == ST_OBJECTIVE_MEMORY, settings->warmup,
+    st_race_options race = {options->group_count,
+                            options->workloads->list.count,
+                            tuner->levels,
+                            ST_KNOB_COUNT + 1,
+                            settings->objective == ST_OBJECTIVE_MEMORY,
+                            settings->warmup,
                             settings->steps < 0 ? 0 : settings->steps};
     if (st_searches(tuner) && settings->search == ST_SEARCH_RACE)
         ST_TRY(st_race_create(&race, &tuner->race, error));

@@ -4,9 +4,11 @@
 #include "core/base/hash.h"
 #include "core/text/json.h"
 #include "harness/protocol/replies.h"
+#include "harness/tuner/baselines.h"
 #include "harness/tuner/proposers/proposers.h"
 #include "harness/tuner/record.h"
 #include "harness/tuner/stages/stages.h"
+#include "harness/tuner/time_limit.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -22,11 +24,8 @@ static const char *why_not_solve(const st_tuner *tuner, const st_trial *trial) {
     if (plain && plain->planned_peak_bytes <= plain->budget_bytes && plain->swapped_bytes == 0 &&
         tuner->settings->objective != ST_OBJECTIVE_MEMORY)
         return "it fits without checkpoints, so there is nothing to solve";
-    const st_space *usual = &st_surveyed(tuner, key.setup)->capabilities->with_solver;
-    for (st_knob knob = 0; st_searches(tuner) && knob < ST_KNOB_COUNT; knob++)
-        if (usual->counts[knob] > 0 && !st_is_listed(tuner, key.setup, knob) &&
-            !st_space_lists(usual, knob, trial->key.candidate.values[knob]))
-            return "the solver gets these knobs only if --set lists them";
+    if (st_searches(tuner) && !st_suits_solver(tuner, &trial->key))
+        return "the solver gets these knobs only if --set lists them";
     return NULL;
 }
 
@@ -35,7 +34,8 @@ static st_status add_items(st_tuner *tuner, bool of_solver, st_error *error) {
         st_trial *trial = tuner->wave.items[i];
         if (trial->progress != ST_PROPOSED || st_uses_solver(trial) != of_solver)
             continue;
-        const char *objection = of_solver && !trial->ran ? why_not_solve(tuner, trial) : NULL;
+        const char *objection =
+            of_solver && !trial->ran && !trial->is_unlisted ? why_not_solve(tuner, trial) : NULL;
         if (objection)
             trial->progress = ST_PLANNED;
         ST_TRY(objection ? st_rule_out(tuner, trial, ST_STATUS_SKIPPED, error, "%s", objection)
@@ -46,6 +46,13 @@ static st_status add_items(st_tuner *tuner, bool of_solver, st_error *error) {
 
 /* The stage is gone through twice if the wave has candidates of both kinds. */
 static st_status begin_plan(st_tuner *tuner, st_error *error) {
+    st_planning *planning = &tuner->planning;
+    if (!planning->is_on)
+        *planning =
+            (st_planning){.is_on = true,
+                          .is_last = planning->is_last,
+                          .wave_seconds = tuner->now_seconds,
+                          .first_seconds = fmin(planning->first_seconds, tuner->now_seconds)};
     ST_TRY(add_items(tuner, false, error));
     return tuner->items.count > 0 ? ST_OK : add_items(tuner, true, error);
 }
@@ -91,6 +98,7 @@ static st_status take_plan(st_tuner *tuner, st_trial *trial, const json_t *reply
     if (st_reply_verdict(reply) != ST_VERDICT_OK)
         ST_TRY(st_rule_out(tuner, trial, ST_STATUS_OVER_BUDGET, error, "%s",
                            st_json_text_at(reply, "message")));
+    tuner->planning.has_fit |= trial->row.status == ST_STATUS_OK;
     const st_tuner_listener *listener = &tuner->options.listener;
     return listener->planned ? listener->planned(listener->context, reply, error) : ST_OK;
 }
@@ -99,6 +107,8 @@ static st_status tell_plan(st_tuner *tuner, const st_item *item, int group,
                            const st_task_outcome *outcome, st_error *error) {
     (void)group;
     const st_error *failure = &outcome->failure;
+    if (failure->status == ST_GROUP_BROKEN && tuner->planning.is_called_off)
+        return ST_OK;
     item->trial->progress = ST_PLANNED;
     if (failure->status == ST_OK)
         return take_plan(tuner, item->trial, st_reply_of(outcome), error);
@@ -110,18 +120,41 @@ static st_status tell_plan(st_tuner *tuner, const st_item *item, int group,
                        failure->status == ST_RULED_OUT ? "" : "while planning: ", failure->message);
 }
 
-/* Under the trial's budget or a smaller one. */
+/* Under the trial's budget or a smaller one; for an unlisted trial, anywhere. */
 static const st_trial *find_original(const st_tuner *tuner, const st_trial *trial) {
+    const st_contest *contests = tuner->contests.items;
     const st_trial *original = NULL;
-    for (int32_t c = trial->key.contest; c >= 0 && !original; c = tuner->contests.items[c].smaller)
-        original =
-            st_map_find(&tuner->contests.items[c].programs, &trial->program, sizeof trial->program);
-    return original;
+    int32_t c = trial->key.contest;
+    while (trial->is_unlisted && contests[c].larger >= 0)
+        c = contests[c].larger;
+    for (; c >= 0 && !original; c = contests[c].smaller)
+        original = st_map_find(&contests[c].programs, &trial->program, sizeof trial->program);
+    return original || !trial->is_unlisted
+               ? original
+               : st_map_find(&tuner->unlisted_programs, &trial->program, sizeof trial->program);
+}
+
+/* The plan without a budget says nothing if it had to swap after all, or fits the budget. */
+static st_status vet_unbudgeted(st_tuner *tuner, st_trial *trial, st_error *error) {
+    if (st_budget_is_idle(&tuner->contests.items[trial->key.contest], trial))
+        return st_rule_out(tuner, trial, ST_STATUS_SKIPPED, error, "it fits the budget");
+    if (trial->row.swapped_bytes == 0)
+        return ST_OK;
+    trial->row.planned_peak_bytes = -1;
+    trial->row.predicted_ms = NAN;
+    return st_rule_out(tuner, trial, ST_STATUS_OVER_BUDGET, error,
+                       "it needs more than the %s that are free",
+                       st_format_bytes(trial->row.budget_bytes).text);
 }
 
 /* The first with each program stands for the others. Masks are data, so models that differ only in
  * them share a program, and are told apart here. */
 static st_status admit(st_tuner *tuner, st_trial *trial, st_error *error) {
+    st_contest *contest = &tuner->contests.items[trial->key.contest];
+    if (trial->is_unlisted && trial == contest->baselines[ST_BASELINE_NO_BUDGET])
+        ST_TRY(vet_unbudgeted(tuner, trial, error));
+    if (trial->is_unlisted && trial->row.status != ST_STATUS_OK)
+        return ST_OK;
     ST_TRY(st_note_model(tuner, trial, error));
     trial->program =
         st_hash_integer(st_hash_integer(trial->program, trial->key.setup), trial->model);
@@ -129,6 +162,8 @@ static st_status admit(st_tuner *tuner, st_trial *trial, st_error *error) {
     if (trial->original) {
         trial->progress = ST_ADMITTED;
         trial->row.duplicate_of = trial->original->row.id;
+        if (!ST_PUSH(&tuner->pool, &tuner->duplicates, trial))
+            return ST_OUT_OF_MEMORY(error);
         return st_rule_out(tuner, trial, ST_STATUS_DUPLICATE, error, "same program as trial %lld",
                            (long long)trial->row.duplicate_of);
     }
@@ -137,7 +172,8 @@ static st_status admit(st_tuner *tuner, st_trial *trial, st_error *error) {
                            "other seeds gave plans that are predicted to be better");
     trial->progress = ST_ADMITTED;
     tuner->has_admitted = true;
-    if (!st_map_store(&tuner->pool, &tuner->contests.items[trial->key.contest].programs,
+    if (!st_map_store(&tuner->pool,
+                      trial->is_unlisted ? &tuner->unlisted_programs : &contest->programs,
                       &trial->program, sizeof trial->program, trial) ||
         (trial->row.status == ST_STATUS_OK && !ST_PUSH(&tuner->pool, &tuner->admitted, trial)))
         return ST_OUT_OF_MEMORY(error);
@@ -149,27 +185,43 @@ static int by_precedence(const void *left, const void *right) {
     const st_trial *a = *(st_trial *const *)left, *b = *(st_trial *const *)right;
     if (a->ran != b->ran)
         return b->ran - a->ran;
+    if (a->is_unlisted != b->is_unlisted)
+        return a->is_unlisted - b->is_unlisted;
     if (a->row.budget_bytes != b->row.budget_bytes)
         return a->row.budget_bytes < b->row.budget_bytes ? -1 : 1;
     return (a->row.id > b->row.id) - (a->row.id < b->row.id);
 }
 
+/* Whether any of the wave is still to be planned before it is timed. */
+static bool has_another_pass(const st_tuner *tuner) {
+    for (int32_t i = 0; !tuner->planning.is_paused && i < tuner->wave.count; i++)
+        if (tuner->wave.items[i]->progress == ST_PROPOSED &&
+            !(st_uses_solver(tuner->wave.items[i]) && st_solver_must_wait(tuner)))
+            return true;
+    return false;
+}
+
 static st_status end_plan(st_tuner *tuner, st_error *error) {
+    ST_TRY(st_advance_baselines(tuner, error));
+    if (has_another_pass(tuner)) {
+        tuner->next_stage = &st_stage_plan;
+        return ST_OK;
+    }
     st_trial **wave = tuner->wave.items;
     int32_t count = tuner->wave.count;
-    for (int32_t i = 0; i < count; i++)
-        if (wave[i]->progress == ST_PROPOSED)
-            tuner->next_stage = &st_stage_plan;
-    if (tuner->next_stage)
-        return ST_OK;
-    tuner->wave.count = tuner->admitted.count = 0;
+    tuner->planning.is_on = tuner->planning.is_called_off = false;
+    tuner->wave.count = tuner->admitted.count = tuner->duplicates.count = 0;
     qsort(wave, (size_t)count, sizeof(st_trial *), by_precedence);
     for (int32_t i = 0; i < count; i++)
-        if (wave[i]->ran || wave[i]->row.status == ST_STATUS_OK)
+        if (wave[i]->ran ||
+            (wave[i]->progress == ST_PLANNED && wave[i]->row.status == ST_STATUS_OK))
             ST_TRY(admit(tuner, wave[i], error));
-    for (int32_t i = 0; tuner->has_admitted && i < count; i++)
-        if (!wave[i]->ran && wave[i]->row.status != ST_STATUS_OK)
+    for (int32_t i = 0; i < count; i++) {
+        if (wave[i]->progress == ST_PROPOSED)
+            wave[tuner->wave.count++] = wave[i];
+        else if (tuner->has_admitted && !wave[i]->ran && wave[i]->row.status != ST_STATUS_OK)
             ST_TRY(st_record_trial(tuner, wave[i], error));
+    }
     return ST_OK;
 }
 

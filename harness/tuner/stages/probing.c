@@ -8,9 +8,11 @@
  * only for a few. */
 enum { SLOW_PROBE_STEPS = 3, MOST_STEPS_AFTER_RUN = 6 };
 
-/* After `run`, the flow may show where a plan went wrong. */
+/* After `run`, the flow may show where a plan went wrong. A search that is out of time leaves it to
+ * a later attempt. */
 static st_status begin_probe(st_tuner *tuner, st_error *error) {
-    for (int setup = 0; setup < tuner->options.workloads->setups.count; setup++) {
+    for (int setup = 0; !tuner->hurried && setup < tuner->options.workloads->setups.count;
+         setup++) {
         st_trial *trial = tuner->setups[setup].example;
         st_setup_state *first =
             &tuner->setups[st_asked(tuner, tuner->survey.setups[setup].workload)->first_setup];

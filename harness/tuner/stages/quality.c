@@ -22,7 +22,7 @@ st_status st_note_model(st_tuner *tuner, st_trial *trial, st_error *error) {
     ST_TRY(find_model(tuner, setup, st_candidate_plainest_like(&trial->key.candidate),
                       &trial->model, error));
     st_model_variant *model = &setup->models.items[trial->model];
-    if (row->status != ST_STATUS_OK)
+    if (row->status != ST_STATUS_OK || trial->is_unlisted)
         return ST_OK;
     model->example = model->example ? model->example : trial;
     if (!setup->example || (trial->model == 0 && setup->example->model != 0))

@@ -1,0 +1,63 @@
+/* One visit: how many steps to ask for, which of them count, and what time they come to. */
+#include "harness/race/state.h"
+
+#include <math.h>
+
+enum { LEAST_STEPS = 2, MOST_STEPS = 5 };
+
+/* Steps so short cost less than loading their plan, so a visit has at least this much of them. */
+static const double least_warmup_ms = 5, least_timed_ms = 25;
+
+/* In deviations of a step: how far one must be from the others to be unsettled, or an outlier. */
+static const double unsettled_margin = 3.5, outlier_margin = 4;
+
+int64_t st_steps_for(const st_race *race, int32_t number, double ms, int64_t least, int64_t most) {
+    const st_race_trial_state *trial = st_trial_at(race, number);
+    double level = isnan(trial->level) ? trial->predicted : trial->level;
+    double step_ms = trial->work * exp(level + race->workloads[trial->workload].usual_pace);
+    return (int64_t)fmin((double)most, fmax((double)least, ceil(ms / step_ms)));
+}
+
+st_visit_request st_request_visit(const st_race *race, int32_t number, double precise) {
+    const st_race_trial_state *trial = st_trial_at(race, number);
+    const st_race_workload *workload = &race->workloads[trial->workload];
+    double warmup = fmax((double)st_steps_for(race, number, least_warmup_ms, 1, MOST_STEPS),
+                         fmax((double)workload->warmup, (double)trial->warmup));
+    double least = fmax(LEAST_STEPS, round(workload->step_variance / st_square(precise)));
+    return (st_visit_request){
+        number, race->options.warmup >= 0 ? race->options.warmup : (int64_t)warmup,
+        st_steps_for(race, number, least_timed_ms, (int64_t)least, MOST_STEPS), 0};
+}
+
+void st_note_jitters(st_race *race, st_race_workload *workload, const double *times,
+                     int64_t count) {
+    for (int64_t i = 1; i < count; i++)
+        ST_RACE_PUSH(race, &workload->jitters, fabs(times[i] - times[i - 1]));
+}
+
+/* What disturbs a machine slows it, so of two middle steps the faster is trusted. */
+st_timing st_time_steps(st_race *race, const st_race_workload *workload, const double *times,
+                        int64_t count) {
+    race->scratch.count = 0;
+    for (int64_t i = 0; i < count; i++)
+        ST_RACE_PUSH(race, &race->scratch, times[i]);
+    double middle = st_quantile(race->scratch.items, race->scratch.count, 0.5), sum = 0;
+    int32_t steps = 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (fabs(times[i] - middle) <= outlier_margin * sqrt(workload->step_variance)) {
+            sum += times[i];
+            steps++;
+        }
+    }
+    return steps > 0 ? (st_timing){sum / steps, steps} : (st_timing){times[0], 1};
+}
+
+int64_t st_count_unsettled(st_race *race, const st_race_workload *workload, const double *times,
+                           int64_t count) {
+    int64_t last = (count + 2) / 3, unsettled = 0;
+    double settled = st_time_steps(race, workload, times + count - last, last).time;
+    while (unsettled < count - 1 &&
+           times[unsettled] > settled + unsettled_margin * sqrt(workload->step_variance))
+        unsettled++;
+    return unsettled;
+}
