@@ -96,7 +96,7 @@ static void fit_variance(st_final *final, double expected) {
         degrees -= counts;
     }
     final->degrees = fmax(0, degrees) + expected_degrees;
-    final->variance = (squares + expected_degrees * expected) / final->degrees;
+    final->variance = fmax(expected, (squares + expected_degrees * expected) / final->degrees);
 }
 
 /* The final may be noisier than the heats were. A polish leaves many residuals at 0, so their upper

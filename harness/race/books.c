@@ -1,5 +1,6 @@
 /* The race's books: who has entered, what is under way, and what has been told. */
 #include "harness/race/state.h"
+#include <stdio.h> //DEBUG
 
 #include <math.h>
 #include <stdlib.h>
@@ -127,7 +128,7 @@ bool st_race_ask(st_race *race, int rank, st_visit_request *request) {
 
 static int64_t take_steps(st_race *race, st_race_workload *workload, int rank, const double *times,
                           int64_t count) {
-    st_note_jitters(race, workload, times, count);
+    st_note_steps(race, workload, rank, times, count);
     if (race->ranks[rank].role == ST_HEAT)
         return st_take_heat(race, workload, rank, times, count);
     if (race->ranks[rank].role != ST_BLOCK)
@@ -145,6 +146,14 @@ st_status st_race_tell(st_race *race, int rank, const double *step_ms, int64_t c
         return ST_OUT_OF_MEMORY(error);
     for (int64_t i = 0; i < count; i++)
         times[i] = log(fmax(step_ms[i], 1e-9) / trial->work);
+    if (getenv("TRACE")) {
+        fprintf(stderr, "T %d %d %d %d %d :", rank, race->ranks[rank].role,
+                race->ranks[rank].request.trial, (int)race->ranks[rank].request.warmup, (int)count);
+        for (int i = 0; i < count; i++)
+            fprintf(stderr, " %.3f", times[i]);
+        fprintf(stderr, " s=%.3f v=%.3f e=%.3f\n", sqrt(workload->step_variance),
+                sqrt(workload->visit_variance), workload->model.with_plans.error);
+    } // DEBUG
     workload->running--;
     workload->owing -= st_owes_pace(&workload->lanes[rank]);
     *samples = count > 0 ? take_steps(race, workload, rank, times, count) : 0;

@@ -106,15 +106,18 @@ static void invert(st_regression *fit) {
     }
 }
 
-/* The deviation is that of the regression's own value, without its error. */
-static st_forecast evaluate(const st_regression *fit, const design *row) {
+typedef struct {
+    double mean, deviation; /* of the regression's own value, without its error */
+} fitted_value;
+
+static fitted_value evaluate(const st_regression *fit, const design *row) {
     double mean = row->offset, variance = row->unknown * st_square(trait_spread);
     for (int i = 0; i < row->count; i++) {
         mean += *cell(fit, row->terms[i], fit->terms) * row->values[i];
         for (int j = 0; j < row->count; j++)
             variance += row->values[i] * *cell(fit, row->terms[i], row->terms[j]) * row->values[j];
     }
-    return (st_forecast){mean, sqrt(fmax(variance, 0))};
+    return (fitted_value){mean, sqrt(fmax(variance, 0))};
 }
 
 /* Knobs alone also learn from what the planner says of the trials that were passed over. */
@@ -133,7 +136,7 @@ static double surprise_of(const st_race *race, const st_race_workload *workload,
                           const st_regression *fit, const st_race_trial_state *trial,
                           double *share) {
     design row = design_of(race, workload, fit, trial);
-    st_forecast fitted = evaluate(fit, &row);
+    fitted_value fitted = evaluate(fit, &row);
     *share =
         fmax(0.01, 1 - st_square(fitted.deviation) / (st_square(fit->error) + trial->variance));
     return (fitted.mean - trial->level) / *share;
@@ -233,7 +236,7 @@ void st_fit_cost_model(st_race *race, st_race_workload *workload) {
     for (int32_t i = 0; i < workload->trials.count; i++) {
         st_race_trial_state *trial = st_trial_at(race, workload->trials.items[i]);
         design row = design_of(race, workload, fit, trial);
-        st_forecast fitted = evaluate(fit, &row);
+        fitted_value fitted = evaluate(fit, &row);
         trial->predicted = fitted.mean;
         trial->doubt = hypot(fitted.deviation, fit->error);
     }
@@ -272,7 +275,9 @@ st_forecast st_race_forecast(const st_race *race, int32_t workload, int32_t budg
         traits.of[knob] =
             (int16_t)find_trait(&own->model, (st_knob_value){knob, knobs->values[knob]});
     design row = design_of_traits(race, &own->model.by_knobs, traits);
-    st_forecast fitted = evaluate(&own->model.by_knobs, &row);
+    fitted_value fitted = evaluate(&own->model.by_knobs, &row);
     return (st_forecast){fitted.mean - st_trial_at(race, own->leaders[budget])->level,
-                         hypot(fitted.deviation, own->model.by_knobs.error)};
+                         st_optimism(own, budget) *
+                                 hypot(fitted.deviation, own->model.by_knobs.error) -
+                             ST_INDIFFERENCE};
 }

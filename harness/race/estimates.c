@@ -1,63 +1,14 @@
-/* From the heats' visits to estimates of the noise and of the trials. */
+/* From the heats' visits to estimates of the trials. */
 #include "harness/race/state.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-/* What is believed before anything is seen, as deviations, and with the weight of how many
- * observations; and the least that is ever believed. */
-static const double usual_step_noise = 0.02, usual_visit_noise = 0.01, least_noise = 0.003;
-enum { PRIOR_WEIGHT = 3 };
-
-/* The median square of a standard normal number. */
-static const double median_square = 0.455;
-
-/* In deviations: how far a visit may be from its trial's others, and a trial behind the leader. */
-static const double agreeing_margin = 3, dropping_margin = 2.5;
+/* In deviations: how far a visit may be from its trial's others. */
+static const double agreeing_margin = 3;
 
 /* A leader that gains less than this on an earlier trial is no progress. */
 static const double progress = 0.02;
-
-void st_fit_step_noise(st_race *race, st_race_workload *workload) {
-    race->scratch.count = 0;
-    for (int i = 0; i < PRIOR_WEIGHT; i++)
-        ST_RACE_PUSH(race, &race->scratch, st_square(usual_step_noise));
-    for (int32_t i = 0; i < workload->jitters.count; i++)
-        ST_RACE_PUSH(race, &race->scratch,
-                     st_square(workload->jitters.items[i]) / 2 / median_square);
-    workload->step_variance =
-        fmax(st_square(least_noise), st_median(race->scratch.items, race->scratch.count));
-}
-
-/* Two visits that should be alike differ by `change`. What their steps do not explain, they share.
- * `visits` is how many visits' noise the change holds. */
-static void note_change(st_race *race, const st_race_workload *workload, double change, st_timing a,
-                        st_timing b, double visits) {
-    double of_steps = workload->step_variance * (1.0 / a.steps + 1.0 / b.steps) / 2;
-    ST_RACE_PUSH(race, &race->scratch, st_square(change) / median_square / visits - of_steps);
-}
-
-static void fit_visit_noise(st_race *race, st_race_workload *workload) {
-    race->scratch.count = 0;
-    for (int i = 0; i < PRIOR_WEIGHT; i++)
-        ST_RACE_PUSH(race, &race->scratch, st_square(usual_visit_noise));
-    for (int32_t i = 0; i < workload->paces.count; i++) {
-        const st_pace *pace = &workload->paces.items[i];
-        st_timing next = pace->next < 0 ? (st_timing){0} : workload->paces.items[pace->next].timing;
-        if (next.steps > 0)
-            note_change(race, workload, next.time - pace->timing.time, pace->timing, next, 2);
-    }
-    for (int32_t i = 0; i < workload->timed.count; i++) {
-        const st_race_trial_state *trial = st_trial_at(race, workload->timed.items[i]);
-        for (int32_t v = 1; v < trial->visits.count; v++) {
-            const st_race_visit *a = &trial->visits.items[v - 1], *b = a + 1;
-            if (a->pace >= 0 && a->is_paced && b->is_paced) /* each has half a visit's of pace */
-                note_change(race, workload, b->level - a->level, a->timing, b->timing, 3);
-        }
-    }
-    workload->visit_variance =
-        fmax(st_square(least_noise), st_median(race->scratch.items, race->scratch.count));
-}
 
 static bool agree(const st_race_visit *a, const st_race_visit *b) {
     return fabs(a->level - b->level) <= agreeing_margin * sqrt(a->variance + b->variance);
@@ -153,7 +104,7 @@ static void count_fruitless(st_race *race, st_race_workload *workload) {
 
 void st_fit_workload(st_race *race, st_race_workload *workload) {
     st_fit_step_noise(race, workload);
-    fit_visit_noise(race, workload);
+    st_fit_visit_noise(race, workload);
     for (int32_t i = 0; i < workload->timed.count; i++)
         st_estimate_trial(race, st_trial_at(race, workload->timed.items[i]));
     st_find_usual_pace(race, workload);
@@ -170,7 +121,7 @@ static int by_level(const void *left, const void *right, void *race) {
 }
 
 void st_list_hopefuls(st_race *race, const st_race_workload *workload, int32_t budget,
-                      st_numbers *hopefuls) {
+                      double margin, st_numbers *hopefuls) {
     hopefuls->count = 0;
     if (workload->leaders[budget] < 0)
         return;
@@ -180,8 +131,7 @@ void st_list_hopefuls(st_race *race, const st_race_workload *workload, int32_t b
         const st_race_trial_state *trial = st_trial_at(race, workload->timed.items[i]);
         if (trial != leader && is_in_the_running(trial) && trial->budget == budget &&
             (!race->options.by_memory || trial->peak_bytes == leader->peak_bytes) &&
-            trial->level - leader->level <=
-                dropping_margin * sqrt(trial->variance + leader->variance))
+            trial->level - leader->level <= margin * sqrt(trial->variance + leader->variance))
             ST_RACE_PUSH(race, hopefuls, workload->timed.items[i]);
     }
     if (hopefuls->count > 1)

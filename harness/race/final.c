@@ -5,11 +5,14 @@
 
 #include <math.h>
 
-/* It goes on while another finalist may be this much faster than the best, or while it is open
- * whether an invited one is slower at all, and may be by this much. */
-static const double indifference = 0.01, notable_gain = 0.04;
+/* It goes on while another finalist may be faster than the best, or while it is open whether an
+ * invited one is slower at all, and may be by this much. */
+static const double notable_gain = 0.04;
 
 static const double turn_precision = 0.015;
+
+/* In deviations: how far behind the heats may have left a finalist. */
+static const double finalist_margin = 3.5;
 
 static void add_finalist(st_race *race, st_final *final, int32_t trial) {
     for (int32_t i = 0; i < final->finalists.count; i++)
@@ -21,7 +24,7 @@ static void add_finalist(st_race *race, st_final *final, int32_t trial) {
 static void choose_finalists(st_race *race, st_race_workload *workload) {
     st_numbers hopefuls = {0};
     for (int32_t budget = 0; budget < race->options.budget_count; budget++) {
-        st_list_hopefuls(race, workload, budget, &hopefuls);
+        st_list_hopefuls(race, workload, budget, finalist_margin, &hopefuls);
         for (int32_t i = 0; i < hopefuls.count && i < ST_MAX_FINALISTS; i++)
             add_finalist(race, &workload->final, hopefuls.items[i]);
     }
@@ -80,7 +83,7 @@ static bool is_undecided(const st_race *race, const st_final *final, const st_fi
     if (trial->may_win &&
         (!race->options.by_memory ||
          trial->peak_bytes == st_trial_at(race, best->trial)->peak_bytes) &&
-        behind - reach < -indifference)
+        behind - reach < -ST_INDIFFERENCE)
         return true;
     return trial->is_invited && fabs(behind) < reach && fabs(behind) + reach > notable_gain;
 }
@@ -90,6 +93,7 @@ static bool choose_active(st_race *race, st_race_workload *workload) {
     st_final *final = &workload->final;
     st_finalist *finalists = final->finalists.items, *end = finalists + final->finalists.count;
     bool any = false;
+    st_fit_step_noise(race, workload);
     st_fit_blocks(race, workload);
     for (st_finalist *each = finalists; each < end; each++)
         each->is_active = false;

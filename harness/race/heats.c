@@ -6,23 +6,27 @@
 #include <stdlib.h>
 
 enum {
-    STRETCH = 4,         /* the most visits between two to the pacer */
-    MOST_FRUITLESS = 48, /* trials that fail to beat the leader, before the search gives up */
+    STRETCH = 5,         /* the most visits between two to the pacer */
+    MOST_FRUITLESS = 64, /* trials that fail to beat the leader, before the search gives up */
     MOST_VISITS = 6,
-    MOST_WARMUP = 64,
 };
 
 /* The rounds: so many hopefuls get a third visit, a fourth, and so on. */
-static const int32_t round_sizes[MOST_VISITS - 2] = {16, 10, 7, 5};
+static const int32_t round_sizes[MOST_VISITS - 2] = {12, 7, 5, 0};
 
-/* In deviations: how far behind a trial must be to be passed over unseen, or cut short; and how far
- * from what was expected a visit must be to surprise. */
-static const double passing_margin = 2, cutting_margin = 3, surprise_margin = 3;
+/* In deviations: how far behind a trial must be to be passed over unseen, cut short or dropped; and
+ * how far from what was expected a visit must be to surprise. */
+static const double passing_margin = 2.5, cutting_margin = 3, dropping_margin = 2.5,
+                    surprise_margin = 3;
 
 /* Below this, a whole visit is so cheap that none is cut short. */
-static const double least_cut_ms = 20;
+static const double least_cut_ms = 5;
 
 static const double heat_precision = 0.03;
+
+double st_optimism(const st_race_workload *workload, int32_t budget) {
+    return passing_margin * fmax(0, 1 - 2.0 * workload->fruitless[budget] / MOST_FRUITLESS);
+}
 
 bool st_race_wants_more(const st_race *race, int32_t workload, int32_t budget) {
     const st_race_workload *own = &race->workloads[workload];
@@ -51,11 +55,12 @@ static bool is_worth_timing(const st_race *race, const st_race_trial_state *tria
     if (!rival || trial->is_invited ||
         race->workloads[trial->workload].timed.count < LEAST_TIMED_TO_PASS_OVER)
         return true;
-    double behind = trial->predicted - rival->level;
+    double behind = trial->predicted - rival->level + ST_INDIFFERENCE;
     if (!st_race_wants_more(race, trial->workload, trial->budget))
         return behind < 0;
-    return behind < st_hope_of(race, trial) +
-                        passing_margin * sqrt(st_square(trial->doubt) + rival->variance);
+    return behind <
+           st_hope_of(race, trial) + st_optimism(&race->workloads[trial->workload], trial->budget) *
+                                         sqrt(st_square(trial->doubt) + rival->variance);
 }
 
 /* The invited come first, so that a hurried race has them. */
@@ -102,13 +107,22 @@ static void take(st_race *race, st_race_workload *workload, int32_t number) {
     st_spend_hopes(race, trial);
 }
 
-/* Whether the last visit took more warm-up than the one before, and was clearly faster for it. */
-static bool gained_by_warmup(const st_race_trial_state *trial) {
+/* How many deviations faster the last visit was than the one before, if it took more warm-up; else
+ * 0. NaN if the paces do not tell. */
+static double gain_by_warmup(const st_race_trial_state *trial) {
     if (trial->visits.count < 2)
-        return false;
+        return 0;
     const st_race_visit *last = &trial->visits.items[trial->visits.count - 1], *before = last - 1;
-    return before->pace >= 0 && last->warmup > before->warmup && last->is_paced &&
-           before->level - last->level > surprise_margin * sqrt(last->variance + before->variance);
+    if (before->pace < 0 || last->warmup <= before->warmup)
+        return 0;
+    return last->is_paced && before->is_paced
+               ? (before->level - last->level) / sqrt(last->variance + before->variance)
+               : NAN;
+}
+
+/* A trial keeps its longer warm-up, unless that has been seen to make no difference. */
+static bool may_need_warmup(const st_race_trial_state *trial) {
+    return !(gain_by_warmup(trial) < surprise_margin / 2);
 }
 
 /* A plan may be slow for more steps than its first visit saw, so the second begins where that one
@@ -118,9 +132,10 @@ static st_visit_request request_heat(const st_race *race, const st_race_workload
     const st_race_trial_state *trial = st_trial_at(race, number), *rival = rival_of(race, trial);
     st_visit_request request = st_request_visit(race, number, heat_precision);
     int32_t seen = trial->visits.count;
-    if (race->options.warmup < 0 && (seen == 1 || gained_by_warmup(trial)))
-        request.warmup = (int64_t)fmin(
-            MOST_WARMUP, fmax((double)request.warmup, (double)trial->visits.items[seen - 1].depth));
+    if (race->options.warmup < 0 && (seen == 1 || gain_by_warmup(trial) > surprise_margin))
+        request.warmup =
+            (int64_t)fmin(ST_MOST_WARMUP, fmax((double)request.warmup,
+                                               (double)trial->visits.items[seen - 1].depth));
     if (seen != 1 || !rival)
         return request;
     double limit =
@@ -201,7 +216,7 @@ int64_t st_take_heat(st_race *race, st_race_workload *workload, int rank, const 
     lane->unpaced++;
     lane->is_surprised = surprises(trial, &visit, st_variance_of(workload, visit.timing));
     if (unsettled > 0 && trial->was_unsettled) /* once may be a hiccup */
-        trial->warmup = (int64_t)fmin(MOST_WARMUP, (double)visit.warmup);
+        trial->warmup = (int64_t)fmin(ST_MOST_WARMUP, (double)visit.warmup);
     trial->was_unsettled = unsettled > 0;
     if (ST_RACE_PUSH(race, &trial->visits, visit))
         return 0;
@@ -219,7 +234,7 @@ int64_t st_take_heat(st_race *race, st_race_workload *workload, int rank, const 
  */
 static void list_round(st_race *race, st_race_workload *workload, int32_t budget,
                        st_numbers *hopefuls) {
-    st_list_hopefuls(race, workload, budget, hopefuls);
+    st_list_hopefuls(race, workload, budget, dropping_margin, hopefuls);
     for (int32_t i = 0; i < hopefuls->count; i++) {
         const st_race_trial_state *trial = st_trial_at(race, hopefuls->items[i]);
         if (trial->budget != budget || trial->is_fixed || trial->visit_count < 2 ||
@@ -244,8 +259,9 @@ static void begin_round(st_race *race, st_race_workload *workload) {
             ST_RACE_PUSH(race, &workload->newcomers, number);
         if (trial->state == ST_TIMED && !trial->is_fixed && trial->visit_count < 2)
             ST_RACE_PUSH(race, &workload->again, number);
-        if (gained_by_warmup(trial))
-            trial->warmup = trial->visits.items[trial->visits.count - 1].warmup;
+        if (may_need_warmup(trial))
+            trial->warmup = (int64_t)fmax(
+                (double)trial->warmup, (double)trial->visits.items[trial->visits.count - 1].warmup);
     }
     for (int32_t budget = 0; budget < race->options.budget_count; budget++)
         list_round(race, workload, budget, &hopefuls);

@@ -5,9 +5,9 @@
 
 #include <math.h>
 
-enum { MOST_OPENINGS = 6, MOST_OPENING_STEPS = 64, OPENING_SAMPLES = 4 };
+enum { MOST_OPENINGS = 5, MOST_OPENING_STEPS = 64, OPENING_SAMPLES = 4 };
 
-static const double opening_ms = 200, pace_precision = 0.02;
+static const double opening_ms = 100, pace_precision = 0.025;
 
 /* In deviations: how much two timings must differ for the machine to have changed. */
 static const double change_margin = 3, falling_margin = 2;
@@ -54,10 +54,10 @@ void st_request_pace(st_race *race, st_race_workload *workload, int rank) {
     own->request = st_request_visit(race, workload->pacer, pace_precision);
     if (own->role == ST_PACING || race->hurried)
         return;
-    int64_t steps = st_steps_for(race, workload->pacer, opening_ms, 6, 16);
+    int64_t steps = st_steps_for(race, workload->pacer, opening_ms, 6, 12);
     own->request.steps =
         (int64_t)fmin(MOST_OPENING_STEPS,
-                      fmax((double)(steps << lane->openings / 2), 2.0 * (double)lane->slow_steps));
+                      fmax((double)(steps << lane->openings / 3), 2.0 * (double)lane->slow_steps));
 }
 
 static bool falls(const st_race_workload *workload, st_timing from, st_timing to) {

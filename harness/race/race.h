@@ -127,7 +127,8 @@ double st_race_slowdown(const st_race *race, int rank, bool *slow);
 bool st_race_wants_more(const st_race *race, int32_t workload, int32_t budget);
 
 typedef struct {
-    double mean, deviation;
+    double mean;
+    double reach; /* how far below that it is still worth hoping */
 } st_forecast;
 
 /* By what each of the values does alone. */

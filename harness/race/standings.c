@@ -6,8 +6,9 @@
 /* Closer than this is a tie, however sure. */
 static const double least_difference = 0.005;
 
-/* Of the normal distribution: for a 95% interval, and for telling two trials apart. */
-static const double interval_quantile = 1.96, tie_quantile = 2.33;
+/* Of the normal distribution: for an interval, and for telling two trials apart. The first is above
+ * the 1.96 of 95%, as a winner was chosen for a low time, and a final ends when it looks clear. */
+static const double interval_quantile = 2.15, tie_quantile = 2.33;
 
 /* What the heats' fitted noise is granted. */
 static const double heat_degrees = 10;
@@ -26,7 +27,7 @@ static double find_link(st_race *race, st_final *final) {
         variance += trial->variance + final->variance / each->counted;
     }
     int32_t count = race->scratch.count;
-    final->link_variance = count > 0 ? variance / st_square(count) : 0;
+    final->link_variance = count > 0 ? variance / count : 0; /* their luck does not average out */
     return count > 0 ? st_median(race->scratch.items, count) : 0;
 }
 
@@ -44,7 +45,7 @@ static void settle_finalist(st_race *race, const st_final *final, const st_final
     trial->variance = share * variance;
 }
 
-/* Each block also shows the pace of its rank. */
+/* Each block also shows the pace of its rank, though only through the link. */
 static void add_paces(st_race *race, st_race_workload *workload, double link) {
     const st_final *final = &workload->final;
     for (int block = 0; block < final->begun; block++) {
@@ -55,6 +56,21 @@ static void add_paces(st_race *race, st_race_workload *workload, double link) {
         if (pace.timing.steps > 0)
             ST_RACE_PUSH(race, &workload->paces, pace);
     }
+}
+
+/* The link carries the finalists' luck in the heats. So as far as the machine has been steady, the
+ * paces from `first` on, which are the final's, say better what the usual one is. */
+static void trust_final(st_race *race, st_race_workload *workload, int32_t first) {
+    double doubt = workload->final.link_variance;
+    race->scratch.count = 0;
+    for (int32_t i = first; i < workload->paces.count; i++) {
+        double offset = workload->paces.items[i].timing.time - workload->usual_pace;
+        if (st_square(offset) <= 9 * doubt)
+            ST_RACE_PUSH(race, &race->scratch, offset);
+    }
+    if (race->scratch.count >= ST_LEAST_BLOCKS / 2)
+        workload->usual_pace += st_median(race->scratch.items, race->scratch.count) * doubt /
+                                (doubt + st_square(workload->wander));
 }
 
 static void conclude_final(st_race *race, st_race_workload *workload) {
@@ -68,8 +84,10 @@ static void conclude_final(st_race *race, st_race_workload *workload) {
             settle_finalist(race, final, each, link);
         trial->finalist = trial->state == ST_TIMED;
     }
+    int32_t first = workload->paces.count;
     add_paces(race, workload, link);
     st_find_usual_pace(race, workload);
+    trust_final(race, workload, first);
     st_find_leaders(race, workload);
 }
 
@@ -104,7 +122,7 @@ st_estimate st_race_step_ms(const st_race *race, int32_t trial_number) {
     const st_race_trial_state *trial = st_trial_at(race, trial_number);
     const st_race_workload *workload = &race->workloads[trial->workload];
     double variance = trial->variance + workload->usual_variance +
-                      (trial->finalist ? workload->final.link_variance : 0);
+                      (trial->finalist ? workload->final.link_variance / 4 : 0);
     double degrees = trial->finalist ? fmax(workload->final.degrees, heat_degrees) : heat_degrees;
     return around(log(trial->work) + trial->level + workload->usual_pace,
                   st_student_t(interval_quantile, degrees) * sqrt(variance) + workload->wander);

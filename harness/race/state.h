@@ -8,10 +8,27 @@
 #include "core/base/pool.h"
 #include "harness/race/race.h"
 
-enum { ST_MAX_FINALISTS = 4, ST_LEAST_BLOCKS = 4, ST_MOST_BLOCKS = 12, ST_MOST_TRAITS = 128 };
+enum {
+    ST_MAX_FINALISTS = 4,
+    ST_LEAST_BLOCKS = 4,
+    ST_MOST_BLOCKS = 12,
+    ST_MOST_TRAITS = 128,
+    ST_MOST_WARMUP = 64
+};
+
+/* A gain that is not worth looking for. */
+#define ST_INDIFFERENCE 0.01
 
 typedef ST_LIST(int32_t) st_numbers;
 typedef ST_LIST(double) st_values;
+
+/* Between two things that should be alike: the square of the difference, scaled to one thing's
+ * noise, and the part of its variance that is known. */
+typedef struct {
+    double square, known;
+} st_difference;
+
+typedef ST_LIST(st_difference) st_differences;
 
 /* What is kept of a visit's steps. */
 typedef struct {
@@ -124,9 +141,12 @@ typedef struct {
     int32_t pacer; /* or -1 */
     ST_LIST(st_pace) paces;
     double usual_pace, usual_variance, wander; /* how far the pace strays from the usual one */
-    int64_t warmup;                            /* that the pacer needed, and so all get */
+    int64_t warmup;                            /* that every visit gets at least */
+    struct {
+        double sum, count;
+    } lag; /* of first steps behind last ones, in the visits with just that warm-up */
 
-    st_values jitters;                    /* between each two steps in a row */
+    st_differences jitters;               /* between each two steps in a row */
     double step_variance, visit_variance; /* the second is what a visit's steps share */
     st_cost_model model;
     st_final final;
@@ -150,6 +170,7 @@ struct st_race {
     bool in_final, hurried;
     bool is_out_of_memory; /* work goes on without what did not fit, and the next telling fails */
     st_values scratch;
+    st_differences changes; /* more scratch */
 };
 
 #define ST_RACE_PUSH(race, list, ...)                                                              \
@@ -176,8 +197,10 @@ int64_t st_steps_for(const st_race *race, int32_t trial, double ms, int64_t leas
 /* With the warm-up that the trial needs, and enough steps for their mean to be `precise`. */
 st_visit_request st_request_visit(const st_race *race, int32_t trial, double precise);
 
-/* Adds a visit's steps to what is known of their noise. */
-void st_note_jitters(st_race *race, st_race_workload *workload, const double *times, int64_t count);
+/* Adds the steps of a rank's visit to what is known of their noise, and of the warm-up they need.
+ */
+void st_note_steps(st_race *race, st_race_workload *workload, int rank, const double *times,
+                   int64_t count);
 
 /* How many of the first steps are clearly slower than the last ones. */
 int64_t st_count_unsettled(st_race *race, const st_race_workload *workload, const double *times,
@@ -207,18 +230,22 @@ void st_level_visit(const st_race_workload *workload, st_race_visit *visit);
 /* usual_pace.c: sets the workload's usual pace, and the ranks' excesses. */
 void st_find_usual_pace(st_race *race, st_race_workload *workload);
 
-/* estimates.c */
+/* noise.c */
 
 void st_fit_step_noise(st_race *race, st_race_workload *workload);
+void st_fit_visit_noise(st_race *race, st_race_workload *workload);
+
+/* estimates.c */
+
 void st_estimate_trial(st_race *race, st_race_trial_state *trial);
 void st_find_leaders(st_race *race, st_race_workload *workload);
 
 /* Fits the noise, every level, the leaders and the cost model to all that the heats have seen. */
 void st_fit_workload(st_race *race, st_race_workload *workload);
 
-/* Lists, best first, the trials that may yet win a budget. */
+/* Lists, best first, the trials that are within so many deviations of a budget's leader. */
 void st_list_hopefuls(st_race *race, const st_race_workload *workload, int32_t budget,
-                      st_numbers *hopefuls);
+                      double margin, st_numbers *hopefuls);
 
 /* cost_model.c */
 
@@ -234,6 +261,10 @@ double st_hope_of(const st_race *race, const st_race_trial_state *trial);
 void st_spend_hopes(st_race *race, const st_race_trial_state *trial);
 
 /* heats.c */
+
+/* How many deviations a prediction may be off for its trial to be worth a look. It falls with each
+ * trial that fails to beat the budget's leader. */
+double st_optimism(const st_race_workload *workload, int32_t budget);
 
 bool st_heats_offer(st_race *race, st_race_workload *workload, int rank);
 int64_t st_take_heat(st_race *race, st_race_workload *workload, int rank, const double *times,

@@ -42,19 +42,29 @@ static void compare_ranks(st_race *race, st_race_workload *workload, st_pace *pa
             workload->lanes[paces[i].rank].excess -= median;
 }
 
-/* Disturbances hide the slow side, so the wander is judged by the fast one. */
-static void find_centre(st_race_workload *workload, const st_pace *paces, double *times,
+/* What is left of a distance once noise of that variance has explained all it can. */
+static double beyond_noise(double distance, double variance, double deviations) {
+    return distance <= 0 ? 0
+                         : sqrt(fmax(0, st_square(distance) - st_square(deviations) * variance));
+}
+
+/* Nothing makes a pace too fast, so each counts toward the wander. The slowest may be spikes. */
+static void find_centre(st_race_workload *workload, st_pace *paces, double *times,
                         double variance) {
     int32_t count = workload->paces.count;
     for (int32_t i = 0; i < count; i++) {
         double excess = workload->lanes[paces[i].rank].excess;
-        times[i] = paces[i].timing.time - (fabs(excess) > unlike ? excess : 0);
+        times[i] = paces[i].timing.time -= (fabs(excess) > unlike ? excess : 0);
     }
     int32_t calm = count_calm(times, count, sqrt(variance));
     workload->usual_pace = st_median(times, calm);
     workload->usual_variance = M_PI / 2 * variance / calm;
-    double reach = workload->usual_pace - st_quantile(times, calm, 0.05);
-    workload->wander = sqrt(fmax(0, st_square(reach) - st_square(1.645) * variance));
+    workload->wander =
+        beyond_noise(st_quantile(times, calm, 0.9) - workload->usual_pace, variance, 2);
+    for (int32_t i = 0; i < count; i++)
+        workload->wander =
+            fmax(workload->wander, beyond_noise(workload->usual_pace - paces[i].timing.time,
+                                                st_variance_of(workload, paces[i].timing), 3));
 }
 
 void st_find_usual_pace(st_race *race, st_race_workload *workload) {

@@ -6,13 +6,19 @@
 enum { LEAST_STEPS = 2, MOST_STEPS = 5 };
 
 /* Steps so short cost less than loading their plan, so a visit has at least this much of them. */
-static const double least_warmup_ms = 5, least_timed_ms = 25;
+static const double least_warmup_ms = 5, least_timed_ms = 12;
 
 /* In deviations of a step: how far one must be from the others to be unsettled, or an outlier. */
 static const double unsettled_margin = 3.5, outlier_margin = 4;
 
+/* What first steps must lag by on average for all to get more warm-up, and in deviations of that.
+ */
+static const double least_lag = 0.01, lag_margin = 3;
+
 int64_t st_steps_for(const st_race *race, int32_t number, double ms, int64_t least, int64_t most) {
     const st_race_trial_state *trial = st_trial_at(race, number);
+    if (trial->unpredicted && race->workloads[trial->workload].timed.count == 0)
+        return least;
     double level = isnan(trial->level) ? trial->predicted : trial->level;
     double step_ms = trial->work * exp(level + race->workloads[trial->workload].usual_pace);
     return (int64_t)fmin((double)most, fmax((double)least, ceil(ms / step_ms)));
@@ -29,10 +35,27 @@ st_visit_request st_request_visit(const st_race *race, int32_t number, double pr
         st_steps_for(race, number, least_timed_ms, (int64_t)least, MOST_STEPS), 0};
 }
 
-void st_note_jitters(st_race *race, st_race_workload *workload, const double *times,
-                     int64_t count) {
+/* A first step that is slower by too little to show in one visit shows in many together. Spikes and
+ * bursts are as likely to hit a last step, and are clipped. */
+static void note_lag(st_race_workload *workload, double lag) {
+    double deviation = sqrt(2 * workload->step_variance);
+    workload->lag.sum += fmax(-2 * deviation, fmin(lag, 2 * deviation));
+    double mean = workload->lag.sum / ++workload->lag.count;
+    if (mean < least_lag || mean < lag_margin * deviation / sqrt(workload->lag.count) ||
+        workload->warmup >= ST_MOST_WARMUP)
+        return;
+    workload->warmup++;
+    workload->lag.sum = workload->lag.count = 0;
+}
+
+void st_note_steps(st_race *race, st_race_workload *workload, int rank, const double *times,
+                   int64_t count) {
     for (int64_t i = 1; i < count; i++)
-        ST_RACE_PUSH(race, &workload->jitters, fabs(times[i] - times[i - 1]));
+        ST_RACE_PUSH(race, &workload->jitters,
+                     (st_difference){st_square(times[i] - times[i - 1]) / 2, 0});
+    if (count > 1 && race->ranks[rank].request.warmup == workload->warmup &&
+        race->ranks[rank].role != ST_OPENING)
+        note_lag(workload, times[0] - times[count - 1]);
 }
 
 /* What disturbs a machine slows it, so of two middle steps the faster is trusted. */

@@ -21,7 +21,8 @@ const test_scene test_scenes[] = {
     {"pairs of knobs", .pair = 0.15},
     {"slow compiled steps", .compiling = 0.5},
     {"offsets of visits", .offsets = 0.015},
-    {"all at once", 0.5, 0.5, 0.01, 0.5, 0.1, 0.3, 0.1, 0.015, 0.15},
+    {"slow to settle", .settling = 0.5},
+    {"all at once", 0.5, 0, 0.5, 0.01, 0.5, 0.1, 0.3, 0.1, 0.015, 0.15},
 };
 const int test_scene_count = ST_COUNT(test_scenes);
 
@@ -124,26 +125,44 @@ static double disturbance(world *w, int rank) {
     const test_scene *scene = w->scene;
     int *burst = &w->bursts_left[rank];
     *burst = *burst > 0 ? *burst - 1 : 30 * (uniform(w) < scene->bursts);
-    double phase = w->clocks[rank] * w->base.ranks / 100 + (double)(w->key % 100);
+    double phase = w->clocks[rank] * w->base.ranks / 100;
+    double drift = scene->drift * (w->key % 2 ? phase / 8 : sin(w->key / 2 % 2 ? phase : -phase));
     return exp(0.02 * normal(w)) * (*burst ? 1.5 : 1) *
-           (1 + scene->cold * exp(-w->clocks[rank] / 20)) * (1 + scene->drift * sin(phase)) *
+           (1 + scene->cold * exp(-w->clocks[rank] / 20)) * exp(drift) *
            (rank == w->slow_rank ? 1 + scene->slow_rank : 1) *
            (uniform(w) < scene->spikes ? pow(1 - uniform(w), -0.3) : 1);
 }
 
-static json_t *time_steps(world *w, int rank, const json_t *request,
-                          const st_candidate *candidate) {
+static double take_step(world *w, int rank, int candidate, int64_t step, double offset) {
+    const test_scene *scene = w->scene;
+    bool compiles = value_of(candidate, AXES - 1) == 1 && step < 3;
+    double ms = w->true_ms[candidate] * exp(offset) * disturbance(w, rank) *
+                (1 + compiles * scene->compiling) *
+                (1 + (step == 0) * scene->first_step + scene->settling * pow(3, (double)-step));
+    w->clocks[rank] += ms / w->ms;
+    w->spent_ms += ms;
+    return ms;
+}
+
+/* On the same machine, but for its drift: a longer search would see more of that. */
+static double spent_by_exhaustive_search(world w) {
+    test_scene scene = *w.scene;
+    scene.drift = 0;
+    w.scene = &scene;
+    for (int c = 0; c < CANDIDATES; c++)
+        for (int step = 0; step < EXHAUSTIVE_STEPS; step++)
+            take_step(&w, c % w.base.ranks, c, step, 0);
+    return w.spent_ms;
+}
+
+static json_t *time_steps(world *w, int rank, const json_t *request, int candidate) {
     int64_t warmup = st_json_integer_at(request, "warmup");
     double cutoff_ms = st_json_number_at(request, "cutoff_ms");
-    double usual_ms = w->true_ms[number_of(candidate)] * exp(w->scene->offsets * normal(w));
+    double offset = w->scene->offsets * normal(w);
     json_t *times = json_array();
     w->first_steps += warmup == 0;
     for (int64_t step = 0; step < warmup + st_json_integer_at(request, "steps"); step++) {
-        bool compiles = candidate->values[ST_KNOB_COMPILE] == 1 && step < 3;
-        double ms = usual_ms * disturbance(w, rank) * (1 + compiles * w->scene->compiling) *
-                    (1 + w->scene->first_step * pow(3, (double)-step));
-        w->clocks[rank] += ms / w->ms;
-        w->spent_ms += ms;
+        double ms = take_step(w, rank, candidate, step, offset);
         if (step >= warmup)
             times = st_json_append(times, json_pack("[fii]", ms, 0, 0));
         if (step == warmup && cutoff_ms > 0 && ms > cutoff_ms)
@@ -178,7 +197,7 @@ static json_t *answer(test_world *base, int rank, const st_task *task, const cha
                          number_of(candidate), "file");
     if (strcmp(kind, "trial") == 0)
         return json_pack("{so so}", "fingerprint", test_fingerprint(0), "phase_ms",
-                         time_steps(w, rank, task->request, candidate));
+                         time_steps(w, rank, task->request, number_of(candidate)));
     return strcmp(kind, "reference") == 0 ? json_pack("{so}", "fingerprint", test_fingerprint(0))
                                           : json_pack("{ss}", "declined", "not simulated");
 }
@@ -192,11 +211,9 @@ static double truth_of(const world *w, const char *stored) {
     return w->true_ms[number_of(&candidate)];
 }
 
-static void add_score(const world *w, test_score *score) {
+static void add_score(const world *w, double exhaustive_ms, test_score *score) {
     const st_results *results = &w->base.results;
-    double exhaustive_ms = 0, timed = 0, covered = 0, winner_ms = NAN;
-    for (int c = 0; c < CANDIDATES; c++)
-        exhaustive_ms += EXHAUSTIVE_STEPS * w->true_ms[c];
+    double timed = 0, covered = 0, winner_ms = NAN;
     for (int32_t i = 0; i < results->trials.count; i++) {
         const st_trial_row *row = &results->trials.items[i];
         double ms = truth_of(w, row->candidate);
@@ -228,10 +245,11 @@ test_score test_play(const test_scene *scene, int seeds) {
         int ranks = scene->slow_rank > 0 ? 2 << seed / 4 % 2 : 1 << seed % 3;
         world w = {{answer, .ranks = ranks},          scene,
                    st_random_key(17, (uint64_t)seed), .predicts = seed % 2,
-                   .slow_rank = seed / 8 % ranks,     .ms = seed / 2 % 2 ? 1500 : 20};
+                   .slow_rank = seed / 8 % ranks,     .ms = seed / 2 % 2 ? 1500 : 10};
         make_model(&w);
+        double exhaustive_ms = spent_by_exhaustive_search(w);
         ck_assert_int_eq(test_tune(&w.base, &workloads), ST_OK);
-        add_score(&w, &score);
+        add_score(&w, exhaustive_ms, &score);
         st_results_release(&w.base.results);
     }
     st_pool_release(&workloads.pool);

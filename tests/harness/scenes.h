@@ -7,11 +7,12 @@
 /* Sizes are shares of a step's time. What is left at 0 does not happen. */
 typedef struct {
     const char *name;
-    double first_step; /* more for each visit's first step, and a third as much for each next */
+    double first_step; /* more for each visit's first step */
+    double settling;   /* likewise, and a third as much for each next one */
     double compiling;  /* more for the first three steps of a plan with compile=true */
     double bursts;     /* the chance, in each step, that the next 30 take half as long again */
     double cold;       /* more at the start, fading over some 20 steps */
-    double drift;      /* by which the speed swings, over about as long as a race */
+    double drift;      /* by which the speed swings or slides, over about as long as a race */
     double slow_rank;  /* more on one rank */
     double spikes;     /* the chance that a step takes up to several times as long */
     double offsets;    /* the deviation of what a visit's steps share */
@@ -33,6 +34,6 @@ typedef struct {
 extern const test_scene test_scenes[];
 extern const int test_scene_count;
 
-/* Each seed is another model of 512 candidates, with steps of 20 ms or 1.5 s, with or without the
+/* Each seed is another model of 512 candidates, with steps of 10 ms or 1.5 s, with or without the
  * planner's predictions, on 1, 2 or 4 ranks. */
 test_score test_play(const test_scene *scene, int seeds);

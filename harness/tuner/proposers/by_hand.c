@@ -35,6 +35,14 @@ static double more_microbatches(const st_tuner *tuner, const st_trial_key *key, 
     return next > 0 && allows(tuner, key->contest, ST_KNOB_MICROBATCHES, next) ? next : 0;
 }
 
+static double usual_mem_opt(const st_tuner *tuner, int32_t contest) {
+    bool is_left_out = !st_space_lists(&st_workload_of(tuner, contest)->space, ST_KNOB_MEM_OPT,
+                                       ST_DEFAULT_MEM_OPT);
+    return is_left_out && allows(tuner, contest, ST_KNOB_MEM_OPT, ST_NO_MEM_OPT)
+               ? ST_NO_MEM_OPT
+               : ST_DEFAULT_MEM_OPT;
+}
+
 /* Each knob is at its default, unless the user has set it otherwise. False if the runner or the
  * batch allows no such baseline. */
 static bool first_key(const st_tuner *tuner, st_baseline_kind kind, int setup, st_trial_key *key) {
@@ -47,9 +55,7 @@ static bool first_key(const st_tuner *tuner, st_baseline_kind kind, int setup, s
         if (knob != ST_KNOB_MICROBATCHES && st_knob_class_of(knob) != ST_CLASS_MEMORY &&
             !st_space_lists(space, knob, values[knob]))
             values[knob] = space->values[knob][0];
-    if (!st_space_lists(space, ST_KNOB_MEM_OPT, ST_DEFAULT_MEM_OPT) &&
-        allows(tuner, key->contest, ST_KNOB_MEM_OPT, ST_NO_MEM_OPT))
-        values[ST_KNOB_MEM_OPT] = ST_NO_MEM_OPT;
+    values[ST_KNOB_MEM_OPT] = usual_mem_opt(tuner, key->contest);
     if (kind == ST_BASELINE_EVERY_BLOCK)
         values[ST_KNOB_CHECKPOINT] = ST_CHECKPOINT_BLOCK;
     if (kind == ST_BASELINE_MICROBATCHES)
@@ -70,6 +76,7 @@ static bool next_key(const st_tuner *tuner, st_baseline_kind kind, const st_tria
     if (st_fate(last) != ST_STATUS_OVER_BUDGET)
         return false;
     if (kind == ST_BASELINE_MICROBATCHES) {
+        values[ST_KNOB_MEM_OPT] = usual_mem_opt(tuner, key->contest);
         values[ST_KNOB_MICROBATCHES] = more_microbatches(tuner, key, values[ST_KNOB_MICROBATCHES]);
         if (values[ST_KNOB_MICROBATCHES] > 0)
             return true;

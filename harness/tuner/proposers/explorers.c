@@ -15,9 +15,8 @@ enum {
     SETUP = ST_KNOB_COUNT, /* counts as one more knob */
 };
 
-/* In deviations of a forecast; and what a further new pair, or one that has never fitted, is worth
- * in time. */
-static const double optimism = 1.5, new_pair_worth = 0.03, unfit_pair_cost = 0.1;
+/* What a further new pair, or one that has never fitted, is worth in time. */
+static const double new_pair_worth = 0.03, unfit_pair_cost = 0.1;
 
 typedef struct {
     double hope;
@@ -173,7 +172,7 @@ static double score_of(const map *self, const point *where) {
             unfit += each->tries > 0 && !each->fits;
         }
     }
-    double best = where->forecast.mean - hope - (unfit ? 0 : optimism * where->forecast.deviation);
+    double best = where->forecast.mean - hope - (unfit ? 0 : where->forecast.reach);
     return best >= 0 || (unfit && hope == 0)
                ? INFINITY
                : best - new_pair_worth * fresh + unfit_pair_cost * unfit;

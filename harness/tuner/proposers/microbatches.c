@@ -4,20 +4,35 @@
 
 #include "strategies/step/microbatch/microbatch.h"
 
+#include <math.h>
+
+static double microbatches_of(const st_trial *trial) {
+    return trial->key.candidate.values[ST_KNOB_MICROBATCHES];
+}
+
 bool st_adds_microbatches(const st_tuner *tuner, int32_t contest) {
     int setup = st_asked(tuner, tuner->contests.items[contest].workload)->first_setup;
     return !st_is_listed(tuner, setup, ST_KNOB_MICROBATCHES) &&
            st_workload_of(tuner, contest)->space.counts[ST_KNOB_MICROBATCHES] == 1;
 }
 
+/* More microbatches only cost time once a plan fits, unless they save it from recomputing. */
 st_space st_space_of(const st_tuner *tuner, int32_t contest) {
+    enum { MOST_OVER_FEWEST = 4 };
+    const st_contest *own = &tuner->contests.items[contest];
     st_space space = st_workload_of(tuner, contest)->space;
-    const st_trial *by_hand = tuner->contests.items[contest].baselines[ST_BASELINE_MICROBATCHES];
-    if (!by_hand || st_fate(by_hand) == ST_STATUS_SKIPPED || !st_adds_microbatches(tuner, contest))
+    const st_trial *by_hand = own->baselines[ST_BASELINE_MICROBATCHES],
+                   *leader = st_leader_of(tuner, contest);
+    if (!leader || !st_adds_microbatches(tuner, contest))
         return space;
-    double most = by_hand->key.candidate.values[ST_KNOB_MICROBATCHES];
+    double most = by_hand && st_fate(by_hand) != ST_STATUS_SKIPPED ? microbatches_of(by_hand) : 1;
+    for (int32_t i = 0; i < own->trials.count; i++)
+        if (own->trials.items[i]->progress == ST_ADMITTED &&
+            st_fate(own->trials.items[i]) == ST_STATUS_OK)
+            most = fmin(most, MOST_OVER_FEWEST * microbatches_of(own->trials.items[i]));
+    most = fmax(most, microbatches_of(leader));
     for (int64_t count = 1;
-         (count = st_more_microbatches(by_hand->row.batch, count)) > 0 && (double)count <= most;)
+         (count = st_more_microbatches(leader->row.batch, count)) > 0 && (double)count <= most;)
         space.values[ST_KNOB_MICROBATCHES][space.counts[ST_KNOB_MICROBATCHES]++] = (double)count;
     return space;
 }
@@ -38,7 +53,7 @@ static bool all_miss(const st_contest *contest) {
         const st_trial *trial = contest->trials.items[i];
         double reached = (double)count_in_wave(trial->row.batch, contest->microbatch_waves);
         st_row_status fate = st_fate(trial);
-        if (reached > 0 && trial->key.candidate.values[ST_KNOB_MICROBATCHES] > reached)
+        if (reached > 0 && microbatches_of(trial) > reached)
             continue;
         if (fate != ST_STATUS_OVER_BUDGET && fate != ST_STATUS_SKIPPED)
             return false;

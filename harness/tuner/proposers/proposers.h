@@ -32,7 +32,7 @@ st_status st_propose_unsampled(st_tuner *tuner, int32_t contest, st_trial **tria
 /* microbatches.c: whether the search may come to counts of them that nobody listed. */
 bool st_adds_microbatches(const st_tuner *tuner, int32_t contest);
 
-/* The workload's space, with those counts up to the one that fits by hand. */
+/* The workload's space, with those of such counts that may help a race's leader. */
 st_space st_space_of(const st_tuner *tuner, int32_t contest);
 
 /* seeds.c: whether it is a further seed whose plan promises too little to be timed. */
