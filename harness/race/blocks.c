@@ -99,8 +99,8 @@ static void fit_variance(st_final *final, double expected) {
     final->variance = fmax(expected, (squares + expected_degrees * expected) / final->degrees);
 }
 
-/* The final may be noisier than the heats were. A polish leaves many residuals at 0, so their upper
- * quartile stands for a deviation. */
+/* The final may be noisier than the heats were. A polish leaves many residuals at 0, so their
+ * median is about half a deviation. */
 static double polished_deviation(st_race *race, const st_final *final) {
     race->scratch.count = 0;
     for (int32_t i = 0; i < final->finalists.count; i++)
@@ -108,7 +108,7 @@ static double polished_deviation(st_race *race, const st_final *final) {
             if (final->finalists.items[i].counts[block])
                 ST_RACE_PUSH(race, &race->scratch,
                              fabs(residual_of(final, &final->finalists.items[i], block)));
-    return st_quantile(race->scratch.items, race->scratch.count, 0.75);
+    return 2 * st_quantile(race->scratch.items, race->scratch.count, 0.5);
 }
 
 void st_fit_blocks(st_race *race, st_race_workload *workload) {

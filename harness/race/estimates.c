@@ -7,6 +7,8 @@
 /* In deviations: how far a visit may be from its trial's others. */
 static const double agreeing_margin = 3;
 
+static const double wrong_drop_chance = 0.005;
+
 /* A leader that gains less than this on an earlier trial is no progress. */
 static const double progress = 0.02;
 
@@ -14,21 +16,30 @@ static bool agree(const st_race_visit *a, const st_race_visit *b) {
     return fabs(a->level - b->level) <= agreeing_margin * sqrt(a->variance + b->variance);
 }
 
-/* The paced visit that most others agree with. Of two camps it takes the faster, as a disturbance
- * slows a visit down. */
+/* How many paced visits agree with a paced one, itself included. */
+static int count_camp(const st_race_trial_state *trial, const st_race_visit *visit) {
+    int count = 0;
+    for (int32_t i = 0; visit->is_paced && i < trial->visits.count; i++)
+        count += trial->visits.items[i].is_paced && agree(visit, &trial->visits.items[i]);
+    return count;
+}
+
+/* A disturbance slows a visit down. So the fastest is believed, unless it is far outnumbered. */
 static const st_race_visit *find_typical(const st_race_trial_state *trial) {
+    enum { OUTNUMBERING = 4 };
     const st_race_visit *visits = trial->visits.items, *end = visits + trial->visits.count;
-    const st_race_visit *typical = visits;
-    int most = -1;
-    for (const st_race_visit *visit = visits; visit < end; visit++) {
-        int friends = 0;
-        for (const st_race_visit *other = visits; visit->is_paced && other < end; other++)
-            friends += other->is_paced && agree(visit, other);
-        if (friends > most || (friends == most && visit->level < typical->level)) {
+    const st_race_visit *fastest = NULL, *typical = NULL;
+    int most = 0;
+    for (const st_race_visit *visit = visits; visit < end; visit++)
+        most = (int)fmax(most, count_camp(trial, visit));
+    for (const st_race_visit *visit = visits; visit < end; visit++)
+        if ((most == 0 || OUTNUMBERING * count_camp(trial, visit) > most) &&
+            (!fastest || visit->level < fastest->level))
+            fastest = visit;
+    for (const st_race_visit *visit = visits; visit < end; visit++)
+        if (agree(visit, fastest) &&
+            (!typical || count_camp(trial, visit) > count_camp(trial, typical)))
             typical = visit;
-            most = friends;
-        }
-    }
     return typical;
 }
 
@@ -39,12 +50,14 @@ void st_estimate_trial(st_race *race, st_race_trial_state *trial) {
         st_level_visit(&race->workloads[trial->workload], &trial->visits.items[i]);
     const st_race_visit *typical = find_typical(trial);
     double weight = 0, sum = 0, dissent = 0;
+    trial->dissenting = 0;
     trial->agreeing =
         trial->visit_count - trial->visits.count; /* a recalled visit stands for many */
     for (int32_t i = 0; i < trial->visits.count; i++) {
         const st_race_visit *visit = &trial->visits.items[i];
         if (!agree(visit, typical)) {
             dissent = fmax(dissent, fabs(visit->level - typical->level));
+            trial->dissenting += visit->is_paced;
             continue;
         }
         weight += 1 / visit->variance;
@@ -102,11 +115,28 @@ static void count_fruitless(st_race *race, st_race_workload *workload) {
     }
 }
 
+/* Bursts that fall between two paces show only as visits that dissent. Where they are common, they
+ * may hit both visits of a trial. */
+static void count_needed_visits(const st_race *race, st_race_workload *workload) {
+    enum { ASSUMED_CALM = 10 };
+    double dissenting = 0, paced = ASSUMED_CALM;
+    for (int32_t i = 0; i < workload->timed.count; i++) {
+        const st_race_trial_state *trial = st_trial_at(race, workload->timed.items[i]);
+        dissenting += trial->dissenting;
+        paced += trial->dissenting + trial->agreeing;
+    }
+    workload->needed_visits = 2;
+    while (pow(dissenting / paced, workload->needed_visits) > wrong_drop_chance &&
+           workload->needed_visits < ST_MOST_VISITS)
+        workload->needed_visits++;
+}
+
 void st_fit_workload(st_race *race, st_race_workload *workload) {
     st_fit_step_noise(race, workload);
     st_fit_visit_noise(race, workload);
     for (int32_t i = 0; i < workload->timed.count; i++)
         st_estimate_trial(race, st_trial_at(race, workload->timed.items[i]));
+    count_needed_visits(race, workload);
     st_find_usual_pace(race, workload);
     st_find_leaders(race, workload);
     count_fruitless(race, workload);

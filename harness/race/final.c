@@ -41,6 +41,7 @@ st_status st_race_begin_final(st_race *race, st_error *error) {
         st_race_workload *workload = &race->workloads[w];
         st_fit_workload(race, workload);
         choose_finalists(race, workload);
+        st_reopen_if_cold(race, workload);
         workload->is_open = workload->final.finalists.count > 0;
     }
     return race->is_out_of_memory ? ST_OUT_OF_MEMORY(error) : ST_OK;

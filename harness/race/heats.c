@@ -8,11 +8,10 @@
 enum {
     STRETCH = 5,         /* the most visits between two to the pacer */
     MOST_FRUITLESS = 64, /* trials that fail to beat the leader, before the search gives up */
-    MOST_VISITS = 6,
 };
 
 /* The rounds: so many hopefuls get a third visit, a fourth, and so on. */
-static const int32_t round_sizes[MOST_VISITS - 2] = {12, 7, 5, 0};
+static const int32_t round_sizes[ST_MOST_VISITS - 2] = {12, 7, 5, 0};
 
 /* In deviations: how far behind a trial must be to be passed over unseen, cut short or dropped; and
  * how far from what was expected a visit must be to surprise. */
@@ -237,8 +236,8 @@ static void list_round(st_race *race, st_race_workload *workload, int32_t budget
     st_list_hopefuls(race, workload, budget, dropping_margin, hopefuls);
     for (int32_t i = 0; i < hopefuls->count; i++) {
         const st_race_trial_state *trial = st_trial_at(race, hopefuls->items[i]);
-        if (trial->budget != budget || trial->is_fixed || trial->visit_count < 2 ||
-            trial->visit_count >= MOST_VISITS)
+        if (trial->budget != budget || trial->is_fixed ||
+            trial->visit_count < workload->needed_visits || trial->visit_count >= ST_MOST_VISITS)
             continue;
         if (trial->agreeing < 2 ||
             (hopefuls->count > ST_MAX_FINALISTS && i < round_sizes[trial->visit_count - 2]))
@@ -257,7 +256,8 @@ static void begin_round(st_race *race, st_race_workload *workload) {
             trial->state = ST_WAITING;
         if (trial->state == ST_WAITING && !trial->has_no_heat)
             ST_RACE_PUSH(race, &workload->newcomers, number);
-        if (trial->state == ST_TIMED && !trial->is_fixed && trial->visit_count < 2)
+        if (trial->state == ST_TIMED && !trial->is_fixed &&
+            trial->visit_count < workload->needed_visits)
             ST_RACE_PUSH(race, &workload->again, number);
         if (may_need_warmup(trial))
             trial->warmup = (int64_t)fmax(

@@ -9,20 +9,21 @@
 static const double usual_step_noise = 0.03, usual_visit_noise = 0.01, least_noise = 0.003;
 static const double usual_weight = 2;
 
-/* Of the squares of standard normal numbers: their median, the limit beyond which one is left out,
- * and the mean of the rest. */
-static const double median_square = 0.455, most_square = 9, trimmed_mean = 0.973;
+/* Of the squares of standard normal numbers: their lower quartile, the limit beyond which one is
+ * left out, and the mean of the rest. */
+static const double quartile_square = 0.1015, most_square = 9, trimmed_mean = 0.973;
 
-/* The variance that the differences have beyond what is known of each. */
+/* The variance that the differences have beyond what is known of each. It starts from the smallest,
+ * as bursts may have made most of the others. */
 static double fit_variance(st_race *race, const st_differences *differences, double usual) {
-    enum { ROUNDS = 3 };
+    enum { ROUNDS = 5 };
     const st_difference *first = differences->items, *end = first + differences->count;
     race->scratch.count = 0;
     ST_RACE_PUSH(race, &race->scratch, st_square(usual));
     for (const st_difference *each = first; each < end; each++)
-        ST_RACE_PUSH(race, &race->scratch, each->square / median_square - each->known);
+        ST_RACE_PUSH(race, &race->scratch, each->square / quartile_square - each->known);
     double variance =
-        fmax(st_square(least_noise), st_median(race->scratch.items, race->scratch.count));
+        fmax(st_square(least_noise), st_quantile(race->scratch.items, race->scratch.count, 0.25));
     for (int round = 0; round < ROUNDS; round++) {
         double sum = usual_weight * st_square(usual), weight = usual_weight;
         for (const st_difference *each = first; each < end; each++) {

@@ -15,6 +15,9 @@ static const double change_margin = 3, falling_margin = 2;
 /* How far a pace is taken to have moved while the next one is awaited. */
 static const double unknown_change = 0.05;
 
+/* What each quarter of the heats must gain on the one before, for the machine to be warming up. */
+static const double least_warming = 0.015;
+
 /* A pacer that is this much slower than the leader wastes time. */
 static const double slack = 0.2;
 
@@ -54,6 +57,8 @@ void st_request_pace(st_race *race, st_race_workload *workload, int rank) {
     own->request = st_request_visit(race, workload->pacer, pace_precision);
     if (own->role == ST_PACING || race->hurried)
         return;
+    if (workload->cold_paces > 0)
+        own->request.warmup += workload->steps_taken / race->options.rank_count / 3;
     int64_t steps = st_steps_for(race, workload->pacer, opening_ms, 6, 12);
     own->request.steps =
         (int64_t)fmin(MOST_OPENING_STEPS,
@@ -85,7 +90,8 @@ static bool settles(st_race *race, st_race_workload *workload, int rank, const d
         return false;
     int64_t need = race->ranks[rank].request.warmup +
                    (*unsettled < before.slow_steps ? *unsettled : before.slow_steps);
-    if (*unsettled > 0 && before.slow_steps > 0 && need > workload->warmup)
+    if (*unsettled > 0 && before.slow_steps > 0 && workload->cold_paces == 0 &&
+        need > workload->warmup)
         workload->warmup = need;
     return true;
 }
@@ -116,6 +122,35 @@ int64_t st_take_pace(st_race *race, st_race_workload *workload, int rank, const 
     lane->is_surprised = false;
     pacer->visit_count++;
     return opens && count - unsettled > OPENING_SAMPLES ? OPENING_SAMPLES : count - unsettled;
+}
+
+/* A machine that warms up gains most at first, and still some at the end. */
+void st_reopen_if_cold(st_race *race, st_race_workload *workload) {
+    enum { PARTS = 4, LEAST_IN_PART = 3 };
+    int32_t size = workload->paces.count / PARTS;
+    if (size < LEAST_IN_PART || race->hurried || race->options.warmup >= 0)
+        return;
+    double paces[PARTS];
+    for (int part = 0; part < PARTS; part++) {
+        race->scratch.count = 0;
+        for (int32_t i = part * size; i < (part + 1) * size; i++) {
+            const st_pace *pace = &workload->paces.items[i];
+            ST_RACE_PUSH(race, &race->scratch,
+                         pace->timing.time - workload->lanes[pace->rank].excess);
+        }
+        paces[part] = st_median(race->scratch.items, race->scratch.count);
+        if (part > 0 && paces[part - 1] - paces[part] < least_warming)
+            return;
+    }
+    if (paces[0] - paces[1] < paces[PARTS - 2] - paces[PARTS - 1])
+        return;
+    workload->cold_paces = workload->paces.count;
+    for (st_lane *lane = workload->lanes; lane < workload->lanes + race->options.rank_count;
+         lane++) {
+        lane->is_settled = false;
+        lane->openings = lane->last_pace >= 0;
+        lane->opening = (st_timing){INFINITY, 1};
+    }
 }
 
 /* Where the two paces disagree, nobody knows on which side of the change the visit lay. */

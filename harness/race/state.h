@@ -13,7 +13,8 @@ enum {
     ST_LEAST_BLOCKS = 4,
     ST_MOST_BLOCKS = 12,
     ST_MOST_TRAITS = 128,
-    ST_MOST_WARMUP = 64
+    ST_MOST_WARMUP = 64,
+    ST_MOST_VISITS = 6
 };
 
 /* A gain that is not worth looking for. */
@@ -69,6 +70,7 @@ typedef struct {
     ST_LIST(st_race_visit) visits;
     int32_t visit_count; /* those of earlier attempts too */
     int32_t agreeing;    /* how many of them are paced, and agree with its level */
+    int32_t dissenting;  /* or do not */
     int64_t warmup;      /* that it has been seen to need */
     bool was_unsettled;  /* in its last visit */
     bool is_fixed;       /* its level, since it has been the pacer */
@@ -137,9 +139,12 @@ typedef struct {
     st_numbers newcomers;     /* the most promising last */
     st_numbers again;         /* to be visited again, from `next_again` on */
     int32_t next_again, visits, visits_at_fit;
+    int32_t needed_visits; /* before a trial may be dropped */
+    int64_t steps_taken;   /* by all visits together */
 
     int32_t pacer; /* or -1 */
     ST_LIST(st_pace) paces;
+    int32_t cold_paces; /* the first so many, if the machine was still warming up after the heats */
     double usual_pace, usual_variance, wander; /* how far the pace strays from the usual one */
     int64_t warmup;                            /* that every visit gets at least */
     struct {
@@ -226,6 +231,9 @@ bool st_owes_pace(const st_lane *lane);
 
 /* Sets the visit's level from the paces around it. */
 void st_level_visit(const st_race_workload *workload, st_race_visit *visit);
+
+/* If the machine has got faster all through the heats, the ranks must settle again. */
+void st_reopen_if_cold(st_race *race, st_race_workload *workload);
 
 /* usual_pace.c: sets the workload's usual pace, and the ranks' excesses. */
 void st_find_usual_pace(st_race *race, st_race_workload *workload);

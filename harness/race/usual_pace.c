@@ -42,6 +42,11 @@ static void compare_ranks(st_race *race, st_race_workload *workload, st_pace *pa
             workload->lanes[paces[i].rank].excess -= median;
 }
 
+static double excess_of(const st_race_workload *workload, const st_pace *pace) {
+    double excess = workload->lanes[pace->rank].excess;
+    return fabs(excess) > unlike ? excess : 0;
+}
+
 /* What is left of a distance once noise of that variance has explained all it can. */
 static double beyond_noise(double distance, double variance, double deviations) {
     return distance <= 0 ? 0
@@ -52,15 +57,19 @@ static double beyond_noise(double distance, double variance, double deviations) 
 static void find_centre(st_race_workload *workload, st_pace *paces, double *times,
                         double variance) {
     int32_t count = workload->paces.count;
-    for (int32_t i = 0; i < count; i++) {
-        double excess = workload->lanes[paces[i].rank].excess;
-        times[i] = paces[i].timing.time -= (fabs(excess) > unlike ? excess : 0);
-    }
+    for (int32_t i = 0; i < count; i++)
+        times[i] = paces[i].timing.time -= excess_of(workload, &paces[i]);
     int32_t calm = count_calm(times, count, sqrt(variance));
+    double slowest = st_quantile(times, calm, 0.9);
+    if (workload->cold_paces > 0 && count > workload->cold_paces) {
+        for (int32_t i = workload->cold_paces; i < count; i++)
+            times[i - workload->cold_paces] = workload->paces.items[i].timing.time -
+                                              excess_of(workload, &workload->paces.items[i]);
+        calm = count_calm(times, count - workload->cold_paces, sqrt(variance));
+    }
     workload->usual_pace = st_median(times, calm);
     workload->usual_variance = M_PI / 2 * variance / calm;
-    workload->wander =
-        beyond_noise(st_quantile(times, calm, 0.9) - workload->usual_pace, variance, 2);
+    workload->wander = beyond_noise(slowest - workload->usual_pace, variance, 2);
     for (int32_t i = 0; i < count; i++)
         workload->wander =
             fmax(workload->wander, beyond_noise(workload->usual_pace - paces[i].timing.time,

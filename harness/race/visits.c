@@ -50,6 +50,7 @@ static void note_lag(st_race_workload *workload, double lag) {
 
 void st_note_steps(st_race *race, st_race_workload *workload, int rank, const double *times,
                    int64_t count) {
+    workload->steps_taken += race->ranks[rank].request.warmup + count;
     for (int64_t i = 1; i < count; i++)
         ST_RACE_PUSH(race, &workload->jitters,
                      (st_difference){st_square(times[i] - times[i - 1]) / 2, 0});

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-TEST_EACH(the_race_finds_the_best_and_knows_how_sure_it_is, 12) {
+TEST_EACH(the_race_finds_the_best_and_knows_how_sure_it_is, 15) {
     const char *asked = getenv("STEPTUNE_SEEDS");
     const test_scene *scene = &test_scenes[iteration];
     test_score score = test_play(scene, asked ? atoi(asked) : 20);

@@ -13,8 +13,8 @@
 const test_scene test_scenes[] = {
     {.name = "steady"},
     {"slow first step", .first_step = 0.5},
-    {"bursts", .bursts = 0.01},
-    {"cold start", .cold = 0.5},
+    {"bursts", .bursts = 0.01, .burst_steps = 30},
+    {"cold start", .cold = 0.5, .cold_steps = 40},
     {"drift", .drift = 0.1},
     {"a slow rank", .slow_rank = 0.3},
     {"heavy tails", .spikes = 0.1},
@@ -22,7 +22,10 @@ const test_scene test_scenes[] = {
     {"slow compiled steps", .compiling = 0.5},
     {"offsets of visits", .offsets = 0.015},
     {"slow to settle", .settling = 0.5},
-    {"all at once", 0.5, 0, 0.5, 0.01, 0.5, 0.1, 0.3, 0.1, 0.015, 0.15},
+    {"dense bursts", .bursts = 0.03, .burst_steps = 30},
+    {"short bursts", .bursts = 0.05, .burst_steps = 5},
+    {"a long cold start", .cold = 0.5, .cold_steps = 300},
+    {"all at once", 0.5, 0, 0.5, 0.01, 30, 0.5, 40, 0.1, 0.3, 0.1, 0.015, 0.15},
 };
 const int test_scene_count = ST_COUNT(test_scenes);
 
@@ -124,12 +127,12 @@ static void make_model(world *w) {
 static double disturbance(world *w, int rank) {
     const test_scene *scene = w->scene;
     int *burst = &w->bursts_left[rank];
-    *burst = *burst > 0 ? *burst - 1 : 30 * (uniform(w) < scene->bursts);
+    *burst = *burst > 0 ? *burst - 1 : scene->burst_steps * (uniform(w) < scene->bursts);
     double phase = w->clocks[rank] * w->base.ranks / 100;
     double drift = scene->drift * (w->key % 2 ? phase / 8 : sin(w->key / 2 % 2 ? phase : -phase));
     return exp(0.02 * normal(w)) * (*burst ? 1.5 : 1) *
-           (1 + scene->cold * exp(-w->clocks[rank] / 20)) * exp(drift) *
-           (rank == w->slow_rank ? 1 + scene->slow_rank : 1) *
+           (1 + scene->cold * exp(-w->clocks[rank] * w->base.ranks / (scene->cold_steps + 1))) *
+           exp(drift) * (rank == w->slow_rank ? 1 + scene->slow_rank : 1) *
            (uniform(w) < scene->spikes ? pow(1 - uniform(w), -0.3) : 1);
 }
 

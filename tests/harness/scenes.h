@@ -10,13 +10,15 @@ typedef struct {
     double first_step; /* more for each visit's first step */
     double settling;   /* likewise, and a third as much for each next one */
     double compiling;  /* more for the first three steps of a plan with compile=true */
-    double bursts;     /* the chance, in each step, that the next 30 take half as long again */
-    double cold;       /* more at the start, fading over some 20 steps */
-    double drift;      /* by which the speed swings or slides, over about as long as a race */
-    double slow_rank;  /* more on one rank */
-    double spikes;     /* the chance that a step takes up to several times as long */
-    double offsets;    /* the deviation of what a visit's steps share */
-    double pair;       /* by which two values that are not the best alone beat the rest together */
+    double bursts;     /* the chance, in each step, that the next few take half as long again */
+    int burst_steps;
+    double cold; /* more at the start, fading over so many steps of all ranks: */
+    int cold_steps;
+    double drift;     /* by which the speed swings or slides, over about as long as a race */
+    double slow_rank; /* more on one rank */
+    double spikes;    /* the chance that a step takes up to several times as long */
+    double offsets;   /* the deviation of what a visit's steps share */
+    double pair;      /* by which two values that are not the best alone beat the rest together */
 } test_scene;
 
 /* Counts over the seeds, unless they say otherwise. */
