@@ -5,6 +5,7 @@
 #include "core/text/utf8.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { MAX_NAMED_LAYERS = 4 };
 
@@ -101,6 +102,24 @@ static bool is_zero_throughout(const st_flow *flow, int32_t layer) {
     return true;
 }
 
+/* Only its name tells that a layer belongs to an adapter. */
+static bool is_adapter(const char *name) {
+    return strcasestr(name, "lora") || strcasestr(name, "adapter");
+}
+
+/* An adapter's second matrix starts at zero, so its first gets a gradient only after an update. */
+static bool awaits_first_update(const st_flow *flow, int32_t layer) {
+    for (int32_t later = layer + 1; is_adapter(flow->layers[layer]) && later < flow->layer_count;
+         later++)
+        if (is_adapter(flow->layers[later]) && !is_zero_throughout(flow, later))
+            return true;
+    return false;
+}
+
+static bool learns_nothing(const st_flow *flow, int32_t layer) {
+    return is_zero_throughout(flow, layer) && !awaits_first_update(flow, layer);
+}
+
 static bool is_ever_not_finite(const st_flow *flow, int32_t layer) {
     for (int32_t step = 0; step < flow->step_count; step++) {
         int64_t at = (int64_t)step * flow->layer_count + layer;
@@ -136,22 +155,28 @@ static const char *describe_trend(st_pool *pool, const st_flow *flow) {
                           vanishes ? "vanishing" : "exploding", vanishes ? "shrink" : "grow",
                           vanishes ? flow->vanishing[0] : flow->exploding[0],
                           flow->layers[flow->layer_count - 1], flow->layers[0],
-                          vanishes
-                              ? "larger initial weights, norms or residual connections may help"
-                              : "smaller initial weights, norms or clipping may help");
+                          vanishes ? "the first layers will hardly learn, unless you give the "
+                                     "model larger initial weights, norms or residual connections"
+                                   : "training may diverge, unless you give the model smaller "
+                                     "initial weights or norms, or clip its gradients");
 }
 
 st_status st_flow_diagnose(st_pool *pool, const st_flow *flow, st_texts *warnings,
                            st_error *error) {
     const char *broken = name_layers(pool, flow, is_ever_not_finite);
-    const char *dead = name_layers(pool, flow, is_zero_throughout);
+    const char *dead = name_layers(pool, flow, learns_nothing);
     if (broken && *broken)
         broken = st_pool_format(pool,
-                                "non-finite gradients (NaN or infinity) in %s; check the data "
-                                "and the weights",
+                                "non-finite gradients (NaN or infinity) in %s, so training would "
+                                "fail; look for such values in the data and the weights, and for a "
+                                "division by zero or a logarithm of it after those layers",
                                 broken);
     if (dead && *dead)
-        dead = st_pool_format(pool, "zero gradients in %s, so nothing is learnt there", dead);
+        dead = st_pool_format(pool,
+                              "zero gradients in %s. If a later layer starts at zero, the first "
+                              "update ends that. Otherwise nothing is learnt there: look for a "
+                              "detach or a dead activation after them, or freeze them",
+                              dead);
     const char *found[] = {broken, dead, describe_trend(pool, flow)};
     for (int i = 0; i < ST_COUNT(found); i++)
         if (!found[i] || (*found[i] && !ST_PUSH(pool, warnings, found[i])))

@@ -25,7 +25,8 @@ typedef struct {
     /* By node id. A module's tally takes them, and what is left lies elsewhere. */
     int32_t *runs;
     int64_t *swapped_bytes;
-    bool *needed; /* by a storage's tensor id: to recompute the block at hand */
+    bool *needed;     /* by a storage's tensor id: to recompute the block at hand */
+    bool by_position; /* blocks are told apart by their order, so they need not be modules */
     st_map by_path;
     ST_LIST(tally *) modules;
 } summary;
@@ -118,6 +119,14 @@ static tally *tally_of(summary *self, const char *path) {
     return sum;
 }
 
+static bool name_block(summary *self, const st_model_blocks *blocks, int32_t b, const char **name) {
+    const st_checkpointing *pass = &self->facts;
+    if (self->by_position)
+        return (*name = st_pool_format(&self->pool, "%d", b)) != NULL;
+    return st_block_path(&self->pool, pass->layouts, &blocks->items[b], pass->forward_first,
+                         pass->forward_end, name);
+}
+
 static bool count_pass(summary *self, st_pool *scratch) {
     const st_checkpointing *pass = &self->facts;
     st_model_blocks blocks;
@@ -126,12 +135,11 @@ static bool count_pass(summary *self, st_pool *scratch) {
         ST_OK)
         return false;
     node_list effects = {0};
-    if (!list_side_effects(pass, scratch, &effects))
+    if (!self->by_position && !list_side_effects(pass, scratch, &effects))
         return false;
     for (int32_t b = 0; b < blocks.count; b++) {
         const char *path;
-        if (!st_block_path(&self->pool, pass->layouts, &blocks.items[b], pass->forward_first,
-                           pass->forward_end, &path))
+        if (!name_block(self, &blocks, b, &path))
             return false;
         if (!st_text_is_utf8(path))
             continue;
@@ -199,4 +207,29 @@ json_t *st_plan_by_module(const st_plan *plan) {
         "expensive_recomputed_flops", rest.expensive_recomputed_flops,
         "swapped_bytes", (json_int_t)rest.swapped_bytes);
     /* clang-format on */
+}
+
+/* A block that keeps a few small results, such as a norm's statistics, still counts as whole. */
+static bool is_recomputed_whole(const tally *sum) {
+    const double most = 0.9;
+    return sum->expensive_flops > 0 ? sum->expensive_recomputed_flops >= most * sum->expensive_flops
+                                    : sum->cheap_bytes > 0 && (double)sum->cheap_recomputed_bytes >=
+                                                                  most * (double)sum->cheap_bytes;
+}
+
+bool st_count_recomputed_blocks(const st_plan *plan, st_recomputed_blocks *counts) {
+    summary self = {.by_position = true};
+    bool ok = count_plan(&self, plan, &(tally){0});
+    *counts = (st_recomputed_blocks){.all = self.modules.count};
+    for (int32_t i = 0; ok && i < self.modules.count; i++) {
+        const tally *sum = self.modules.items[i];
+        if (is_recomputed_whole(sum))
+            counts->whole++;
+        else if (sum->expensive_recomputed_flops > 0)
+            counts->partly++;
+        else if (sum->cheap_recomputed_bytes > 0)
+            counts->cheaply++;
+    }
+    st_pool_release(&self.pool);
+    return ok;
 }

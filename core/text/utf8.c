@@ -1,7 +1,9 @@
 /* Making foreign text safe to store and to paste. */
 #include "core/text/utf8.h"
 
+#include <ctype.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { ESCAPE_LENGTH = 4 }; /* \xNN */
@@ -129,4 +131,38 @@ char *st_text_quote(st_pool *pool, const char *const *words, int count) {
     for (int i = 0; line && i < count; i++)
         end = append_word(i ? stpcpy(end, " ") : end, words[i]);
     return line;
+}
+
+/* Reads the inside of $'...' or '...' to `*end`, and returns what follows the closing quote. */
+static const char *take_quoted(const char *at, bool has_escapes, char **end) {
+    while (*at && *at != '\'') {
+        if (has_escapes && at[0] == '\\' && at[1] == 'x' && isxdigit((unsigned char)at[2]) &&
+            isxdigit((unsigned char)at[3])) {
+            *(*end)++ = (char)strtol((char[]){at[2], at[3], '\0'}, NULL, 16);
+            at += ESCAPE_LENGTH;
+        } else {
+            *(*end)++ = *at++;
+        }
+    }
+    return *at ? at + 1 : at;
+}
+
+bool st_text_unquote(st_pool *pool, const char *line, st_texts *words) {
+    char *end = ST_NEW(pool, char, (int64_t)strlen(line) + 1); /* all words, one after another */
+    for (const char *at = line + strspn(line, " "); end && *at; at += strspn(at, " ")) {
+        if (!ST_PUSH(pool, words, end))
+            return false;
+        while (*at && *at != ' ') {
+            if (at[0] == '$' && at[1] == '\'') {
+                at = take_quoted(at + 2, true, &end);
+            } else if (*at == '\'') {
+                at = take_quoted(at + 1, false, &end);
+            } else {
+                at += at[0] == '\\' && at[1];
+                *end++ = *at++;
+            }
+        }
+        *end++ = '\0';
+    }
+    return end != NULL;
 }

@@ -13,6 +13,10 @@ char *st_text_to_utf8(st_pool *pool, const char *text);
 /* One line that a shell splits into exactly these words. */
 char *st_text_quote(st_pool *pool, const char *const *words, int count);
 
+/* The reverse: appends the words of such a line. Nothing in it is expanded, and the words may be
+ * any bytes. False when memory runs out. */
+bool st_text_unquote(st_pool *pool, const char *line, st_texts *words);
+
 typedef struct {
     int bytes; /* 1 for a byte that is part of no character */
     uint32_t code;

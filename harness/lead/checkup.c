@@ -142,7 +142,8 @@ static void describe_rank(checkup *self, int rank) {
     note(self, name, crowded ? ST_CHECKUP_WARNING : ST_CHECKUP_OK,
          "%s, core%s %s, %d thread%s, %s%s", places[rank].host, st_plural(core_count), cores,
          (int)threads, st_plural(threads), *identity ? identity : "no GPU",
-         crowded ? "; these cores have more threads than they can run at once, which spoils timings"
+         crowded ? "; these cores have more threads than they can run at once, which spoils "
+                   "timings; start fewer ranks, or lower --threads"
                  : "");
 }
 

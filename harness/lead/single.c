@@ -78,7 +78,8 @@ static st_status hear_plan(void *context, const json_t *reply, st_error *error) 
     if (st_json_flag_at(reply, "replanned"))
         st_display_warn(self->tuning.ranks->display,
                         "%s: this version, device, or number of threads or ranks lowers the model "
-                        "differently, so the plan's candidate was planned again; it needs %s",
+                        "differently, so the plan's candidate was planned again; it needs %s. It "
+                        "may no longer be the fastest: tune here to find out",
                         settings->plan_path,
                         st_format_bytes(st_json_integer_at(json_object_get(reply, "summary"),
                                                            "planned_peak_bytes"))
@@ -216,7 +217,8 @@ static st_status tune(st_single *self, st_error *error) {
     if (settings->runner && self->given_file && !json_object_get(self->given_file, "candidate"))
         st_display_warn(self->tuning.ranks->display,
                         "%s names no \"candidate\", so unless the runner tells it, the default one "
-                        "is shown and checked against",
+                        "is shown and checked against; if the plan sets a precision or changes the "
+                        "model, add its knobs under that key",
                         settings->plan_path);
     if (!(self->trial_keys = json_pack("{sb}", "must_stay_finite", true)))
         return ST_OUT_OF_MEMORY(error);

@@ -127,7 +127,9 @@ st_status st_tuning_warn_of_flow(const st_tuning *self, const char *workload, co
     const char *owner = workload ? workload : "", *colon = workload ? ": " : "";
     st_status status = flow ? st_flow_diagnose(&pool, flow, &warnings, error) : ST_OK;
     if (!flow)
-        st_display_warn(self->ranks->display, "%s%sthe gradient flow could not be probed: %s",
+        st_display_warn(self->ranks->display,
+                        "%s%sthe gradient flow could not be probed: %s. The timings stand, but "
+                        "check for yourself that the gradients neither vanish nor explode",
                         owner, colon, failure);
     for (int32_t i = 0; i < warnings.count; i++)
         st_display_warn(self->ranks->display, "%s%s%s", owner, colon, warnings.items[i]);

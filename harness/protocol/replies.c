@@ -3,6 +3,7 @@
 
 #include "core/base/hash.h"
 #include "core/text/json.h"
+#include "core/text/utf8.h"
 #include "harness/protocol/capabilities.h"
 #include "harness/protocol/failure.h"
 #include "harness/protocol/keys.h"
@@ -11,6 +12,9 @@
 #include "suite/digest.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+enum { MAX_DESCRIPTION_BYTES = 200 };
 
 static const char *const verdict_names[] = {"ok", "over_budget", "wrong", "unsure"};
 
@@ -49,6 +53,7 @@ static const st_key plan_keys[] = {
 };
 
 static const st_key summary_keys[] = {
+    {"description", ST_KEY_TEXT | ST_KEY_LENIENT, "\"\""},
     {"nodes", ST_KEY_COUNT | ST_KEY_LENIENT, "null"},
     {"planned_peak_bytes", ST_KEY_COUNT, NULL},
     {"live_peak_bytes", ST_KEY_COUNT | ST_KEY_LENIENT, "null"},
@@ -151,6 +156,20 @@ static st_status complete_open(const json_t *request, json_t *reply, st_error *e
     return digest(reply, "fingerprint", error);
 }
 
+/* It is stored with every trial and shown within a sentence, so it becomes one short line. */
+static st_status trim_description(json_t *summary, st_error *error) {
+    const char *given = st_json_text_at(summary, "description");
+    char text[MAX_DESCRIPTION_BYTES + sizeof "..."];
+    size_t length = strnlen(given, MAX_DESCRIPTION_BYTES);
+    if (given[length]) /* it ends with a whole word, so that no part of a secret is left */
+        while (length > 0 && given[length] != ' ')
+            length--;
+    snprintf(text, sizeof text, "%.*s%s", (int)length, given, length && given[length] ? "..." : "");
+    for (char *at = text; (at = strpbrk(at, "\t\n\r"));)
+        *at = ' ';
+    return st_key_set(summary, "description", json_string(st_text_tame(text)), error);
+}
+
 static st_status complete_summary(json_t *summary, st_error *error) {
     if (st_json_number_at(summary, "predicted_ms") == 0)
         json_object_del(summary, "predicted_ms");
@@ -159,7 +178,8 @@ static st_status complete_summary(json_t *summary, st_error *error) {
         ST_TRY(st_key_set_usual(summary, "predicted_step_ms", json_incref(predicted), error));
         ST_TRY(st_key_set_usual(summary, "cost_source", json_string("runner"), error));
     }
-    return st_keys_apply(summary, summary_keys, error);
+    ST_TRY(st_keys_apply(summary, summary_keys, error));
+    return trim_description(summary, error);
 }
 
 static st_status complete_plan(const json_t *request, json_t *reply, st_error *error) {

@@ -7,19 +7,25 @@
 #include "harness/runner/trial/quality.h"
 #include "harness/runner/trial/trial.h"
 #include "harness/settings/sending.h"
+#include "strategies/description.h"
 #include "strategies/plan_file.h"
 #include "strategies/planner.h"
 
 #include <math.h>
 
-static json_t *summary_to_json(const st_plan_summary *summary) {
+static json_t *summary_to_json(const st_plan *plan) {
+    const st_plan_summary *summary = &plan->summary;
+    st_description description;
+    if (st_describe_plan(plan, &description, &(st_error){0}) != ST_OK)
+        return NULL;
     json_t *by_kind = json_object();
     for (int kind = 0; kind < ST_MEMORY_KIND_COUNT; kind++)
         by_kind = st_json_put(by_kind, st_memory_kind_name(kind),
                               json_integer(summary->peak_bytes_by_kind[kind]));
     const st_step_estimate *estimate = &summary->estimate;
     /* clang-format off */
-    return json_pack("{sI sI sI sI so sf sf sI sI sf sf sf sf sf sI sf sf ss}",
+    return json_pack("{ss sI sI sI sI so sf sf sI sI sf sf sf sf sf sI sf sf ss}",
+        "description", description.text,
         "nodes", (json_int_t)summary->nodes,
         "planned_peak_bytes", (json_int_t)summary->planned_peak_bytes,
         "live_peak_bytes", (json_int_t)summary->live_peak_bytes,
@@ -44,7 +50,7 @@ static json_t *summary_to_json(const st_plan_summary *summary) {
 /* The reply to `plan`. */
 static json_t *describe_plan(const st_problem *problem, const st_plan *plan, bool replanned) {
     return json_pack("{so so sI so sb}", "candidate", st_candidate_to_json(&plan->candidate),
-                     "summary", summary_to_json(&plan->summary), "program",
+                     "summary", summary_to_json(plan), "program",
                      (json_int_t)st_program_fingerprint(&plan->program), "file",
                      st_plan_to_json(problem, plan), "replanned", replanned);
 }
@@ -93,10 +99,12 @@ static st_status answer_plan(st_server *server, json_t *request, json_t **reply,
     if (make_plan(server, request, &made, error) != ST_OK)
         return error->status = error->status == ST_BAD_INPUT ? ST_RULED_OUT : error->status;
     if (server->plan->lacking_kernel)
-        st_device_notify(server->device,
-                         "the plan names a kernel that is not at hand: %s is missing here, was "
-                         "found wrong or has no room, so the device chooses another",
-                         server->plan->lacking_kernel);
+        st_device_notify(
+            server->device,
+            "the plan names a kernel that is not at hand: %s is missing here, was "
+            "found wrong or has no room, so the device chooses another. The step may be slower "
+            "than it was tuned to be; tune here for a plan that suits this device",
+            server->plan->lacking_kernel);
     *reply = describe_plan(&made.problem, server->plan, made.replanned);
     return ST_OK;
 }

@@ -87,7 +87,9 @@ static st_status try_capturing(st_replay *self, st_cuda_timeline *timeline, st_r
     if (!is_turned_off() && capture(timeline, run, &self->graph, &cause) != ST_OK) {
         destroy_graph(self);
         st_device_notify(timeline->cuda->device,
-                         "a CUDA graph could not be made, so kernels are launched one by one: %s",
+                         "a CUDA graph could not be made, so kernels are launched one by one: %s. "
+                         "Results are the same, but short steps take longer; try a newer driver, "
+                         "or set STEPTUNE_CUDA_GRAPHS=0 to do without graphs",
                          cause.message);
     }
     bool reduces = timeline->nccl.group && count_of(timeline, run, ST_OP_ALL_REDUCE) > 0;

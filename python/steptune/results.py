@@ -20,12 +20,18 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 MAX_ROWS = 100_000_000
+TIME_LIMIT_MESSAGE = "the time limit came first"
 PHASES = ["forward_ms", "backward_ms", "optimizer_ms"]
 REQUIRED = {
     "trials": ["id", "workload", "budget_bytes", "candidate", "status", "step_ms", "best"],
     "samples": ["trial"],
     "ranks": ["rank"],
+    "baselines": ["workload", "budget_bytes", "kind", "candidate", "status"],
 }
+BASELINE_COLUMNS = [
+    *("id", *REQUIRED["baselines"], "description", "trial", "batch", "message"),
+    *("planned_peak_bytes", "step_ms", "ratio", "ratio_low", "ratio_high", "predicted_ratio"),
+]
 FLOW_BY_LAYER = ["layer_gradient_norms", "output_gradient_norms"]
 FLOW_BY_STEP = ["vanishing_gradient_score", "exploding_gradient_score"]
 FLOW_COLUMNS = [
@@ -36,8 +42,8 @@ FLOW_COLUMNS = [
 class Run:
     """One tuning run, as it was when it was loaded.
 
-    `trials`, `samples`, `ranks` and `gradient_flow` are frames, and `trials` is indexed by id.
-    Flags are booleans, and what was not measured is missing.
+    `trials`, `samples`, `ranks`, `baselines` and `gradient_flow` are frames, and `trials` is
+    indexed by id. Flags are booleans, and what was not measured is missing.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -49,14 +55,22 @@ class Run:
             self.trials = _table(file, "trials").set_index("id", drop=False).rename_axis(None)
             self.samples = _table(file, "samples")
             self.ranks = _table(file, "ranks")
+            self.baselines = (
+                _table(file, "baselines")
+                if "baselines" in file
+                else pd.DataFrame(columns=BASELINE_COLUMNS)
+            )
             flows = [_flow(group) for group in file.get("gradient_flow", {}).values()]
+        # In a file without that attribute, the trials that the time limit left untried say so.
+        left_untried = TIME_LIMIT_MESSAGE in set(self.trials.get("message", ()))
+        self.cut_short = bool(self.attributes.get("cut_short", left_untried))
         self.samples["step_ms"] = self.samples.reindex(columns=PHASES).sum(axis=1, skipna=False)
         self.gradient_flow = (
             pd.concat(flows, ignore_index=True) if flows else pd.DataFrame(columns=FLOW_COLUMNS)
         )
 
     def __repr__(self) -> str:
-        state = "" if self.complete else ", unfinished"
+        state = ", cut short" if self.cut_short else "" if self.complete else ", unfinished"
         timed = (self.trials.status == "ok").sum()
         return f"<steptune run {str(self.path)!r}: {len(self.trials)} trials, {timed} ok{state}>"
 

@@ -10,8 +10,17 @@ static bool append_trial(json_t *trials, json_t *best, const st_trial_row *row) 
            (!row->best || json_array_append(best, trial) == 0);
 }
 
+json_t *st_baselines_to_json(const st_results *results) {
+    json_t *rows = json_array();
+    for (int32_t i = 0; i < results->baselines.count; i++)
+        rows =
+            st_json_append(rows, st_row_to_json(&st_baseline_table, &results->baselines.items[i]));
+    return rows;
+}
+
 json_t *st_results_to_json(const st_results *results) {
-    json_t *object = json_pack("{sbs[]s[]}", "complete", results->complete, "best", "trials");
+    json_t *object = json_pack("{sb sb s[] s[]}", "complete", results->complete, "cut_short",
+                               results->cut_short, "best", "trials");
     json_t *best = json_object_get(object, "best"), *trials = json_object_get(object, "trials");
     for (int32_t i = 0; i < results->trials.count; i++) {
         if (!append_trial(trials, best, &results->trials.items[i])) {
@@ -19,5 +28,6 @@ json_t *st_results_to_json(const st_results *results) {
             return NULL;
         }
     }
+    object = st_json_put(object, "baselines", st_baselines_to_json(results));
     return st_json_put(object, "curve", st_curve_to_json(results));
 }

@@ -3,5 +3,8 @@
 
 #include "results/results.h"
 
-/* {"complete": ..., "best": [...], "trials": [...], "curve": [...]}. NULL when memory runs out. */
+/* Has "complete", "cut_short", "best", "trials", "baselines" and "curve". NULL when memory runs
+ * out, like the next. */
 json_t *st_results_to_json(const st_results *results);
+
+json_t *st_baselines_to_json(const st_results *results);

@@ -17,3 +17,8 @@ bool st_export_is_snippet(int target);
  * runs out. */
 json_t *st_export(int target, const st_results *results, const st_trial_row *trial, json_t *plan,
                   const char *log_level);
+
+/* The lines of Python that train with `applied`, as the loop that was measured did. A plan that
+ * PyTorch ran describes it under "loop". `workload` is the trial's entry in the settings. NULL when
+ * memory runs out. */
+char *st_export_pytorch_loop(st_pool *pool, const json_t *plan, const json_t *workload);

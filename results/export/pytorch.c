@@ -80,9 +80,8 @@ static json_t *drop_unasked_stepping(st_exporter *self, json_t *plan) {
     return st_json_put(plan, knob, json_false());
 }
 
-/* The loop that was measured. A plan that PyTorch ran describes it under "loop". */
-static void write_loop(const st_exporter *self, double clip_norm) {
-    const json_t *loop = json_object_get(self->plan, "loop");
+char *st_export_pytorch_loop(st_pool *pool, const json_t *plan, const json_t *workload) {
+    const json_t *loop = json_object_get(plan, "loop");
     const char *inputs = json_string_value(json_object_get(loop, "inputs"));
     const char *stars = !inputs                        ? ""
                         : strcmp(inputs, "dict") == 0  ? "**"
@@ -90,25 +89,25 @@ static void write_loop(const st_exporter *self, double clip_norm) {
                                                        : "";
     long long batches = json_integer_value(json_object_get(loop, "accumulate"));
     const char *indent = batches > 1 ? "        " : "    ";
-    fprintf(self->code,
-            "for %s:\n"
-            "    for part in applied.microbatches(inputs, target):\n"
-            "        with applied.autocast():\n"
-            "            loss = loss_function(model(%spart.inputs), part.target)\n",
-            batches > 1 ? "number, (inputs, target) in enumerate(loader, 1)"
-                        : "inputs, target in loader",
-            stars);
+    double clip_norm = json_number_value(json_object_get(workload, "clip_norm"));
+    char backward[128] = "        (loss * part.weight).backward()\n", clip[128] = "";
     if (batches > 1)
-        fprintf(self->code,
-                "        (loss * part.weight / %lld).backward()\n"
-                "    if number %% %lld == 0:\n",
-                batches, batches);
-    else
-        fputs("        (loss * part.weight).backward()\n", self->code);
+        snprintf(backward, sizeof backward,
+                 "        (loss * part.weight / %lld).backward()\n"
+                 "    if number %% %lld == 0:\n",
+                 batches, batches);
     if (clip_norm > 0)
-        fprintf(self->code, "%storch.nn.utils.clip_grad_norm_(model.parameters(), %.15g)\n", indent,
-                clip_norm);
-    fprintf(self->code, "%soptimizer.step()\n%soptimizer.zero_grad()\n", indent, indent);
+        snprintf(clip, sizeof clip, "%storch.nn.utils.clip_grad_norm_(model.parameters(), %.15g)\n",
+                 indent, clip_norm);
+    return st_pool_format(pool,
+                          "for %s:\n"
+                          "    for part in applied.microbatches(inputs, target):\n"
+                          "        with applied.autocast():\n"
+                          "            loss = loss_function(model(%spart.inputs), part.target)\n"
+                          "%s%s%soptimizer.step()\n%soptimizer.zero_grad()",
+                          batches > 1 ? "number, (inputs, target) in enumerate(loader, 1)"
+                                      : "inputs, target in loader",
+                          stars, backward, clip, indent, indent);
 }
 
 json_t *st_export_pytorch(st_exporter *self) {
@@ -123,6 +122,12 @@ json_t *st_export_pytorch(st_exporter *self) {
     if (!st_source_python(self->code, plan))
         st_export_fail(self);
     fputs("\napplied = steptune.torch.apply(model, plan, optimizer=optimizer)\n", self->code);
-    write_loop(self, clip_norm);
+    st_pool pool = {0};
+    const char *loop = st_export_pytorch_loop(&pool, self->plan, self->workload);
+    if (loop)
+        fprintf(self->code, "%s\n", loop);
+    else
+        st_export_fail(self);
+    st_pool_release(&pool);
     return plan;
 }

@@ -4,6 +4,7 @@
 #include "core/text/json.h"
 #include "core/text/json_io.h"
 #include "results/analysis/curve.h"
+#include "results/analysis/overview.h"
 #include "results/columns.h"
 
 #include <string.h>
@@ -77,11 +78,12 @@ static json_t *describe_results(st_pool *pool, const st_results *results) {
     for (int32_t i = 0; i < results->flows.count; i++)
         flows = st_json_append(flows, describe_flow(pool, &results->flows.items[i]));
     /* clang-format off */
-    return json_pack("{sb so so so so so so}",
+    return json_pack("{sb so so so so so so so}",
         "complete", results->complete,
         "run", st_row_to_json(&st_run_table, &results->run),
         "ranks", ranks,
         "trials", describe_trials(results),
+        "baselines", st_baselines_to_json(results),
         "curve", st_curve_to_json(results),
         "profiles", describe_profiles(results),
         "flows", flows);

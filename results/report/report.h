@@ -4,8 +4,9 @@
 
 #include "results/results.h"
 
-/* Takes `guide`, an object with what the results do not know of themselves: `knobs`, and the
- * `usages` of the best trials. The page is in the pool. NULL when memory runs out. */
+/* Takes `guide`, an object with what the results do not know of themselves: `knobs`, the
+ * `answers` in the order of the curve, and `warnings`. The page is in the pool. NULL when memory
+ * runs out. */
 char *st_report_page(st_pool *pool, const st_results *results, json_t *guide);
 
 /* page/page.html with its style and scripts, which the build embeds. */

@@ -213,6 +213,8 @@ static st_status read_contents(const reader *in, st_error *error) {
     results->cut_short = was_cut_short(in);
     ST_TRY(READ_TABLE(in, &st_sample_table, &results->samples, error));
     ST_TRY(READ_TABLE(in, &st_rank_table, &results->ranks, error));
+    if (H5Lexists(in->file, st_baseline_table.name, H5P_DEFAULT) != 0) /* older files have none */
+        ST_TRY(READ_TABLE(in, &st_baseline_table, &results->baselines, error));
     ST_TRY(st_store_read_flows(in->file, in->text_type, results, error));
     hid_t plans = H5Gopen2(in->file, "plans", H5P_DEFAULT);
     st_status status = ST_OK;

@@ -244,6 +244,7 @@ st_status st_results_write(const st_results *results, const char *path, st_error
     write_table(&out, &st_trial_table, results->trials.items, results->trials.count);
     write_table(&out, &st_sample_table, results->samples.items, results->samples.count);
     write_table(&out, &st_rank_table, results->ranks.items, results->ranks.count);
+    write_table(&out, &st_baseline_table, results->baselines.items, results->baselines.count);
     write_plans(&out, results);
     st_status flows = st_store_write_flows(out.file, out.text_type, results);
     out.failed |= flows != ST_OK;

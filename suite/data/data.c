@@ -102,7 +102,7 @@ static st_status warn_if_all_ignored(st_workload *workload, st_error *error) {
         st_pool_format(
             &workload->pool,
             "%s: every target of the first batch is -100, so its loss is NaN, and tune's gradient "
-            "check compares only zeros",
+            "check compares only zeros; put samples that have targets first",
             data->path),
         error);
 }

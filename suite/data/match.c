@@ -133,11 +133,13 @@ static st_status check_sample_counts(st_workload *workload, st_split split, st_e
     }
     if (!model || rows_of(&model->datasets[split].shape) >= rows_of(&model->type.shape))
         return ST_OK;
-    return st_workload_warn(workload,
-                            st_pool_format(&workload->pool,
-                                           "%s: %s has fewer samples than a batch, so they repeat",
-                                           workload->data->path, model->datasets[split].path),
-                            error);
+    return st_workload_warn(
+        workload,
+        st_pool_format(&workload->pool,
+                       "%s: %s has fewer samples than a batch, so they repeat. That does for "
+                       "timing; to judge losses and gradients, add samples or lower the batch",
+                       workload->data->path, model->datasets[split].path),
+        error);
 }
 
 /* A slash in an input's name makes a group in the file. */
@@ -158,7 +160,9 @@ static st_status warn_of_unused(st_workload *workload, const st_texts *present, 
         if (is_used(workload->data, present->items[i]))
             continue;
         const char *warning = st_pool_format(
-            &workload->pool, "%s: " INPUTS_PATH "/%s is ignored, since the model has no such input",
+            &workload->pool,
+            "%s: " INPUTS_PATH "/%s is ignored, since the model has no such input; if it is meant "
+            "for one, give it the name that `steptune inspect` lists",
             workload->data->path, present->items[i]);
         ST_TRY(st_workload_warn(workload, warning, error));
     }

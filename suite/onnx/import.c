@@ -65,6 +65,11 @@ static st_status check_output(st_graph *graph, const st_onnx_info *declared,
         declared->name, st_format_shape(shape).text, difference);
     if (message && options->dim_count == 0)
         return ST_FAIL(error, ST_BAD_INPUT, "%s", message);
+    if (message)
+        message = st_pool_format(&graph->pool,
+                                 "%s. steptune goes by the first; if that is not what the model "
+                                 "gives, check --dim, or export it with these sizes",
+                                 message);
     return message && ST_PUSH(&graph->pool, &report->warnings, message) ? ST_OK
                                                                         : ST_OUT_OF_MEMORY(error);
 }

@@ -1,9 +1,9 @@
 /* Exporting a plan, making the report and comparing runs, without enough memory. */
 #include "core/base/hash.h"
 #include "core/text/json_io.h"
+#include "harness/cli/print/ranking.h"
 #include "results/analysis/compare.h"
 #include "results/analysis/differences.h"
-#include "results/analysis/overview.h"
 #include "results/export/export.h"
 #include "results/report/report.h"
 #include "tests/allocations/made_up.h"
@@ -36,6 +36,18 @@ static void set_up(presenting *self) {
         }
         st_results_judge(results);
     }
+    st_results *after = &self->runs[ST_AFTER];
+    for (int kind = 0; kind < ST_BASELINE_COUNT; kind++) {
+        st_baseline_row row;
+        st_row_clear(&st_baseline_table, &row);
+        row.workload = after->trials.items->workload;
+        row.budget_bytes = after->trials.items->budget_bytes;
+        row.kind = st_baseline_names[kind];
+        row.ratio = row.ratio_low = row.ratio_high = 0.5 + kind;
+        ASSERT_OK(st_results_add_baseline(after, &row, &error));
+    }
+    after->complete = after->cut_short = true;
+    after->run.command = "steptune tune 'my model.onnx' --time-limit 1m -o run.h5";
     self->runs[ST_BEFORE].run.settings = "{\"search\": \"exhaustive\"}";
     self->runs[ST_BEFORE].ranks.items[0].device = "another card";
 }
@@ -104,7 +116,7 @@ static st_status make_report(void *context, st_error *error) {
 
 static st_status make_overview(void *context, st_error *error) {
     presenting *self = context;
-    self->document = st_results_to_json(&self->runs[ST_AFTER]);
+    self->document = st_ranking_to_json(&self->runs[ST_AFTER], "run.h5");
     return self->document ? ST_OK : ST_OUT_OF_MEMORY(error);
 }
 

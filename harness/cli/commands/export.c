@@ -1,9 +1,9 @@
 /* steptune export: one trial's plan, by default the best. */
 #include "results/export/export.h"
+#include "core/text/json.h"
 #include "core/text/json_io.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/print/output.h"
-#include "harness/cli/print/usage.h"
 #include "harness/settings/table.h"
 #include "results/store/recorder.h"
 
@@ -28,10 +28,14 @@ static st_status find_winners(const st_settings *settings, st_results *results, 
         if (!trial->best ||
             (settings->chosen_workload && strcmp(settings->chosen_workload, trial->workload) != 0))
             continue;
-        st_stored_workload workload;
-        ST_TRY(st_find_stored_workload(&results->pool, results, trial, &workload, error));
-        if (budget_matches(settings->budgets.items, workload.unconstrained_bytes,
-                           trial->budget_bytes, exactly) &&
+        json_t *stored;
+        if (!st_json_parse(results->run.settings, &stored))
+            return ST_OUT_OF_MEMORY(error);
+        int64_t unconstrained_bytes =
+            st_json_integer_at(st_settings_of_workload(stored, trial), "unconstrained_bytes");
+        json_decref(stored);
+        if (budget_matches(settings->budgets.items, unconstrained_bytes, trial->budget_bytes,
+                           exactly) &&
             !ST_PUSH(&results->pool, winners, trial))
             return ST_OUT_OF_MEMORY(error);
     }
@@ -49,6 +53,10 @@ static st_status list_choices(const st_results *results, const char *problem, st
     }
     if (listed)
         return ST_BAD_INPUT;
+    if (results->cut_short)
+        return ST_FAIL(error, ST_BAD_INPUT,
+                       "there is no best plan, as the time limit came before one was timed; `tune "
+                       "--resume` goes on with the search");
     return ST_FAIL(error, ST_BAD_INPUT,
                    "there is no best plan, as no trial is ok; `steptune show` says why");
 }
@@ -104,9 +112,12 @@ static st_status export_plan(const st_settings *settings, st_results *results, s
         return ST_FAIL(error, ST_BAD_INPUT, "the file is damaged: /plans/%" PRId64 " is not JSON",
                        trial->id);
     if (trial->status != ST_STATUS_OK && trial->status != ST_STATUS_DUPLICATE)
-        st_warn("trial %" PRId64 " is not ok (%s: %s)", trial->id, status, trial->message);
-    else if (settings->chosen_trial < 0 && !results->complete)
-        st_warn("the run is unfinished, so this is only the best plan so far");
+        st_warn("trial %" PRId64 " is not ok (%s: %s), so its plan may be wrong or miss the "
+                "budget; without --trial you get the best plan",
+                trial->id, status, trial->message);
+    else if (settings->chosen_trial < 0 && (!results->complete || results->cut_short))
+        st_warn("%s, so this is only the best plan so far; `tune --resume` goes on with the search",
+                results->complete ? "the time limit cut the run short" : "the run is unfinished");
     json_t *document = st_export(settings->to, results, trial, plan,
                                  st_names_at(st_log_levels(), settings->log_level));
     json_decref(plan);

@@ -5,7 +5,6 @@
 #include "harness/cli/print/output.h"
 #include "harness/cli/print/ranking.h"
 #include "harness/cli/print/selection.h"
-#include "results/analysis/overview.h"
 #include "results/store/recorder.h"
 
 #include <stdlib.h>
@@ -31,12 +30,13 @@ static json_t *selection_to_json(st_results *results, const st_settings *setting
 }
 
 static st_status show(st_results *results, const st_settings *settings, st_error *error) {
-    if (settings->csv && !results->complete)
-        st_warn("this run is unfinished: it is still going on, or was stopped");
+    if (settings->csv && (!results->complete || results->cut_short))
+        st_warn("%s, so trials are missing; `tune --resume` goes on with a search that has stopped",
+                results->complete ? "the time limit cut this run short" : "this run is unfinished");
     if (settings->csv)
         return st_print_csv(selection_to_json(results, settings), error);
     if (settings->json && st_selection_narrows(settings))
-        return st_print_json(st_json_put(st_results_to_json(results), "trials",
+        return st_print_json(st_json_put(st_ranking_to_json(results, settings->operand), "trials",
                                          selection_to_json(results, settings)),
                              error);
     return st_print_ranking(results, settings->operand, settings, error);

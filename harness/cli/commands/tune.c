@@ -1,24 +1,43 @@
 /* steptune tune: searches, and prints the ranking. */
 #include "core/text/utf8.h"
 #include "harness/cli/commands.h"
+#include "harness/cli/print/answer.h"
 #include "harness/cli/print/progress.h"
 #include "harness/cli/print/ranking.h"
 #include "harness/cli/print/single.h"
 #include "harness/lead/search.h"
 
+#include <string.h>
+
+/* The ranking comes last, so that the output ends with the command to run next. */
 static st_status print(st_search *search, const st_settings *settings, st_error *error) {
+    const char *path = st_text_quote(&search->tuning.workloads.pool, &settings->output, 1);
+    if (path && !settings->json)
+        fprintf(stderr, "For charts: steptune report %s -o report.html\n\n", path);
     ST_TRY(
         st_print_ranking(st_recorder_results(search->recorder), settings->output, settings, error));
-    ST_TRY(st_search_check_success(search, error));
-    const char *path = st_text_quote(&search->tuning.workloads.pool, &settings->output, 1);
-    if (path && !settings->json && fflush(stdout) == 0)
-        fprintf(stderr, "\nFor charts: steptune report %s -o report.html\n", path);
-    return ST_OK;
+    return st_search_check_success(search, error);
+}
+
+/* No results are left to tell of a search in which nothing fitted, so its message has the command.
+ */
+static void add_next_command(st_search *search, st_error *error) {
+    st_pool *pool = &search->tuning.workloads.pool;
+    st_next_step step;
+    if (st_suggest_budget(pool, st_recorder_results(search->recorder),
+                          search->tuning.miss.smallest_bytes, &step, &(st_error){0}) != ST_OK)
+        return;
+    const char *text = st_format_next_step(pool, &step);
+    if (text &&
+        strlen(error->message) + strlen(text) + 1 < sizeof error->message) /* never half of one */
+        st_error_set(error, ST_NO_FIT, "%s\n%s", error->message, text);
 }
 
 static st_status lead(const st_settings *settings, st_ranks *ranks, st_error *error) {
     st_search search;
     st_status status = st_search_run(&search, settings, ranks, error);
+    if (status == ST_NO_FIT && search.tuning.miss.smallest_bytes > 0)
+        add_next_command(&search, error);
     status =
         status == ST_OK ? print(&search, settings, error) : st_print_miss(&search.tuning, status);
     st_search_release(&search);

@@ -1,17 +1,16 @@
 /* Prints the ranking, within 80 columns. */
 #include "harness/cli/print/ranking.h"
 
+#include "core/text/json.h"
 #include "core/text/utf8.h"
+#include "harness/cli/print/answer.h"
 #include "harness/cli/print/output.h"
 #include "harness/cli/print/selection.h"
-#include "harness/cli/print/usage.h"
-#include "results/analysis/curve.h"
 #include "results/analysis/overview.h"
 #include "strategies/knobs.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { NAME_END = 20 }; /* columns */
@@ -22,7 +21,7 @@ enum { SHOWN_LEADERS = 8, SHOWN_FAILURES = 5 };
 /* The trials of one workload and budget, ranked. */
 typedef struct {
     const st_results *results;
-    const char *path;
+    const char *runner; /* NULL for our own */
     const st_trial_row *trials;
     int32_t count;
     const st_settings *settings;
@@ -113,12 +112,10 @@ static st_status print_trial(st_pool *pool, const st_trial_row *trial, bool with
 
 static st_status print_table(const contest *ranked, st_error *error) {
     const st_trial_row *first = ranked->trials;
-    st_stored_workload stored;
-    ST_TRY(st_find_stored_workload(ranked->pool, ranked->results, first, &stored, error));
     ST_TRY(print_paragraph(
         st_pool_format(ranked->pool, "%s, batch %" PRId64 ", budget %s%s%s", first->workload,
                        first->batch, format_peak(first->budget_bytes).text,
-                       stored.runner ? ", runner " : "", stored.runner ? stored.runner : ""),
+                       ranked->runner ? ", runner " : "", ranked->runner ? ranked->runner : ""),
         0, error));
     printf("\n%*s%s\n", NAME_END + 5, "",
            "--------- milliseconds a step -------  -- peak memory -");
@@ -157,156 +154,62 @@ static st_status print_table(const contest *ranked, st_error *error) {
     return ST_OK;
 }
 
-/* A command to paste. It is broken between its parts, never inside one. */
-static void print_command(const char *const *parts, int count) {
-    int column = printf(" ");
-    for (int i = 0; i < count; i++) {
-        if (i > 0 && column + (int)(strlen(parts[i]) + strlen("  \\")) > ST_LINE_COLUMNS)
-            column = printf(" \\\n     ") - (int)strlen(" \\\n");
-        column += printf(" %s", parts[i]);
-    }
-    printf("\n");
-}
-
-static st_status print_usage(const contest *ranked, st_error *error) {
-    st_usage usage;
-    ST_TRY(st_usage_describe(ranked->pool, ranked->results, ranked->path, ranked->trials,
-                             ranked->count != ranked->results->trials.count, &usage, error));
-    printf("To use it:\n");
-    print_command(usage.export, ST_COUNT(usage.export));
-    if (usage.script)
-        printf("and in your script:\n  %s\n", usage.script);
-    if (usage.run_count > 0)
-        print_command(usage.run, usage.run_count);
+static st_status print_contest(st_pool *pool, const st_results *results,
+                               const st_settings *settings, const st_run_answer *run,
+                               const st_answer_of_budget *answer, st_error *error) {
+    const st_curve_point *point = &answer->point;
+    contest ranked = {results, run->runner, point->trials, point->count, settings, pool};
+    ST_TRY(point->count > 0 ? print_table(&ranked, error)
+                            : print_paragraph(st_pool_format(pool, "%s, budget %s", point->workload,
+                                                             format_peak(point->budget_bytes).text),
+                                              0, error));
+    st_print_sentences(answer);
     return ST_OK;
 }
 
-static st_status print_miss(const contest *ranked, st_error *error) {
-    st_curve_point point;
-    st_curve_point_of(ranked->trials, ranked->count, ranked->results, &point);
-    if (!point.bounded || point.bounded->lower_bound_bytes == 0 || !point.smallest ||
-        point.smallest->planned_peak_bytes <= point.first->budget_bytes)
-        return ST_OK;
-    const char *verdict = point.outcome == ST_OUTCOME_IMPOSSIBLE
-                              ? "No plan can exist with the knobs searched"
-                              : "No plan found, but one may exist";
-    return print_paragraph(
-        st_pool_format(ranked->pool,
-                       "%s: the least lower bound is %s, with %s. The smallest plan needs %s.",
-                       verdict, st_format_bytes(point.bounded->lower_bound_bytes).text,
-                       st_trial_name(point.bounded).text,
-                       st_format_bytes_up(point.smallest->planned_peak_bytes).text),
-        0, error);
-}
-
-/* NULL when memory runs out. */
-static char *describe_cost(const contest *ranked) {
-    const st_trial_row *best = ranked->trials;
-    st_pool *pool = ranked->pool;
-    char *text =
-        st_pool_format(pool, "It takes %s ms a step in %s", st_format_ms(best->step_ms).text,
-                       format_peak(best->planned_peak_bytes).text);
-    if (text && isfinite(best->tflops_per_second))
-        text = st_pool_format(pool, "%s, at %s%s", text,
-                              st_format_tflops_per_second(best->tflops_per_second).text,
-                              best->ranks > 1 ? " a rank" : "");
-    if (text && isfinite(best->share_of_peak))
-        text =
-            st_pool_format(pool, "%s (%.1f%% of the card's peak)", text, 100 * best->share_of_peak);
-    if (text && strcmp(ranked->results->run.objective, "throughput") == 0)
-        text = st_pool_format(pool, "%s. At batch %" PRId64 " that is %.4g samples a second", text,
-                              best->batch, best->samples_per_second);
-    return text ? st_pool_format(pool, "%s.", text) : NULL;
-}
-
-static st_status print_answer(const contest *ranked, st_error *error) {
-    const st_trial_row *best = ranked->trials;
-    const char *so_far = ranked->results->complete ? "" : " so far";
-    if (!best->best) {
-        printf(best->status == ST_STATUS_OK ? "No plan that may win was measured%s.\n"
-                                            : "No plan that fits was measured%s.\n",
-               so_far);
-        return print_miss(ranked, error);
+/* Each workload ends with what to do next, and so does the whole. */
+static st_status print_run(st_pool *pool, const st_results *results, const char *path,
+                           const st_settings *settings, st_error *error) {
+    st_run_answer run;
+    ST_TRY(st_answer_run(pool, results, path, &run, error));
+    for (int32_t i = 0; i < run.warnings.count; i++)
+        st_warn("%s", run.warnings.items[i]);
+    const st_answer_of_budget *answers = run.answers.items;
+    int32_t count = run.answers.count;
+    if (count == 0)
+        printf("This run has no trials.\n");
+    for (int32_t first = 0, end = 0; first < count; first = end) {
+        for (;
+             end < count && strcmp(answers[end].point.workload, answers[first].point.workload) == 0;
+             end++) {
+            if (end > 0)
+                putchar('\n');
+            ST_TRY(print_contest(pool, results, settings, &run, &answers[end], error));
+        }
+        if (end - first > 1)
+            st_print_curve(answers + first, end - first);
+        for (int32_t i = first; i < end; i++)
+            ST_TRY(st_print_next_steps(pool, &answers[i].next, error));
     }
-    const char *objective = ranked->results->run.objective;
-    const char *virtue = strcmp(objective, "memory") == 0 ? "smallest" : "fastest";
-    char *text = st_pool_format(ranked->pool, "The %s plan that fits%s is %s (trial %" PRId64 ").",
-                                virtue, so_far, st_trial_name(best).text, best->id);
-    ST_TRY(print_paragraph(text, 0, error));
-    text = describe_cost(ranked);
-    int ties = 0;
-    for (int32_t i = 1; text && i < ranked->count; i++)
-        if (ranked->trials[i].tied && ties++ < SHOWN_LEADERS)
-            text = st_pool_format(ranked->pool, "%s%s %" PRId64, text,
-                                  ties == 1 ? " As fast, within noise: trial" : ",",
-                                  ranked->trials[i].id);
-    if (text && ties > 0)
-        text = st_pool_format(ranked->pool, "%s%s.", text, ties > SHOWN_LEADERS ? " and more" : "");
-    ST_TRY(print_paragraph(text, 0, error));
-    printf("\n");
-    return print_usage(ranked, error);
+    return st_print_next_steps(pool, &run.next, error);
 }
 
-/* A line for each budget of one workload. */
-static void print_curve(const st_trial_row *trials, int32_t count, const st_results *results) {
-    printf("\nThe best plan for each budget:\n%12s%12s%12s%8s\n", "budget", "planned", "ms a step",
-           "trial");
-    for (int32_t first = 0; first < count;) {
-        st_curve_point point;
-        first += st_curve_point_of(trials + first, count - first, results, &point);
-        printf("%12s", st_format_bytes(point.first->budget_bytes).text);
-        if (point.best)
-            printf("%12s%12s%8" PRId64 "\n", st_format_bytes(point.best->planned_peak_bytes).text,
-                   st_format_ms(point.best->step_ms).text, point.best->id);
-        else if (point.outcome == ST_OUTCOME_IMPOSSIBLE)
-            printf("    no plan can exist below %s\n",
-                   st_format_bytes(point.bounded->lower_bound_bytes).text);
-        else
-            printf("    no plan found\n");
-    }
-}
-
-static st_status print_contests(st_pool *pool, const st_results *results, const char *path,
-                                const st_settings *settings, st_error *error) {
-    int32_t count = results->trials.count;
-    st_trial_row *trials = st_pool_copy(pool, results->trials.items, count, sizeof *trials);
-    if (!trials)
-        return ST_OUT_OF_MEMORY(error);
-    qsort(trials, (size_t)count, sizeof *trials, st_trial_row_compare);
-    for (int32_t first = 0, end = 0, workload_first = 0; first < count; first = end) {
-        while (end < count && st_trial_rows_compete(&trials[first], &trials[end]))
-            end++;
-        contest ranked = {results, path, trials + first, end - first, settings, pool};
-        if (first > 0)
-            printf("\n");
-        ST_TRY(print_table(&ranked, error));
-        ST_TRY(print_answer(&ranked, error));
-        if (end < count && strcmp(trials[end].workload, trials[first].workload) == 0)
-            continue;
-        if (first > workload_first)
-            print_curve(trials + workload_first, end - workload_first, results);
-        workload_first = end;
-    }
-    return ST_OK;
+json_t *st_ranking_to_json(const st_results *results, const char *path) {
+    st_pool pool = {0};
+    st_run_answer run;
+    json_t *answers = st_answer_run(&pool, results, path, &run, &(st_error){0}) == ST_OK
+                          ? st_answers_to_json(&run)
+                          : NULL;
+    st_pool_release(&pool);
+    return st_json_put(st_results_to_json(results), "answers", answers);
 }
 
 st_status st_print_ranking(const st_results *results, const char *path, const st_settings *settings,
                            st_error *error) {
     if (settings->json)
-        return st_print_json(st_results_to_json(results), error);
-    if (!results->complete)
-        printf("This run is unfinished: it is still going on, or was stopped.\n\n");
-    for (int32_t i = 0; i < results->ranks.count; i++)
-        if (results->ranks.items[i].slow)
-            st_warn(
-                "rank %" PRId64
-                " on %s ran %.0f%% slower than the median rank; its timings are adjusted for that",
-                results->ranks.items[i].rank, results->ranks.items[i].host,
-                100 * (results->ranks.items[i].slowdown - 1));
-    if (results->trials.count == 0)
-        printf("It has no trials.\n");
+        return st_print_json(st_ranking_to_json(results, path), error);
     st_pool pool = {0};
-    st_status status = print_contests(&pool, results, path, settings, error);
+    st_status status = print_run(&pool, results, path, settings, error);
     st_pool_release(&pool);
     return status;
 }

@@ -4,10 +4,13 @@
 #include "harness/settings/settings.h"
 #include "results/results.h"
 
-/* For each workload and budget, a table of the trials and what to do with the fastest; or with
+/* For each workload and budget, a table of the trials and the answer; or with
  * `json`, one object. `path` is the results file, as the user would type it. */
 st_status st_print_ranking(const st_results *results, const char *path, const st_settings *settings,
                            st_error *error);
+
+/* That object. NULL when memory runs out. */
+json_t *st_ranking_to_json(const st_results *results, const char *path);
 
 typedef struct {
     char text[256];

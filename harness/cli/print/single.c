@@ -29,6 +29,9 @@ void st_print_setup(const st_single *single) {
     if (ranks > 1)
         st_print_field("Ranks", "%d, each with a batch of its own", (int)ranks);
     st_print_field("Candidate", "%s", candidate);
+    if (*st_json_text_at(report, "description") &&
+        single->tuning.settings->command != ST_FOR_INSPECT)
+        st_print_field("Plan", "%s", st_json_text_at(report, "description"));
     if (st_json_number_at(report, "sparsity") > 0)
         st_print_field("Sparsity", "%.1f%% of the weights of matmuls and convolutions",
                        100 * st_json_number_at(report, "sparsity"));
@@ -68,7 +71,7 @@ void st_print_memory(const json_t *report) {
 
 void st_print_flow(const st_flow *flow) {
     st_print_field("Gradient flow",
-                   "vanishing score %.1f, exploding score %.1f (a warning from %.0f)",
+                   "vanishing score %.1f, exploding score %.1f (under %.0f is healthy)",
                    flow->vanishing[0], flow->exploding[0], ST_FLOW_WARNING_DECADES);
     printf("  %-*s %12s %12s %12s\n", NAME_COLUMNS, "layer", "weights", "output", "with next");
     int32_t hidden = flow->layer_count - MAX_SHOWN_LAYERS;

@@ -56,7 +56,8 @@ static bool is_new_enough(const st_cuda *cuda, const st_instruction *instruction
     if (cudnnGetVersion() >= (size_t)least)
         return true;
     st_device_notify(cuda->device,
-                     "attention runs on a much slower kernel: this call needs cuDNN %d.%d.%d",
+                     "attention runs on a much slower kernel: this call needs cuDNN %d.%d.%d; "
+                     "install that or a later one before you trust these timings",
                      least / 10000, least / 100 % 100, least % 100);
     return false;
 }

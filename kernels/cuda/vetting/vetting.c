@@ -180,8 +180,11 @@ static st_status drop(st_cuda_call *call, const st_kernel *kernel, const st_inst
         return ST_FAIL(error, ST_FAILED, "%s left the GPU unusable in a %s: %s", kernel->name,
                        description, error->message);
     st_cuda_remove_launches(call);
-    st_device_notify(call->cuda->device, "%s " ST_WAS_DROPPED " for %s: %s", kernel->name,
-                     description, objection->message);
+    st_device_notify(call->cuda->device,
+                     "%s " ST_WAS_DROPPED
+                     " for %s: %s. Another kernel takes its place, so results are right but may be "
+                     "slower; a newer release of its library may mend it",
+                     kernel->name, description, objection->message);
     return remember(call->cuda, &call->cuda->dropped, identify_call(kernel, whole), error);
 }
 

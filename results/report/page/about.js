@@ -18,6 +18,7 @@ function drawAbout() {
   return [
     heading("About this run"),
     html("dl", {}, facts.map(([name, value]) => value ? [html("dt", {}, name), html("dd", {}, value)] : null)),
-    note("The plain plan recomputes and swaps nothing, and has the other knobs at their defaults."),
+    note("The plain plan recomputes and swaps nothing, and has the other knobs at their defaults. ",
+      "FLOP/s leave out recomputation, and count causal attention in full."),
   ];
 }

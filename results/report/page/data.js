@@ -47,9 +47,12 @@ function timingOf(trial) {
 const comparable = (trial, ms = trial.step_ms) =>
   objective === "throughput" && trial.batch > 1 ? ms / trial.batch : ms;
 
-// The plain plan neither recomputes, swaps nor changes the model, and has every other knob at its
-// default, or at the only value that the run allowed. A timed one is preferred, of any budget.
+// The trial that the charts mark as plain. Where the baselines name none, it is one that neither
+// recomputes, swaps nor changes the model, and has every other knob at its default, or at the only
+// value that the run allowed. A timed one is preferred, of any budget.
 function findPlain(group) {
+  const stored = trialsById.get(group.baselines.find((baseline) => baseline.kind === "plain")?.trial);
+  if (stored || !group.trials.length) return stored;
   const batch = (group.best ?? group.trials[0]).batch;
   const all = trialsByWorkload.get(group.workload).filter((trial) => trial.batch === batch);
   const fixed = knobs.map((_, i) => all.every((trial) => trial.values[i] === all[0].values[i]));
@@ -66,9 +69,10 @@ function findPlain(group) {
 }
 
 const groups = data.curve.map((point, index) => {
-  const group = { ...point, index, best: trialsById.get(point.trial) };
-  group.trials = trialsByWorkload.get(point.workload)
-    .filter((trial) => trial.budget_bytes === point.budget_bytes);
+  const group = { ...point, index, best: trialsById.get(point.trial), answer: data.answers[index] };
+  const belongs = (row) => row.workload === point.workload && row.budget_bytes === point.budget_bytes;
+  group.trials = (trialsByWorkload.get(point.workload) ?? []).filter(belongs);
+  group.baselines = data.baselines.filter(belongs);
   group.timed = group.trials.filter(isTimed)
     .sort((a, b) => b.best - a.best || comparable(a) - comparable(b));
   return group;

@@ -29,7 +29,7 @@ function drawPage() {
     group.plain = findPlain(group);
     document.title = `${group.workload} · steptune report`;
     document.getElementById("subject").textContent = present([
-      group.workload, `batch ${(group.best ?? group.trials[0]).batch}`,
+      group.workload, group.trials.length > 0 && `batch ${(group.best ?? group.trials[0]).batch}`,
       `budget ${formatBytes(group.budget_bytes)}`, settings.runner, count(group.trials.length, "trial"),
     ]).join(" · ");
   }

@@ -20,7 +20,7 @@ function drawPhases(group) {
     return [
       html("div", { class: "name" },
         trial === group.best && html("b", {}, "Best: "), trial === plain && html("b", {}, "Plain: "),
-        trial.name, html("small", {}, ` #${trial.id}`, waits)),
+        trial.name, html("small", {}, ` #${trial.id}`, trial.description && ` · ${trial.description}`, waits)),
       html("div", { class: "bar", role: "img", "aria-label": parts.join(", ") },
         PHASES.map(([phase, name], i) => html("i", {
           title: parts[i],

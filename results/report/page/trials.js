@@ -20,7 +20,7 @@ function tableColumns() {
       { title: "Workload", key: (trial) => trial.workload, cell: (trial) => trial.workload },
     groups.length > 1 && figure("Budget", "budget_bytes", formatBytes),
     { title: "Plan", style: "wide", key: (trial) => trial.name,
-      cell: (trial) => [trial.name, html("small", {}, reasonOf(trial))] },
+      cell: (trial) => [trial.name, html("small", {}, present([trial.description, reasonOf(trial)]).join("; "))] },
     { title: "Status", style: "word", key: statusRank, cell: statusOf },
     figure("Step", "step_ms", formatMs),
     figure("Forward", "forward_ms", formatMs),
@@ -54,7 +54,7 @@ function drawTrials(group) {
   function show(from) {
     const words = present(filter.value.toLowerCase().split(/\s+/));
     const matching = rows.filter((trial) => words.every((word) =>
-      `#${trial.id} ${trial.workload} ${trial.name} ${trial.status} ${statusWord(trial)} ${trial.message}`
+      `#${trial.id} ${trial.workload} ${trial.name} ${trial.status} ${statusWord(trial)} ${trial.message} ${trial.description}`
         .toLowerCase().includes(word)));
     const page = matching.slice(from, from + PAGE_ROWS);
     first = from;

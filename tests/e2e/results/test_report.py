@@ -11,45 +11,10 @@ import numpy as np
 import pytest
 from browser import Browser
 from helpers import FORMAT_1, only
+from made_up_results import UNTIMED, baseline, store, trial, winner
 
 MODEL = "gpt:layers=4,width=16,heads=2,seq=32,batch=2,vocab=32"
 HOSTILE = '=</script><!--<img src=x> "it\'s" $(false) @data@ 模型'
-MIB = 2**20
-USUAL = {"checkpoint": "none", "mem_opt": "no_mem_opt", "operator_fusion": True}
-UNTIMED = {"step_ms": np.nan, "step_ms_low": np.nan, "step_ms_high": np.nan}
-
-
-def trial(ms, mib, knobs=None, **columns):
-    return {
-        "workload": "net",
-        "budget_bytes": 100 * MIB,
-        "batch": 2,
-        "candidate": json.dumps(USUAL | (knobs or {})),
-        "status": "ok",
-        "message": "",
-        "step_ms": float(ms),
-        "step_ms_low": ms - 0.5,
-        "step_ms_high": ms + 0.5,
-        "planned_peak_bytes": mib * MIB,
-        "best": np.int8(0),
-        "pareto": np.int8(0),
-    } | columns
-
-
-def winner(ms, mib, **columns):
-    return trial(ms, mib, {"checkpoint": "block"}, best=np.int8(1), pareto=np.int8(1), **columns)
-
-
-def store(path, trials, **attributes):
-    """The stored file, with these trials in place of its own."""
-    shutil.copy(FORMAT_1 / "run.h5", path)
-    with h5py.File(path, "r+") as file:
-        del file["trials"]
-        file["trials/id"] = np.arange(len(trials))
-        for name in trials[0]:
-            file[f"trials/{name}"] = [row[name] for row in trials]
-        file.attrs.update(attributes)
-    return path
 
 
 def check_a_real_run(show, steptune, tmp_path):
@@ -75,24 +40,40 @@ def check_a_real_run(show, steptune, tmp_path):
     assert flops == pytest.approx(json.loads(replay)["flops"])
 
 
-def check_the_gain_and_the_knobs(show, tmp_path):
+def check_the_answer_and_the_knobs(show, steptune, tmp_path):
     unfused = trial(30, 80, {"operator_fusion": False})
-    page = show(store(tmp_path / "timed.h5", [trial(20, 80), winner(15, 40), unfused]))
-    assert page.texts("h1") == ["The fastest plan that fits takes 15.0 ms a step in 40.0 MiB."]
-    assert "(20.0 ms in 80.0 MiB), that is 25% less time and 50% less" in page.texts("#gain")[0]
+    baselines = [
+        baseline("plain", 80, (1.33, 1.3, 1.4)),
+        baseline("more_memory", 120, (0.8, 0.7, 0.9), description=HOSTILE),
+    ]
+    page = show(store(tmp_path / "timed.h5", [trial(20, 80), winner(15, 40), unfused], baselines))
+    (answer,) = steptune("show", "timed.h5", "--json").json()["answers"]
+    assert page.texts("h1, #answer .lead") == answer["sentences"]
+    assert page.texts("h1") == ["The fastest plan that fits: recomputes every block (trial 1)."]
+    assert HOSTILE in page.texts("#answer .lead")[-1]
+    assert "1.33\u00d7 1.30\u20131.40" in page.evaluate(
+        "document.querySelector('#baselines').textContent"
+    )
+    assert page.texts("img") == []
     assert page.texts("#knobs .change b") == ["\u221225%", "\u221250%", "+50%", "0%"]
     assert len(page.texts("#budget, #pareto, #error-bars")) == 3
     assert "does not record its memory" in page.texts("#memory")[0]
 
-    page = show(store(tmp_path / "close.h5", [trial(15.2, 80), winner(15, 40)]))
-    assert "1.3% less time, which is within noise" in page.texts("#gain")[0]
+    unreached = json.dumps({"workloads": [{"name": "later", "budget_bytes": [1024]}]})
+    page = show(store(tmp_path / "cut.h5", [winner(15, 40)], cut_short=1, settings=unreached))
+    assert "time limit" in page.texts("#answer .lead")[0]
+    assert "not measured" in page.texts("#choices td")
+    choose(page, 0)
+    assert page.texts("h1")[0].startswith("Not measured")
+    assert page.texts("#answer pre")[-1].endswith("cut.h5 --resume")
+    assert page.texts(".fault") == []
 
-    too_large = trial(0, 160, status="over_budget", **UNTIMED)
-    page = show(store(tmp_path / "untimed.h5", [too_large, winner(15, 40)]))
-    assert page.texts("#gain") == [
-        "That is 75% less memory than the plain plan, which needs 160 MiB and does not fit the "
-        "budget, so it was not timed."
-    ]
+
+def choose(page, group):
+    page.evaluate(f"""new Promise(done => {{
+        addEventListener("hashchange", () => done());
+        document.querySelectorAll("#choices a")[{group}].click();
+    }})""")
 
 
 def check_the_utilisation(show, steptune, tmp_path):
@@ -100,16 +81,16 @@ def check_the_utilisation(show, steptune, tmp_path):
         return store(tmp_path / name, [winner(15, 40, tflops_per_second=rate, share_of_peak=share)])
 
     page = show(rated("card.h5", 412.3, 0.4167))
-    assert "at 412 TFLOP/s, which is 41.7% of the card's peak" in page.texts("#utilisation")[0]
+    assert "at 412 TFLOP/s (41.7% of the card's peak)" in page.texts("#answer .lead")[0]
     assert {"412 TFLOP/s", "41.7%"} < set(page.texts("#trials td"))
     shown = " ".join(steptune("show", "card.h5").expect().stdout.split())
-    assert "in 40.0 MiB, at 412 TFLOP/s (41.7% of the card's peak)." in shown
+    assert "at 412 TFLOP/s (41.7% of the card's peak)." in shown
 
     page = show(rated("cpu.h5", 0.086, np.nan))
-    assert page.texts("#utilisation")[0].startswith("It runs at 86.0 GFLOP/s. ")
+    assert page.texts("#answer .lead")[0].endswith("at 86.0 GFLOP/s.")
     assert "Of peak" not in page.texts("#trials th")
 
-    assert show(FORMAT_1 / "run.h5").texts("#utilisation") == []
+    assert "FLOP" not in show(FORMAT_1 / "run.h5").texts("#answer")[0]
     assert "FLOP" not in steptune("show", FORMAT_1 / "run.h5").expect().stdout
 
 
@@ -126,8 +107,8 @@ def check_failures_and_hostile_names(show, tmp_path):
         for name in ("vanishing_gradient_score", "exploding_gradient_score"):
             file[f"gradient_flow/w/{name}"] = [np.inf]
     page = show(path)
-    assert page.texts("h1") == ["Every trial that ran so far failed."]
-    assert "unfinished" in page.texts(".warning")[0]
+    assert page.texts("h1")[0].startswith("Not measured: this run is unfinished")
+    assert HOSTILE in page.texts("#answer .lead")[-1]
     assert page.texts("#answer td") == ["2", "crashed", HOSTILE]
     for place in ("#subject", "#trials tbody", "#flow tbody", "#about"):
         assert HOSTILE in page.texts(place)[0]
@@ -140,16 +121,13 @@ def check_many_trials_and_another_runner(show, tmp_path):
     trials = [winner(15, 40), *many, winner(7, 9, workload="other")]
     page = show(store(tmp_path / "many.h5", trials, settings='{"runner": "pytorch"}'))
     assert page.evaluate("document.querySelectorAll('*').length") < 2000
-    assert page.texts("#answer pre")[0].endswith("--to pytorch --trial 0 > plan.json")
-    assert "steptune.torch.apply" in page.texts("#answer pre")[1]
+    assert page.texts("#answer pre")[1].endswith("--to pytorch --trial 0 > plan.json")
+    assert "steptune.torch.apply" in page.texts("#answer pre")[0]
     for first in ("9999", "9998"):  # By the time of a step: the quickest, then the slowest.
         page.press_enter_on("#trials th:nth-child(6) button")
         assert page.texts("#trials td")[0] == first
-    page.evaluate("""new Promise(done => {
-        addEventListener("hashchange", () => done());
-        document.querySelectorAll("#choices a")[1].click();
-    })""")
-    assert "7.00 ms" in page.texts("h1")[0]
+    choose(page, 1)
+    assert "7.00 ms" in page.texts("#answer .lead")[0]
 
 
 def test_the_page_in_a_browser(steptune, tmp_path):
@@ -167,7 +145,7 @@ def test_the_page_in_a_browser(steptune, tmp_path):
 
     with contextlib.closing(Browser(chromium, tmp_path / "profile")) as page:
         check_a_real_run(show, steptune, tmp_path)
-        check_the_gain_and_the_knobs(show, tmp_path)
+        check_the_answer_and_the_knobs(show, steptune, tmp_path)
         check_the_utilisation(show, steptune, tmp_path)
         check_failures_and_hostile_names(show, tmp_path)
         check_many_trials_and_another_runner(show, tmp_path)

@@ -39,7 +39,8 @@ def loop_differences(file: Json, loop: Loop) -> list[str]:
     then = file.get("loop") or {}
     options = {"--accumulate": loop.accumulate, "--clip-norm": loop.clip_norm}
     return [
-        f"the plan was made for a loop with {option} {before:g}, and is measured with {now:g}"
+        f"the plan was made for a loop with {option} {before:g}, and is measured with {now:g}, "
+        f"so its peak may differ; give the {option} of your own loop"
         for option, now in options.items()
         if isinstance(before := then.get(option[2:].replace("-", "_")), int | float)
         and before != now

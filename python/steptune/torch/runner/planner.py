@@ -12,6 +12,7 @@ from ..plan import Plan, PlanError
 from .channel import DeclinedError, Json, UserError
 from .check import is_exact
 from .costs import KEEP, OFFLOAD, SELECTIVE, WHOLE, Costs, Profiler, key_of
+from .description import describe_plan
 from .faults import OutOfMemoryError
 from .normalising import find_normalisation
 from .solver import solve
@@ -233,6 +234,7 @@ class Planner:
         resident, batches = outlook.resident_bytes, workload.loop.accumulate
         recomputed = sum(survey.flops.get(modules[name], 0) for name in plan.get(WHOLE, ()))
         summary = {
+            "description": describe_plan(Plan.from_dict(plan), survey.blocks),
             "planned_peak_bytes": outlook.peak_bytes,
             "predicted_ms": outlook.step_ms,
             "lower_bound_bytes": sum(resident.values()),

@@ -83,14 +83,21 @@ class Server:
         gc.freeze()  # Nor must a collection spoil a step's time.
         warnings = []
         if not self.bench.survey.blocks:
-            warnings.append(f"{source}: the model has no repeated modules to checkpoint or offload")
+            warnings.append(
+                f"{source}: the model has no repeated modules to checkpoint or offload, so only "
+                "microbatches and the compiler can save memory; to change that, group its layers "
+                "into several modules of one class"
+            )
         if workload.woken_modules:
             warnings.append(
                 f"{source}: the model came in inference mode, and is measured in training mode; "
                 "call model.train() before your loop"
             )
         if folder and not device.is_gpu and (fault := fault_of(folder)):
-            warnings.append(f"nothing is offloaded to --swap-dir {folder}: {fault}")
+            warnings.append(
+                f"nothing is offloaded to --swap-dir {folder}: {fault}; name a folder on a disk "
+                "that you may write to"
+            )
         return (
             device.describe()
             | contents

@@ -1,0 +1,186 @@
+/* Puts an answer's sentences in order, and words those about the winner itself. */
+#include "harness/cli/answer/answer.h"
+
+#include "core/text/json.h"
+#include "harness/cli/answer/again.h"
+#include "harness/cli/answer/naming.h"
+#include "harness/cli/answer/sentences.h"
+#include "harness/cli/answer/usage.h"
+#include "harness/cli/print/output.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+enum { NAMED_TIES = 5, FEWEST_STEPS_FOR_INTERVAL = 6 };
+
+static void say_verdict(st_writer *self) {
+    const st_results *results = self->results;
+    const char *virtue = self->objective == ST_OBJECTIVE_MEMORY ? "smallest" : "fastest";
+    self->answer->plan = st_name_winner(self);
+    ST_SAY(self, "The %s plan that fits%s: %s (trial %" PRId64 ").", virtue,
+           results->complete && !results->cut_short ? "" : " so far", self->answer->plan,
+           self->answer->point.best->id);
+    if (!results->complete)
+        ST_SAY(self, "This run is unfinished: it is still going on, or was stopped.");
+    else if (results->cut_short)
+        ST_SAY(self, "The time limit cut the search short, so there may be a better plan.");
+}
+
+/* An inherited trial has its steps under the one that it repeats. */
+static int64_t count_steps(const st_writer *self, const st_trial_row *trial) {
+    int64_t id = trial->duplicate_of >= 0 ? trial->duplicate_of : trial->id, samples = 0;
+    for (int32_t i = 0; i < self->results->samples.count; i++)
+        samples += self->results->samples.items[i].trial == id;
+    return samples / (trial->ranks > 1 ? trial->ranks : 1);
+}
+
+static void say_time(st_writer *self) {
+    const st_trial_row *best = self->answer->point.best;
+    const char *text = st_phrase(self, "A step takes %s ms", st_format_ms(best->step_ms).text);
+    if (best->step_ms_low < best->step_ms_high)
+        text = st_phrase(
+            self, "%s (%s %s to %s)", text,
+            count_steps(self, best) < FEWEST_STEPS_FOR_INTERVAL ? "range" : "95% interval",
+            st_format_ms(best->step_ms_low).text, st_format_ms(best->step_ms_high).text);
+    if (isfinite(best->tflops_per_second))
+        text = st_phrase(self, "%s, at %s%s", text,
+                         st_format_tflops_per_second(best->tflops_per_second).text,
+                         best->ranks > 1 ? " a rank" : "");
+    if (isfinite(best->share_of_peak))
+        text = st_phrase(self, "%s (%.1f%% of the card's peak)", text, 100 * best->share_of_peak);
+    ST_SAY(self, "%s.", text);
+    if (self->objective == ST_OBJECTIVE_THROUGHPUT)
+        ST_SAY(self, "At batch %" PRId64 " that is %.*f samples a second.", best->batch,
+               (best->samples_per_second < 10) + (best->samples_per_second < 100),
+               best->samples_per_second);
+}
+
+static void say_ties(st_writer *self) {
+    const st_curve_point *point = &self->answer->point;
+    st_texts ids = {0};
+    int ties = 0;
+    for (int32_t i = 1; i < point->count; i++)
+        if (point->trials[i].tied && ties++ < NAMED_TIES)
+            ST_WRITER_PUSH(self, &ids, st_phrase(self, "%" PRId64, point->trials[i].id));
+    if (ties > NAMED_TIES)
+        ST_WRITER_PUSH(self, &ids, st_phrase(self, "%d more", ties - NAMED_TIES));
+    if (ties > 0)
+        ST_SAY(self, "Trial%s %s %s as fast as the winner, within noise.", st_plural(ties),
+               st_enumerate(self, &ids), ties > 1 ? "are" : "is");
+}
+
+static void say_caveats(st_writer *self) {
+    const st_trial_row *best = self->answer->point.best;
+    if (isfinite(best->loss_increase) && best->loss_increase != 0)
+        ST_SAY(self, "The winner changes the model: its validation loss is %s %s.",
+               st_format_percent(fabs(best->loss_increase)).text,
+               best->loss_increase > 0 ? "higher" : "lower");
+    if (best->throttled)
+        ST_SAY(self, "The device slowed its clock while the winner was timed. If it does not in "
+                     "training, check its cooling and "
+                     "power limit (nvidia-smi -q -d PERFORMANCE), and tune again.");
+}
+
+static void answer_budget(st_writer *self, const st_curve *curve, int32_t index) {
+    const char *workload = curve->items[index].workload;
+    if (!self->answer->point.best) {
+        st_say_miss(self);
+        return;
+    }
+    say_verdict(self);
+    say_time(self);
+    st_say_gain(self);
+    st_say_memory(self);
+    say_ties(self);
+    say_caveats(self);
+    bool has_siblings =
+        (index > 0 && strcmp(curve->items[index - 1].workload, workload) == 0) ||
+        (index + 1 < curve->count && strcmp(curve->items[index + 1].workload, workload) == 0);
+    st_add_usage(self, curve->count == 1, has_siblings);
+}
+
+static void warn_of_slow_ranks(st_writer *self, st_texts *warnings) {
+    for (int32_t i = 0; i < self->results->ranks.count; i++) {
+        const st_rank_row *rank = &self->results->ranks.items[i];
+        if (rank->slow)
+            ST_WRITER_PUSH(
+                self, warnings,
+                st_phrase(self,
+                          "rank %" PRId64 " on %s ran %.0f%% slower than the median rank. The "
+                          "answer allows for that, but a "
+                          "data-parallel step would wait for this rank: look for other work on "
+                          "that host, and check its binding with `steptune doctor`",
+                          rank->rank, rank->host, 100 * (rank->slowdown - 1)));
+    }
+}
+
+st_status st_answer_run(st_pool *pool, const st_results *results, const char *path,
+                        st_run_answer *answer, st_error *error) {
+    st_curve curve;
+    if (!st_curve_make(pool, results, &curve))
+        return ST_OUT_OF_MEMORY(error);
+    st_writer self = st_writer_begin(pool, results, path);
+    *answer = (st_run_answer){.runner = self.runner};
+    for (int32_t i = 0; i < curve.count; i++) {
+        st_answer_of_budget each = {.point = curve.items[i]};
+        self.answer = &each;
+        answer_budget(&self, &curve, i);
+        ST_WRITER_PUSH(&self, &answer->answers, each);
+    }
+    self.answer = NULL;
+    if (!results->complete || results->cut_short)
+        ST_WRITER_PUSH(&self, &answer->next, st_step_to_resume(&self));
+    warn_of_slow_ranks(&self, &answer->warnings);
+    return st_writer_end(&self, error);
+}
+
+st_status st_suggest_budget(st_pool *pool, const st_results *results, int64_t needed_bytes,
+                            st_next_step *step, st_error *error) {
+    st_writer self = st_writer_begin(pool, results, NULL);
+    *step = st_step_to_raise_budget(&self, needed_bytes);
+    return st_writer_end(&self, error);
+}
+
+static json_t *command_to_json(const st_texts *parts) {
+    st_pool pool = {0};
+    const char *line = "";
+    for (int32_t i = 0; line && i < parts->count; i++)
+        line = st_pool_format(&pool, "%s%s%s", line, i > 0 ? " " : "", parts->items[i]);
+    json_t *command = line ? st_json_text(line) : NULL;
+    st_pool_release(&pool);
+    return command;
+}
+
+static json_t *append_steps(json_t *list, const st_next_steps *steps) {
+    for (int32_t i = 0; i < steps->count; i++) {
+        const st_next_step *step = &steps->items[i];
+        json_t *commands = json_array();
+        for (int32_t c = 0; c < step->commands.count; c++)
+            commands = st_json_append(commands, command_to_json(&step->commands.items[c]));
+        list =
+            st_json_append(list, json_pack("{ss so so}", "purpose", step->purpose, "script",
+                                           step->script ? json_string(step->script) : json_null(),
+                                           "commands", commands));
+    }
+    return list;
+}
+
+json_t *st_answers_to_json(const st_run_answer *answer) {
+    json_t *list = json_array();
+    for (int32_t i = 0; i < answer->answers.count; i++) {
+        const st_answer_of_budget *each = &answer->answers.items[i];
+        json_t *sentences = json_array();
+        for (int32_t s = 0; s < each->sentences.count; s++)
+            sentences = st_json_append(sentences, st_json_text(each->sentences.items[s]));
+        /* clang-format off */
+        list = st_json_append(list, json_pack("{ss sI so so so}",
+            "workload", each->point.workload,
+            "budget_bytes", (json_int_t)each->point.budget_bytes,
+            "plan", each->plan ? st_json_text(each->plan) : json_null(),
+            "sentences", sentences,
+            "next", append_steps(append_steps(json_array(), &each->next), &answer->next)));
+        /* clang-format on */
+    }
+    return list;
+}

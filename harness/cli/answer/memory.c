@@ -1,0 +1,108 @@
+/* The winner against its budget, and against plans that would have more. A prediction is always
+ * called one. */
+#include "harness/cli/answer/naming.h"
+#include "harness/cli/answer/ratios.h"
+#include "harness/cli/answer/sentences.h"
+
+#include <inttypes.h>
+
+/* An outside runner is held to what it planned and to what it measured. Our own, and any other with
+ * an arena, is held to that alone, since what it measures includes the code of its libraries. */
+static int64_t held_peak_bytes(const st_writer *self, const st_trial_row *best) {
+    bool is_held = self->runner && best->measured_peak_bytes <= best->budget_bytes;
+    return is_held && best->measured_peak_bytes > best->planned_peak_bytes
+               ? best->measured_peak_bytes
+               : best->planned_peak_bytes;
+}
+
+static void say_headroom(st_writer *self) {
+    const st_trial_row *best = self->answer->point.best;
+    int64_t peak = held_peak_bytes(self, best), spare = best->budget_bytes - peak;
+    if (peak < 0 || spare < 0)
+        return;
+    if (spare == 0)
+        ST_SAY(self, "It needs %s, the whole budget, which leaves no headroom.",
+               st_format_bytes(peak).text);
+    else
+        ST_SAY(self, "It needs %s, which leaves %s of headroom (%s of the budget).",
+               st_format_bytes(peak).text, st_format_bytes(spare).text,
+               st_format_percent((double)spare / (double)best->budget_bytes).text);
+}
+
+/* ", which needs 400 MiB", if that is known. */
+static const char *word_size(st_writer *self, const st_baseline_row *baseline) {
+    return baseline->planned_peak_bytes < 0
+               ? ""
+               : st_phrase(self, ", which needs %s",
+                           st_format_bytes_up(baseline->planned_peak_bytes).text);
+}
+
+static const char *word_untimed(st_writer *self, const st_baseline_row *baseline) {
+    const char *why = st_phrase(self, "was not timed (%s)", st_why_untimed(self, baseline));
+    if (!(baseline->predicted_ratio > 0))
+        return why;
+    return st_phrase(self, "%s, but is predicted to be %.2f times as fast", why,
+                     1 / baseline->predicted_ratio);
+}
+
+static void say_cost_of_budget(st_writer *self, const st_baseline_row *unbounded) {
+    const char *size = word_size(self, unbounded);
+    if (st_is_winner(unbounded))
+        ST_SAY(self, "The budget costs nothing: with no budget, the plan would be the same.");
+    else if (!st_was_timed(unbounded))
+        ST_SAY(self, "What the budget costs was not measured: the step with no budget%s%s %s.",
+               size, *size ? "," : "", word_untimed(self, unbounded));
+    else if (st_is_faster(unbounded))
+        ST_SAY(self, "The budget costs %s than the step with no budget%s.",
+               st_winner_extra_time(self, unbounded), size);
+    else
+        ST_SAY(self, "The budget costs %s: the step with no budget%s%s is %s.",
+               st_is_slower(unbounded) ? "nothing" : "no time that could be measured", size,
+               *size ? "," : "", st_baseline_speed(self, unbounded));
+}
+
+/* "12.0 MiB more memory" */
+static const char *word_step_up(st_writer *self, const st_baseline_row *larger) {
+    int64_t more = larger->planned_peak_bytes - larger->budget_bytes;
+    return more > 0 ? st_phrase(self, "%s more memory", st_format_bytes_up(more).text)
+                    : "more memory";
+}
+
+static void say_larger_plan(st_writer *self, const st_baseline_row *larger) {
+    const char *name = st_name_baseline(self, larger), *more = word_step_up(self, larger);
+    if (larger->batch > 0 && larger->batch != self->answer->point.best->batch)
+        name = st_phrase(self, "%s, at batch %" PRId64, name, larger->batch);
+    if (!st_was_timed(larger))
+        ST_SAY(self, "With %s, the next plan (%s) would fit. It %s.", more, name,
+               word_untimed(self, larger));
+    else if (st_is_faster(larger))
+        ST_SAY(self, "With %s, a step would be %s: %s.", more, st_baseline_speed(self, larger),
+               name);
+    else
+        ST_SAY(self, "With %s, there is no proven gain: the next plan (%s) is %s.", more, name,
+               st_baseline_speed(self, larger));
+}
+
+static void say_more_memory(st_writer *self, const st_baseline_row *unbounded) {
+    const st_baseline_row *larger = st_baseline_of(self, ST_BASELINE_MORE_MEMORY);
+    bool is_next =
+        unbounded && (larger ? larger->planned_peak_bytes == unbounded->planned_peak_bytes &&
+                                   larger->batch == unbounded->batch
+                             : st_was_timed(unbounded) && st_is_faster(unbounded));
+    if (is_next && unbounded->planned_peak_bytes > unbounded->budget_bytes)
+        ST_SAY(self, "That takes %s, and no smaller step up is known to help.",
+               word_step_up(self, unbounded));
+    else if (larger)
+        say_larger_plan(self, larger);
+    else if (unbounded && st_was_timed(unbounded) && !st_is_faster(unbounded) &&
+             !self->results->cut_short)
+        ST_SAY(self, "More memory would buy nothing: no larger plan promises to be faster.");
+}
+
+void st_say_memory(st_writer *self) {
+    const st_baseline_row *unbounded = st_baseline_of(self, ST_BASELINE_NO_BUDGET);
+    say_headroom(self);
+    if (unbounded)
+        say_cost_of_budget(self, unbounded);
+    say_more_memory(self, unbounded);
+}

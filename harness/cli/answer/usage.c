@@ -1,0 +1,86 @@
+/* Words the commands from a run's stored settings. */
+#include "harness/cli/answer/usage.h"
+
+#include "core/program.h"
+#include "core/text/json.h"
+#include "core/text/json_io.h"
+#include "core/text/utf8.h"
+#include "harness/cli/answer/naming.h"
+#include "results/export/export.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define APPLY "steptune.torch.apply(model, \"plan.json\", optimizer=optimizer)"
+
+static st_texts word_export(st_writer *self, const char *target, bool is_alone) {
+    st_texts command = {0};
+    ST_WRITER_PUSH(self, &command, "steptune export");
+    ST_WRITER_PUSH(self, &command, st_kept(self, st_text_quote(self->pool, &self->path, 1)));
+    ST_WRITER_PUSH(self, &command, st_phrase(self, "--to %s", target));
+    if (!is_alone || !self->results->complete) /* the best may yet change */
+        ST_WRITER_PUSH(self, &command,
+                       st_phrase(self, "--trial %" PRId64, self->answer->point.best->id));
+    ST_WRITER_PUSH(self, &command, "> plan.json");
+    return command;
+}
+
+static st_texts word_run(st_writer *self) {
+    const st_trial_row *best = self->answer->point.best;
+    const json_t *arguments =
+        json_object_get(st_settings_of_workload(self->settings, best), "arguments");
+    st_texts command = {0};
+    ST_WRITER_PUSH(self, &command,
+                   best->ranks > 1
+                       ? st_phrase(self, "mpirun -np %" PRId64 " steptune run", best->ranks)
+                       : "steptune run");
+    for (size_t i = 0; i < json_array_size(arguments); i++) {
+        const char *stored = json_string_value(json_array_get(arguments, i));
+        st_texts words = {0}; /* quoted anew, so that whatever a file holds stays an argument */
+        self->out_of_memory |= stored && !st_text_unquote(self->pool, stored, &words);
+        ST_WRITER_PUSH(self, &command,
+                       st_kept(self, st_text_quote(self->pool, words.items, words.count)));
+    }
+    ST_WRITER_PUSH(self, &command, "--plan plan.json");
+    return command;
+}
+
+/* One line will do, unless the loop has to cut the batch or enter the plan's autocast. */
+static const char *word_script(st_writer *self) {
+    const st_trial_row *best = self->answer->point.best;
+    st_candidate candidate;
+    if (st_read_candidate(self, best->candidate, &candidate) &&
+        candidate.values[ST_KNOB_MICROBATCHES] == 1 &&
+        candidate.values[ST_KNOB_PRECISION] == ST_PRECISION_FP32)
+        return APPLY;
+    json_t *plan = NULL;
+    self->out_of_memory |= !st_json_parse(st_results_find_plan(self->results, best->id), &plan);
+    const char *loop =
+        st_kept(self, st_export_pytorch_loop(self->pool, plan,
+                                             st_settings_of_workload(self->settings, best)));
+    json_decref(plan);
+    return st_kept(self, st_pool_format(self->pool, "applied = " APPLY "\n%s", loop));
+}
+
+void st_add_usage(st_writer *self, bool is_alone, bool has_siblings) {
+    bool in_pytorch = self->runner && strcmp(self->runner, "pytorch") == 0;
+    const char *which = !has_siblings
+                            ? "it"
+                            : st_phrase(self, "the plan for %s",
+                                        st_format_bytes(self->answer->point.budget_bytes).text);
+    st_next_step step = {.purpose = st_phrase(self, "To use %s:", which)};
+    if (in_pytorch) {
+        st_next_step script = {.purpose =
+                                   st_phrase(self, "To use %s, put this in your script:", which),
+                               .script = word_script(self)};
+        ST_WRITER_PUSH(self, &self->answer->next, script);
+        step.purpose = "and save the plan that it loads:";
+    }
+    st_texts export = word_export(self, in_pytorch ? "pytorch" : "plan", is_alone);
+    ST_WRITER_PUSH(self, &step.commands, export);
+    if (!self->runner) {
+        st_texts run = word_run(self);
+        ST_WRITER_PUSH(self, &step.commands, run);
+    }
+    ST_WRITER_PUSH(self, &self->answer->next, step);
+}

@@ -1,0 +1,46 @@
+"""What a plan does, in a few words: "recomputes 4 of 12 blocks, 2 microbatches". The phrases are
+those of steptune's own executor, in strategies/description.c."""
+
+from collections.abc import Collection, Sequence
+
+from ..plan import Plan
+
+
+def which(modules: Sequence[str], blocks: Collection[str]) -> str:
+    """A plan that was written by hand may name any modules, and not only blocks."""
+    names = set(modules)
+    if names <= set(blocks):
+        return f"{len(names)} of {len(blocks)} blocks"
+    return f"{len(names)} module{'s' * (len(names) > 1)}"
+
+
+def recomputation(plan: Plan, blocks: Collection[str]) -> str:
+    if plan.checkpoint and plan.selective:
+        more = len(set(plan.selective))
+        return f"recomputes {which(plan.checkpoint, blocks)} and cheap operations in {more} more"
+    if plan.selective:
+        return f"recomputes cheap operations in {which(plan.selective, blocks)}"
+    return f"recomputes {which(plan.checkpoint, blocks)}" if plan.checkpoint else ""
+
+
+def compilation(plan: Plan) -> str:
+    share = plan.compile_memory_budget
+    if share is None or share == 1:
+        return "compiled"
+    return f"compiled to keep {share:.0%} of the activations"
+
+
+def describe_plan(plan: Plan, blocks: Collection[str]) -> str:
+    pattern = " (2:4)" if plan.pruning_pattern == "2:4" else ""
+    phrases = [
+        recomputation(plan, blocks),
+        f"offloads {which(plan.offload, blocks)}" if plan.offload else "",
+        f"{plan.microbatches} microbatches" if plan.microbatches > 1 else "",
+        "updates weights in the backward pass" if plan.optimizer_in_backward else "",
+        compilation(plan) if plan.compile else "",
+        f"in {plan.precision}" if plan.precision != "fp32" else "",
+        f"prunes {0.5 if pattern else plan.pruning:.0%} of the weights{pattern}"
+        if plan.pruning
+        else "",
+    ]
+    return ", ".join(filter(None, phrases)) or "keeps every activation"
