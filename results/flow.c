@@ -8,6 +8,7 @@
 #include <string.h>
 
 enum { MAX_NAMED_LAYERS = 4 };
+enum { ADAPTER_REACH = 4 }; /* layers; the halves of parallel adapters may take turns */
 
 st_flow_array st_flow_array_at(const st_flow *flow, int index) {
     st_flow *self = (st_flow *)flow;
@@ -102,16 +103,27 @@ static bool is_zero_throughout(const st_flow *flow, int32_t layer) {
     return true;
 }
 
-/* Only its name tells that a layer belongs to an adapter. */
-static bool is_adapter(const char *name) {
-    return strcasestr(name, "lora") || strcasestr(name, "adapter");
+static bool is_named(const char *layer, const char *module) {
+    const char *dot = strrchr(layer, '.');
+    return strcasecmp(dot ? dot + 1 : layer, module) == 0;
 }
 
-/* An adapter's second matrix starts at zero, so its first gets a gradient only after an update. */
+/* Only their names tell that two layers are the halves of an adapter, such as LoRA's. */
+static bool are_an_adapter(const char *first, const char *second) {
+    static const char *const kinds[] = {"lora", "adapter"};
+    for (int i = 0; i < ST_COUNT(kinds); i++)
+        if (strcasestr(first, kinds[i]) && strcasestr(second, kinds[i]))
+            return true;
+    return (is_named(first, "a") && is_named(second, "b")) ||
+           (is_named(first, "down") && is_named(second, "up"));
+}
+
+/* An adapter's second half starts at zero, so its first gets a gradient only after an update. */
 static bool awaits_first_update(const st_flow *flow, int32_t layer) {
-    for (int32_t later = layer + 1; is_adapter(flow->layers[layer]) && later < flow->layer_count;
+    for (int32_t later = layer + 1; later < flow->layer_count && later <= layer + ADAPTER_REACH;
          later++)
-        if (is_adapter(flow->layers[later]) && !is_zero_throughout(flow, later))
+        if (are_an_adapter(flow->layers[layer], flow->layers[later]) &&
+            !is_zero_throughout(flow, later))
             return true;
     return false;
 }

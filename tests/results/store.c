@@ -44,6 +44,9 @@ static void write_example(st_results *results, int trial_count) {
         st_trial_record record = measured_trial(id, 10.0 / (id + 3), 100 + id);
         ASSERT_OK(st_results_add_trial(results, &record, &error));
     }
+    st_baseline_row baseline = {.workload = "net", .kind = "plain", .trial = -1, .ratio = 1.25};
+    if (trial_count > 0)
+        ASSERT_OK(st_results_add_baseline(results, &baseline, &error));
     st_results_judge(results);
     ASSERT_OK(st_results_write(results, "run.h5", &error));
 }
@@ -58,6 +61,7 @@ TEST(the_file_gives_back_what_was_written) {
     ck_assert(json_equal(expected, found));
     ck_assert(read.trials.items[2].best && isnan(read.trials.items[2].loss));
     ck_assert_int_eq(read.trials.items[2].measured_peak_bytes, -1);
+    ck_assert(read.baselines.count == 1 && read.baselines.items->ratio == 1.25);
     ck_assert_int_eq(read.samples.count, 6);
     ck_assert(read.samples.items[4].trial == 2 && read.samples.items[4].backward_ms == 1.0 / 3);
     ck_assert_str_eq(read.ranks.items[0].host, "n\\xff-é");

@@ -1,11 +1,12 @@
 /* The stored command is taken apart and quoted anew, so whatever a file holds stays an argument. */
 #include "harness/cli/answer/again.h"
 
+#include "core/text/json.h"
 #include "core/text/names.h"
 #include "core/text/utf8.h"
+#include "harness/cli/answer/command.h"
 #include "harness/settings/table.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 bool st_may_hold_secrets(const json_t *settings) {
@@ -34,10 +35,6 @@ static int64_t count_ranks(const st_writer *self) {
     return results->ranks.count > 0 ? results->ranks.items[results->ranks.count - 1].rank + 1 : 1;
 }
 
-static void add_part(st_writer *self, st_texts *command, const char *const *words, int count) {
-    ST_WRITER_PUSH(self, command, st_kept(self, st_text_quote(self->pool, words, count)));
-}
-
 /* The run's command without the options that `dropped` names, and with the parts of `added`. It is
  * empty if the results do not have it. */
 static st_texts change_command(st_writer *self, st_names dropped, const st_texts *added) {
@@ -46,23 +43,20 @@ static st_texts change_command(st_writer *self, st_names dropped, const st_texts
         self->out_of_memory |= !st_text_unquote(self->pool, self->results->run.command, &words);
     if (words.count < 2 || strcmp(words.items[1], "tune") != 0)
         return command;
-    int64_t ranks = count_ranks(self);
-    ST_WRITER_PUSH(self, &command,
-                   ranks > 1 ? st_phrase(self, "mpirun -np %" PRId64 " steptune tune", ranks)
-                             : "steptune tune");
+    command = st_begin_command(self, "tune", count_ranks(self));
     int32_t next = 2;
     while (next < words.count && strcmp(words.items[next], "--") != 0) {
         bool has_value = false;
         const st_setting *option = find_option(self, words.items[next], &has_value);
         int count = option && option->value && !has_value && next + 1 < words.count ? 2 : 1;
         if (!option || st_names_find(dropped, option->name) < 0)
-            add_part(self, &command, words.items + next, count);
+            st_add_part(self, &command, words.items + next, count);
         next += count;
     }
     for (int32_t i = 0; i < added->count; i++)
         ST_WRITER_PUSH(self, &command, added->items[i]);
     if (next < words.count) /* "--" and the operand */
-        add_part(self, &command, words.items + next, words.count - next);
+        st_add_part(self, &command, words.items + next, words.count - next);
     return command;
 }
 
@@ -72,7 +66,9 @@ static st_next_step make_step(st_writer *self, const char *purpose, st_texts com
     if (command.count == 0)
         return (st_next_step){
             .purpose = st_phrase(self, "%s, give the same tune command %s.", purpose, change)};
-    bool has_gaps = strstr(self->results->run.command, "***") != NULL;
+    bool has_gaps = false; /* where a secret was */
+    for (int32_t i = 0; i < command.count; i++)
+        has_gaps |= strstr(command.items[i], "***") != NULL;
     st_next_step step = {
         .purpose = st_phrase(self, "%s%s:", purpose, has_gaps ? " (fill in each ***)" : "")};
     ST_WRITER_PUSH(self, &step.commands, command);
@@ -97,7 +93,7 @@ static const char *name_output(st_writer *self, const char *mark) {
 st_next_step st_step_to_resume(st_writer *self) {
     static const char *const dropped[] = {"--output", "--force", "--resume", "--time-limit"};
     st_texts added = {0};
-    add_part(self, &added, (const char *const[]){"-o", name_output(self, ""), "--resume"}, 3);
+    st_add_part(self, &added, (const char *const[]){"-o", name_output(self, ""), "--resume"}, 3);
     return make_step(self,
                      self->results->complete ? "To go on with the search"
                                              : "If it was stopped, to go on with the search",
@@ -110,9 +106,9 @@ st_next_step st_step_to_search_again(st_writer *self, const char *purpose, const
     const char *const dropped[] = {option, "--output", "--force", "--resume"};
     st_texts added = {0};
     if (value)
-        add_part(self, &added, (const char *const[]){option, value}, 2);
+        st_add_option(self, &added, option, value);
     if (self->path)
-        add_part(self, &added, (const char *const[]){"-o", name_output(self, "-2")}, 2);
+        st_add_option(self, &added, "-o", name_output(self, "-2"));
     return make_step(
         self, purpose,
         change_command(self, ST_NAMES(dropped, self->path ? ST_COUNT(dropped) : 1), &added),
@@ -120,11 +116,42 @@ st_next_step st_step_to_search_again(st_writer *self, const char *purpose, const
               : st_phrase(self, "without %s", option));
 }
 
-st_next_step st_step_to_raise_budget(st_writer *self, int64_t needed_bytes) {
+/* A suite's own command would give the budget to all of its workloads. */
+static st_texts tune_one_workload(st_writer *self, const st_trial_row *trial, const char *budget) {
+    const json_t *workload = st_settings_of_workload(self->settings, trial);
+    st_texts command = st_begin_command(self, "tune", count_ranks(self));
+    st_add_workload(self, &command, trial);
+    const char *knob;
+    json_t *values;
+    json_object_foreach (json_object_get(workload, "knobs"), knob, values)
+        if (st_json_lists(json_object_get(workload, "listed"), knob))
+            st_add_option(self, &command, "--set", st_word_listing(self, knob, values));
+    if (self->objective != ST_OBJECTIVE_TIME)
+        st_add_option(self, &command, "--objective", st_objective_names[self->objective]);
+    if (trial->ranks > 1)
+        st_add_option(self, &command, "--ranks-per-trial",
+                      st_phrase(self, "%lld", (long long)trial->ranks));
+    st_add_option(self, &command, "--budget", budget);
+    st_add_option(self, &command, "-o", name_output(self, "-2"));
+    return command;
+}
+
+static bool has_other_workloads(const st_writer *self, const st_trial_row *trial) {
+    const json_t *workloads = json_object_get(self->settings, "workloads");
+    for (size_t i = 0; i < json_array_size(workloads); i++)
+        if (strcmp(st_json_text_at(json_array_get(workloads, i), "name"), trial->workload) != 0)
+            return true;
+    return false;
+}
+
+st_next_step st_step_to_raise_budget(st_writer *self, const st_trial_row *trial,
+                                     int64_t needed_bytes) {
     st_label size = st_format_bytes_up(needed_bytes);
     int digits = (int)strcspn(size.text, " ");
     const char *typed = st_phrase(self, "%.*s%s", digits, size.text,
                                   size.text + digits + (size.text[digits] == ' '));
-    return st_step_to_search_again(self, st_phrase(self, "To search within %s", size.text),
-                                   "--budget", typed);
+    const char *purpose = st_phrase(self, "To search within %s", size.text);
+    if (trial && has_other_workloads(self, trial))
+        return make_step(self, purpose, tune_one_workload(self, trial, typed), "");
+    return st_step_to_search_again(self, purpose, "--budget", typed);
 }

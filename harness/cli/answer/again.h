@@ -12,7 +12,9 @@ st_next_step st_step_to_resume(st_writer *self);
 st_next_step st_step_to_search_again(st_writer *self, const char *purpose, const char *option,
                                      const char *value);
 
-st_next_step st_step_to_raise_budget(st_writer *self, int64_t needed_bytes);
+/* `trial` is one that needs so much, or NULL if the run left none. */
+st_next_step st_step_to_raise_budget(st_writer *self, const st_trial_row *trial,
+                                     int64_t needed_bytes);
 
 /* Results without a digest of an outside runner's command hold it as it was typed, with any secret.
  * Takes their parsed settings. */

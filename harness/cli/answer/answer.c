@@ -138,7 +138,7 @@ st_status st_answer_run(st_pool *pool, const st_results *results, const char *pa
 st_status st_suggest_budget(st_pool *pool, const st_results *results, int64_t needed_bytes,
                             st_next_step *step, st_error *error) {
     st_writer self = st_writer_begin(pool, results, NULL);
-    *step = st_step_to_raise_budget(&self, needed_bytes);
+    *step = st_step_to_raise_budget(&self, NULL, needed_bytes);
     return st_writer_end(&self, error);
 }
 

@@ -1,6 +1,7 @@
 /* The gain over the best of the plans that people would make by hand. Only what was timed beside
  * the winner counts. */
 #include "core/text/json.h"
+#include "harness/cli/answer/command.h"
 #include "harness/cli/answer/naming.h"
 #include "harness/cli/answer/ratios.h"
 #include "harness/cli/answer/sentences.h"
@@ -29,18 +30,14 @@ static const char *word_listing(st_writer *self, const st_baseline_row *baseline
         return "";
     const char *options = "";
     for (st_knob knob = 0; knob < ST_KNOB_COUNT; knob++) {
-        const char *name = st_knob_name(knob), *values = "";
+        const char *name = st_knob_name(knob);
         const json_t *searched = json_object_get(json_object_get(workload, "knobs"), name);
         st_label value = st_knob_format(knob, candidate.values[knob]);
-        bool is_left_out = st_json_lists(json_object_get(workload, "listed"), name) ||
-                           knob == ST_KNOB_MICROBATCHES;
-        if (!is_left_out || !searched || st_json_lists(searched, value.text))
-            continue;
-        for (size_t i = 0; i < json_array_size(searched); i++) {
-            const char *each = json_string_value(json_array_get(searched, i));
-            values = each ? st_phrase(self, "%s%s,", values, each) : values;
-        }
-        options = st_phrase(self, "%s --set %s=%s%s", options, name, values, value.text);
+        bool is_fixed = knob == ST_KNOB_MICROBATCHES ||
+                        st_json_lists(json_object_get(workload, "listed"), name);
+        if (is_fixed && json_array_size(searched) > 0 && !st_json_lists(searched, value.text))
+            options = st_phrase(self, "%s --set %s,%s", options,
+                                st_word_listing(self, name, searched), value.text);
     }
     return options + (*options == ' ');
 }

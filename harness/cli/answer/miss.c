@@ -1,7 +1,7 @@
 /* A budget without a winner: the cause, and the command that would remove it. */
 #include "core/text/json.h"
-#include "core/text/utf8.h"
 #include "harness/cli/answer/again.h"
+#include "harness/cli/answer/command.h"
 #include "harness/cli/answer/sentences.h"
 
 #include <inttypes.h>
@@ -12,10 +12,9 @@ static void add_step(st_writer *self, st_next_step step) {
 }
 
 static void send_to_trials(st_writer *self) {
-    st_texts command = {0};
+    st_texts command = st_begin_command(self, "show", 1);
     st_next_step step = {.purpose = "To see what became of each trial:"};
-    ST_WRITER_PUSH(self, &command, "steptune show");
-    ST_WRITER_PUSH(self, &command, st_kept(self, st_text_quote(self->pool, &self->path, 1)));
+    st_add_part(self, &command, &self->path, 1);
     ST_WRITER_PUSH(self, &command, "--all");
     ST_WRITER_PUSH(self, &step.commands, command);
     add_step(self, step);
@@ -52,21 +51,23 @@ static void say_all_failed(st_writer *self, const st_trial_row *failed) {
         send_to_trials(self);
 }
 
-/* The least budget under which a trial would not have been too large; 0 if none was. */
-static int64_t least_needed_bytes(const st_curve_point *point) {
-    int64_t least = 0;
-    for (const st_trial_row *trial = point->trials; trial < point->trials + point->count; trial++) {
-        int64_t bytes = trial->planned_peak_bytes > trial->budget_bytes
-                            ? trial->planned_peak_bytes
-                            : trial->measured_peak_bytes;
-        if (trial->status == ST_STATUS_OVER_BUDGET && bytes > trial->budget_bytes &&
-            (!least || bytes < least))
-            least = bytes;
-    }
-    return least;
+/* An outside runner's plan may turn out too large only when it runs. */
+static int64_t needed_bytes(const st_trial_row *trial) {
+    return trial->planned_peak_bytes > trial->budget_bytes ? trial->planned_peak_bytes
+                                                           : trial->measured_peak_bytes;
 }
 
-static void say_too_large(st_writer *self, int64_t needed_bytes) {
+/* Of the trials that were too large; NULL if none was. */
+static const st_trial_row *find_smallest(const st_curve_point *point) {
+    const st_trial_row *smallest = NULL;
+    for (const st_trial_row *trial = point->trials; trial < point->trials + point->count; trial++)
+        if (trial->status == ST_STATUS_OVER_BUDGET && needed_bytes(trial) > trial->budget_bytes &&
+            (!smallest || needed_bytes(trial) < needed_bytes(smallest)))
+            smallest = trial;
+    return smallest;
+}
+
+static void say_too_large(st_writer *self, const st_trial_row *smallest) {
     const st_curve_point *point = &self->answer->point;
     st_label budget = st_format_bytes(point->budget_bytes);
     if (point->outcome == ST_OUTCOME_IMPOSSIBLE)
@@ -75,8 +76,8 @@ static void say_too_large(st_writer *self, int64_t needed_bytes) {
     else
         ST_SAY(self, "No plan was found that fits in %s, but one may exist%s.", budget.text,
                point->sampled ? ": only a sample of the candidates was planned" : "");
-    ST_SAY(self, "The smallest plan needs %s.", st_format_bytes_up(needed_bytes).text);
-    add_step(self, st_step_to_raise_budget(self, needed_bytes));
+    ST_SAY(self, "The smallest plan needs %s.", st_format_bytes_up(needed_bytes(smallest)).text);
+    add_step(self, st_step_to_raise_budget(self, smallest, needed_bytes(smallest)));
 }
 
 void st_say_miss(st_writer *self) {
@@ -94,13 +95,13 @@ void st_say_miss(st_writer *self) {
             say_failure(self, failed);
         return;
     }
-    int64_t needed_bytes = least_needed_bytes(point);
+    const st_trial_row *smallest = find_smallest(point);
     if (point->trials->status == ST_STATUS_OK) {
         say_all_lossy(self);
     } else if (failed) {
         say_all_failed(self, failed);
-    } else if (needed_bytes > 0) {
-        say_too_large(self, needed_bytes);
+    } else if (smallest) {
+        say_too_large(self, smallest);
     } else {
         ST_SAY(self, "No plan was found: no trial could be timed.");
         say_failure(self, point->trials);

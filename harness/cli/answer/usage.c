@@ -2,9 +2,8 @@
 #include "harness/cli/answer/usage.h"
 
 #include "core/program.h"
-#include "core/text/json.h"
 #include "core/text/json_io.h"
-#include "core/text/utf8.h"
+#include "harness/cli/answer/command.h"
 #include "harness/cli/answer/naming.h"
 #include "results/export/export.h"
 
@@ -14,34 +13,21 @@
 #define APPLY "steptune.torch.apply(model, \"plan.json\", optimizer=optimizer)"
 
 static st_texts word_export(st_writer *self, const char *target, bool is_alone) {
-    st_texts command = {0};
-    ST_WRITER_PUSH(self, &command, "steptune export");
-    ST_WRITER_PUSH(self, &command, st_kept(self, st_text_quote(self->pool, &self->path, 1)));
-    ST_WRITER_PUSH(self, &command, st_phrase(self, "--to %s", target));
+    st_texts command = st_begin_command(self, "export", 1);
+    st_add_part(self, &command, &self->path, 1);
+    st_add_option(self, &command, "--to", target);
     if (!is_alone || !self->results->complete) /* the best may yet change */
-        ST_WRITER_PUSH(self, &command,
-                       st_phrase(self, "--trial %" PRId64, self->answer->point.best->id));
+        st_add_option(self, &command, "--trial",
+                      st_phrase(self, "%" PRId64, self->answer->point.best->id));
     ST_WRITER_PUSH(self, &command, "> plan.json");
     return command;
 }
 
 static st_texts word_run(st_writer *self) {
     const st_trial_row *best = self->answer->point.best;
-    const json_t *arguments =
-        json_object_get(st_settings_of_workload(self->settings, best), "arguments");
-    st_texts command = {0};
-    ST_WRITER_PUSH(self, &command,
-                   best->ranks > 1
-                       ? st_phrase(self, "mpirun -np %" PRId64 " steptune run", best->ranks)
-                       : "steptune run");
-    for (size_t i = 0; i < json_array_size(arguments); i++) {
-        const char *stored = json_string_value(json_array_get(arguments, i));
-        st_texts words = {0}; /* quoted anew, so that whatever a file holds stays an argument */
-        self->out_of_memory |= stored && !st_text_unquote(self->pool, stored, &words);
-        ST_WRITER_PUSH(self, &command,
-                       st_kept(self, st_text_quote(self->pool, words.items, words.count)));
-    }
-    ST_WRITER_PUSH(self, &command, "--plan plan.json");
+    st_texts command = st_begin_command(self, "run", best->ranks);
+    st_add_workload(self, &command, best);
+    st_add_option(self, &command, "--plan", "plan.json");
     return command;
 }
 

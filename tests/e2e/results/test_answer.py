@@ -277,3 +277,18 @@ def test_an_adapter_that_starts_at_zero_is_no_cause_for_a_warning(
             flow[name] = [0.0]
     steptune("report", path, "-o", "page.html").expect()
     assert ("zero gradients" in (tmp_path / "page.html").read_text()) == warns
+
+
+def test_a_suites_missed_budget_is_raised_for_its_workload_alone(steptune, tmp_path):
+    knobs = dict(pair.split("=") for pair in only()[1::2]) | {"microbatches": 1}
+    workloads = [
+        {"name": "tight", "model": GPT, "budgets": ["1KiB"]},
+        {"name": "easy", "model": "mlp:width=4"},
+    ]
+    (tmp_path / "suite.yaml").write_text(
+        json.dumps({"knobs": knobs, "steps": 2, "workloads": workloads})
+    )
+    printed = steptune("tune", "suite.yaml", "-o", "run.h5").expect().stdout
+    shell(steptune, last_step(printed))
+    (best,) = steptune("show", "run-2.h5", "--json").json()["best"]
+    assert (best["workload"], best["mem_opt"]) == (GPT, "no_mem_opt")
