@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/text/units.h"
-#include "harness/cli/answer/answer.h"
+#include "harness/cli/answer/parts.h"
 
 typedef struct {
     st_pool *pool;
