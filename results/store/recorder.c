@@ -145,7 +145,6 @@ static st_status write_file(st_recorder *recorder, st_error *error) {
  * much as the old journal does. */
 static st_status begin(st_recorder *recorder, st_error *error) {
     recorder->results.complete = recorder->results.cut_short = false;
-    recorder->results.baselines.count = 0; /* they were of winners that may now change */
     if (recorder->resumes)
         ST_TRY(write_file(recorder, error));
     ST_TRY(st_journal_begin(&recorder->journal, &recorder->results, error));

@@ -16,7 +16,6 @@ enum { NAMED_TIES = 5, FEWEST_STEPS_FOR_INTERVAL = 6 };
 static void say_verdict(st_writer *self) {
     const st_results *results = self->results;
     const char *virtue = self->objective == ST_OBJECTIVE_MEMORY ? "smallest" : "fastest";
-    self->answer->plan = st_name_winner(self);
     ST_SAY(self, "The %s plan that fits%s: %s (trial %" PRId64 ").", virtue,
            results->complete && !results->cut_short ? "" : " so far", self->answer->plan,
            self->answer->point.best->id);
@@ -26,12 +25,15 @@ static void say_verdict(st_writer *self) {
         ST_SAY(self, "The time limit cut the search short, so there may be a better plan.");
 }
 
-/* An inherited trial has its steps under the one that it repeats. */
-static int64_t count_steps(const st_writer *self, const st_trial_row *trial) {
-    int64_t id = trial->duplicate_of >= 0 ? trial->duplicate_of : trial->id, samples = 0;
+/* Results that count no visits have only the range of so few steps. An inherited trial has its
+ * steps under the one that it repeats. */
+static bool has_only_range(const st_writer *self, const st_trial_row *trial) {
+    if (trial->visits >= 0)
+        return false;
+    int64_t samples = 0;
     for (int32_t i = 0; i < self->results->samples.count; i++)
-        samples += self->results->samples.items[i].trial == id;
-    return samples / (trial->ranks > 1 ? trial->ranks : 1);
+        samples += self->results->samples.items[i].trial == st_original_of(trial);
+    return samples / (trial->ranks > 1 ? trial->ranks : 1) < FEWEST_STEPS_FOR_INTERVAL;
 }
 
 static void say_time(st_writer *self) {
@@ -39,8 +41,7 @@ static void say_time(st_writer *self) {
     const char *text = st_phrase(self, "A step takes %s ms", st_format_ms(best->step_ms).text);
     if (best->step_ms_low < best->step_ms_high)
         text = st_phrase(
-            self, "%s (%s %s to %s)", text,
-            count_steps(self, best) < FEWEST_STEPS_FOR_INTERVAL ? "range" : "95% interval",
+            self, "%s (%s %s to %s)", text, has_only_range(self, best) ? "range" : "95% interval",
             st_format_ms(best->step_ms_low).text, st_format_ms(best->step_ms_high).text);
     if (isfinite(best->tflops_per_second))
         text = st_phrase(self, "%s, at %s%s", text,
@@ -124,6 +125,9 @@ st_status st_answer_run(st_pool *pool, const st_results *results, const char *pa
     for (int32_t i = 0; i < curve.count; i++) {
         st_answer_of_budget each = {.point = curve.items[i]};
         self.answer = &each;
+        if (each.point.best)
+            each.plan = st_name_winner(
+                &self, i > 0 && !self.out_of_memory ? &answer->answers.items[i - 1] : NULL);
         answer_budget(&self, &curve, i);
         ST_WRITER_PUSH(&self, &answer->answers, each);
     }

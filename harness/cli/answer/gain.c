@@ -9,7 +9,7 @@
 #include <string.h>
 
 /* What someone would do, as a noun. */
-static const char *name_by_hand(st_writer *self, const st_baseline_row *baseline) {
+static const char *name_method(st_writer *self, const st_baseline_row *baseline) {
     st_candidate candidate;
     if (strcmp(baseline->kind, st_baseline_names[ST_BASELINE_PLAIN]) == 0)
         return "the plain step";
@@ -20,6 +20,13 @@ static const char *name_by_hand(st_writer *self, const st_baseline_row *baseline
     bool checkpoints = candidate.values[ST_KNOB_CHECKPOINT] != ST_CHECKPOINT_NONE;
     return st_phrase(self, "using %.0f microbatches%s", candidate.values[ST_KNOB_MICROBATCHES],
                      checkpoints ? " with every block checkpointed" : "");
+}
+
+static const char *name_by_hand(st_writer *self, const st_baseline_row *baseline) {
+    const char *method = name_method(self, baseline);
+    return baseline->batch > 0 && self->objective == ST_OBJECTIVE_THROUGHPUT
+               ? st_phrase(self, "%s at batch %lld", method, (long long)baseline->batch)
+               : method;
 }
 
 /* The options that would bring it into the search, as in "--set checkpoint=none,block". */

@@ -20,13 +20,14 @@ static void say_headroom(st_writer *self) {
     int64_t peak = held_peak_bytes(self, best), spare = best->budget_bytes - peak;
     if (peak < 0 || spare < 0)
         return;
+    double share = (double)spare / (double)best->budget_bytes;
     if (spare == 0)
         ST_SAY(self, "It needs %s, the whole budget, which leaves no headroom.",
                st_format_bytes(peak).text);
     else
         ST_SAY(self, "It needs %s, which leaves %s of headroom (%s of the budget).",
                st_format_bytes(peak).text, st_format_bytes(spare).text,
-               st_format_percent((double)spare / (double)best->budget_bytes).text);
+               share > 0.99 ? "over 99%" : st_format_percent(share).text);
 }
 
 /* ", which needs 400 MiB", if that is known. */
@@ -38,7 +39,10 @@ static const char *word_size(st_writer *self, const st_baseline_row *baseline) {
 }
 
 static const char *word_untimed(st_writer *self, const st_baseline_row *baseline) {
-    const char *why = st_phrase(self, "was not timed (%s)", st_why_untimed(self, baseline));
+    const char *why =
+        st_phrase(self, "was not timed (%s)",
+                  baseline->status == ST_STATUS_OVER_BUDGET ? "the device has no room for it"
+                                                            : st_why_untimed(self, baseline));
     if (!(baseline->predicted_ratio > 0))
         return why;
     return st_phrase(self, "%s, but is predicted to be %.2f times as fast", why,
@@ -96,7 +100,8 @@ static void say_more_memory(st_writer *self, const st_baseline_row *unbounded) {
         say_larger_plan(self, larger);
     else if (unbounded && st_was_timed(unbounded) && !st_is_faster(unbounded) &&
              !self->results->cut_short)
-        ST_SAY(self, "More memory would buy nothing: no larger plan promises to be faster.");
+        ST_SAY(self, "More memory %s: no larger plan promises to be faster.",
+               st_is_winner(unbounded) ? "would buy nothing" : "is unlikely to help");
 }
 
 void st_say_memory(st_writer *self) {

@@ -25,54 +25,55 @@ static const char *name_by_knobs(st_writer *self, const st_candidate *candidate,
     return st_phrase(self, "%s", st_describe_outline(&outline).text);
 }
 
-static int64_t original_of(const st_trial_row *trial) {
-    return trial->duplicate_of >= 0 ? trial->duplicate_of : trial->id;
-}
-
-/* Puts back to its default each knob without which the winner has the same program, or as fast a
- * one in the same memory. Precision and the lossy knobs matter even then. */
-static void forget_idle_knobs(st_writer *self, st_candidate *winner) {
-    const st_curve_point *point = &self->answer->point;
-    const st_candidate usual = st_candidate_default();
-    for (const st_trial_row *trial = point->trials; trial < point->trials + point->count; trial++) {
-        bool is_same = original_of(trial) == original_of(point->best);
-        bool is_as_good =
-            trial->tied && trial->planned_peak_bytes == point->best->planned_peak_bytes;
-        st_candidate other;
-        if (!(is_same || is_as_good) || !st_read_candidate(self, trial->candidate, &other))
-            continue;
-        bool is_plainer = true;
-        for (st_knob knob = 0; knob < ST_KNOB_COUNT; knob++) {
-            bool may_go =
-                is_same || knob == ST_KNOB_MEM_OPT || st_knob_class_of(knob) == ST_CLASS_REWRITE;
-            is_plainer &= other.values[knob] == winner->values[knob] ||
-                          (may_go && other.values[knob] == usual.values[knob]);
-        }
-        if (is_plainer)
-            *winner = other;
-    }
-}
-
-/* Of the trials with the winner's program, one that leaves a needless knob alone has the shortest.
- */
-static const char *shortest_description(const st_curve_point *point) {
-    const char *shortest = point->best->description;
-    for (const st_trial_row *trial = point->trials; trial < point->trials + point->count; trial++)
-        if (original_of(trial) == original_of(point->best) && *trial->description &&
-            strlen(trial->description) < strlen(shortest))
-            shortest = trial->description;
-    return shortest;
-}
-
-const char *st_name_winner(st_writer *self) {
+/* Whether the trial shows that the winner's other knobs made no difference: it has them at their
+ * defaults, and the same program. Or they are only rewrites and a mem_opt, and it is as fast. */
+static bool is_plainer_twin(st_writer *self, const st_trial_row *trial, const st_candidate *winner,
+                            st_candidate *twin) {
     const st_trial_row *best = self->answer->point.best;
-    st_candidate candidate;
-    if (*best->description)
-        return st_phrase(self, "%s", shortest_description(&self->answer->point));
-    if (!st_read_candidate(self, best->candidate, &candidate))
-        return st_phrase(self, "%s", best->candidate);
-    forget_idle_knobs(self, &candidate);
-    return name_by_knobs(self, &candidate, best->swapped_bytes, best->recomputed_flops);
+    bool is_same = st_original_of(trial) == st_original_of(best);
+    if (!(is_same || trial->tied) || !st_read_candidate(self, trial->candidate, twin))
+        return false;
+    const st_candidate usual = st_candidate_default();
+    for (st_knob knob = 0; knob < ST_KNOB_COUNT; knob++) {
+        bool may_go =
+            is_same || st_knob_class_of(knob) == ST_CLASS_REWRITE ||
+            (knob == ST_KNOB_MEM_OPT && trial->planned_peak_bytes == best->planned_peak_bytes);
+        if (twin->values[knob] != winner->values[knob] &&
+            !(may_go && twin->values[knob] == usual.values[knob]))
+            return false;
+    }
+    return true;
+}
+
+/* Another program's description may only leave something out. */
+static bool may_stand_for(const st_trial_row *twin, const st_trial_row *best,
+                          const char *description) {
+    size_t length = strlen(twin->description);
+    return length > 0 && length < strlen(description) &&
+           (st_original_of(twin) == st_original_of(best) ||
+            (strncmp(twin->description, description, length) == 0 && description[length] == ','));
+}
+
+const char *st_name_winner(st_writer *self, const st_answer_of_budget *previous) {
+    const st_curve_point *point = &self->answer->point;
+    const st_trial_row *best = point->best;
+    if (previous && previous->point.best &&
+        st_original_of(previous->point.best) == st_original_of(best))
+        return previous->plan;
+    const char *description = best->description;
+    st_candidate plainest, winner, twin;
+    if (!st_read_candidate(self, best->candidate, &winner))
+        return st_phrase(self, "%s", *description ? description : best->candidate);
+    plainest = winner;
+    for (const st_trial_row *trial = point->trials; trial < point->trials + point->count; trial++) {
+        if (is_plainer_twin(self, trial, &winner, &twin) && may_stand_for(trial, best, description))
+            description = trial->description;
+        if (is_plainer_twin(self, trial, &plainest, &twin))
+            plainest = twin;
+    }
+    return *description
+               ? st_phrase(self, "%s", description)
+               : name_by_knobs(self, &plainest, best->swapped_bytes, best->recomputed_flops);
 }
 
 const char *st_name_baseline(st_writer *self, const st_baseline_row *baseline) {

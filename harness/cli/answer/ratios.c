@@ -12,6 +12,9 @@ static const char *word_speed(st_writer *self, double ratio, double low, double 
     if (!is_interval(low, high))
         return st_phrase(self, "%.2f times as fast (too few timings for an interval)", ratio);
     int digits = fabs(low - 1) < 0.005 || fabs(high - 1) < 0.005 ? 3 : 2;
+    if (high < 1)
+        return st_phrase(self, "%.*f times as slow (95%% interval %.*f to %.*f)", digits, 1 / ratio,
+                         digits, 1 / high, digits, 1 / low);
     return st_phrase(self, "%.*f times as fast (95%% interval %.*f to %.*f)", digits, ratio, digits,
                      low, digits, high);
 }

@@ -141,6 +141,11 @@ def test_knobs_that_made_no_difference_are_left_out(answer):
     assert answer([best, twin])["plan"] == "2 microbatches"
     described = [best | {"description": "fast, no folding"}, twin | {"description": "fast"}]
     assert answer(described)["plan"] == "fast"
+    tied = described[1] | {"status": "ok", "duplicate_of": -1, "tied": np.int8(1), "step_ms": 15.0}
+    first = described[0] | {"tied": np.int8(0)}
+    assert answer([first, tied])["plan"] == "fast"
+    assert answer([first, tied | {"description": "other"}])["plan"] == "fast, no folding"
+    assert answer([first, tied | {"tied": np.int8(0)}])["plan"] == "fast, no folding"
 
 
 def too_large(**columns):
@@ -253,6 +258,64 @@ def test_an_outside_runners_description_is_one_short_line(steptune, tmp_path, gi
     (tmp_path / "runner.py").write_text(RUNNER)
     plan = ("plan", "--runner", shlex.join([sys.executable, "runner.py"]), "--json")
     assert steptune(*plan, env={"DESCRIPTION": json.dumps(given)}).json()["description"] == kept
+
+
+TIMED_RUNNER = """
+import json
+PEAK_MIB = {"none": 200, "balanced": 90, "block": 50, "sqrt": 60}
+STEP_MS = {"none": 8, "balanced": 10, "block": 16, "sqrt": 20}
+with open(3) as requests, open(3, "w", closefd=False) as replies:
+    for request in map(json.loads, requests):
+        checkpoint = request.get("candidate", {}).get("checkpoint", "none")
+        reply = {
+            "version": 1,
+            "knobs": {"checkpoint": {"search": list(PEAK_MIB)}},
+            "summary": {"planned_peak_bytes": PEAK_MIB[checkpoint] * 2**20},
+            "fingerprint": "" if request["request"] == "open" else {"w": [1.0] * 9},
+            "phase_ms": [[STEP_MS[checkpoint], 0, 0]] * request.get("steps", 0),
+        }
+        reply = {"declined": "no"} if request["request"] == "probe" else reply
+        print(json.dumps(reply), file=replies, flush=True)
+"""
+
+
+@pytest.fixture
+def tune_timed(steptune, tmp_path):
+    """Tunes a runner whose times are fixed, and gives what that prints, on one line."""
+    (tmp_path / "runner.py").write_text(TIMED_RUNNER)
+    runner = shlex.join([sys.executable, "runner.py"])
+    tune = ("tune", "--runner", runner, "--budget", "100MiB", "-o", "run.h5")
+    return lambda *options: " ".join(steptune(*tune, *options).expect().stdout.split())
+
+
+@pytest.mark.parametrize("search", ["race", "exhaustive"])
+def test_a_search_stores_and_tells_its_baselines(tune_timed, steptune, tmp_path, search):
+    printed = tune_timed("--search", search)
+    assert "fits: recomputes cheap operations (trial" in printed
+    assert "It is 1.60 times as fast" in printed
+    assert "The budget costs 25% more time" in printed
+    assert printed == tune_timed("--search", search, "--resume")
+    stored = package.load(tmp_path / "run.h5").baselines.set_index("kind")
+    assert stored.status["plain"] == "over_budget"
+    assert stored.ratio["every_block"] == pytest.approx(16 / 10)
+    shown = steptune("show", "run.h5", "--json").json()
+    assert [row["kind"] for row in shown["baselines"]] == list(stored.index)
+    assert not shown["cut_short"]
+
+
+def test_a_plan_by_hand_that_set_left_out_is_timed_all_the_same(tune_timed):
+    printed = tune_timed("--set", "checkpoint=sqrt")
+    assert "checkpointing every block is 1.25 times as fast" in printed
+    assert "--set checkpoint=sqrt,block" in printed
+
+
+def test_a_search_cut_short_says_so_and_its_last_command_finishes_it(steptune):
+    tune = ("tune", GPT, *only(checkpoint="none,block,sqrt"), "--steps", 2, "-o", "run.h5")
+    printed = steptune(*tune, "--time-limit", "1ms").expect().stdout
+    assert "time limit" in printed
+    assert "time limit" in steptune("show", "run.h5").expect().stdout
+    assert "time limit" not in shell(steptune, last_step(printed))
+    assert steptune("show", "run.h5", "--json").json()["curve"][0]["outcome"] == "found"
 
 
 def test_the_command_that_ends_a_failed_search_finds_a_plan(steptune):
