@@ -22,20 +22,26 @@ static void say_headroom(st_writer *self) {
         return;
     double share = (double)spare / (double)best->budget_bytes;
     if (spare == 0)
-        ST_SAY(self, "It needs %s, the whole budget, which leaves no headroom.",
+        ST_SAY(self, "The winner needs %s, the whole budget, which leaves no headroom.",
                st_format_bytes(peak).text);
     else
-        ST_SAY(self, "It needs %s, which leaves %s of headroom (%s of the budget).",
+        ST_SAY(self, "The winner needs %s, which leaves %s of headroom (%s of the budget).",
                st_format_bytes(peak).text, st_format_bytes(spare).text,
                share > 0.99 ? "over 99%" : st_format_percent(share).text);
 }
 
+/* ", at batch 32", if that is not the winner's. */
+static const char *word_batch(st_writer *self, const st_baseline_row *baseline) {
+    return baseline->batch > 0 && baseline->batch != self->answer->point.best->batch
+               ? st_phrase(self, ", at batch %" PRId64, baseline->batch)
+               : "";
+}
+
 /* ", which needs 400 MiB", if that is known. */
 static const char *word_size(st_writer *self, const st_baseline_row *baseline) {
-    return baseline->planned_peak_bytes < 0
-               ? ""
-               : st_phrase(self, ", which needs %s",
-                           st_format_bytes_up(baseline->planned_peak_bytes).text);
+    if (baseline->planned_peak_bytes < 0)
+        return "";
+    return st_phrase(self, "%s, which needs %s", word_batch(self, baseline), st_format_bytes_up(baseline->planned_peak_bytes).text);
 }
 
 static const char *word_untimed(st_writer *self, const st_baseline_row *baseline) {
@@ -73,9 +79,8 @@ static const char *word_step_up(st_writer *self, const st_baseline_row *larger) 
 }
 
 static void say_larger_plan(st_writer *self, const st_baseline_row *larger) {
-    const char *name = st_name_baseline(self, larger), *more = word_step_up(self, larger);
-    if (larger->batch > 0 && larger->batch != self->answer->point.best->batch)
-        name = st_phrase(self, "%s, at batch %" PRId64, name, larger->batch);
+    const char *name = st_phrase(self, "%s%s", st_name_baseline(self, larger), word_batch(self, larger));
+    const char *more = word_step_up(self, larger);
     if (!st_was_timed(larger))
         ST_SAY(self, "With %s, the next plan (%s) would fit. It %s.", more, name,
                word_untimed(self, larger));
@@ -83,7 +88,7 @@ static void say_larger_plan(st_writer *self, const st_baseline_row *larger) {
         ST_SAY(self, "With %s, a step would be %s: %s.", more, st_baseline_speed(self, larger),
                name);
     else
-        ST_SAY(self, "With %s, there is no proven gain: the next plan (%s) is %s.", more, name,
+        ST_SAY(self, "With %s, there is no %sgain: the next plan (%s) is %s.", more, st_is_slower(larger) ? "" : "proven ", name,
                st_baseline_speed(self, larger));
 }
 

@@ -27,6 +27,7 @@ static void say_all_lossy(st_writer *self) {
     ST_SAY(self, "The fastest is trial %" PRId64 "%s%s.", fastest->id,
            *fastest->message ? ": " : "", fastest->message);
     if (!isfinite(fastest->loss_increase)) {
+        ST_SAY(self, "Its loss was not judged, which takes validation batches in the data.");
         send_to_trials(self);
         return;
     }

@@ -56,7 +56,7 @@ function drawFront(group) {
         label(at(plainTiming)[0], at(plainTiming)[1] - 10, "plain")]
         : plain?.planned_peak_bytes > 0 && [
           stroke(`M${x(plain.planned_peak_bytes)},${bottom}v-26`, "orange", 2.5),
-          label(x(plain.planned_peak_bytes), bottom - 15, "plain, not timed")],
+          label(x(plain.planned_peak_bytes), bottom - 15, plain.status === "over_budget" ? "plain, over budget" : "plain, not timed")],
       own.includes(best) && [
         svg("circle", { cx: at(best)[0], cy: at(best)[1], r: 8.5, fill: "none", stroke: colour("ink"),
           "stroke-width": 1.5 }),

@@ -64,7 +64,7 @@ def test_a_whole_answer(answer):
         "A step takes 15.0 ms (range 14.5 to 15.5).",
         "It is 1.25 times as fast (95% interval 1.20 to 1.30) as the best plan by hand, which is "
         "checkpointing every block.",
-        "It needs 80.0 MiB, which leaves 20.0 MiB of headroom (20% of the budget).",
+        "The winner needs 80.0 MiB, which leaves 20.0 MiB of headroom (20% of the budget).",
         "The budget costs 25% more time (95% interval 11% to 100%) than the step with no budget, "
         "which needs 160 MiB.",
         "With 12.0 MiB more memory, a step would be 1.11 times as fast (95% interval 1.05 to "
