@@ -41,7 +41,8 @@ static const char *word_batch(st_writer *self, const st_baseline_row *baseline) 
 static const char *word_size(st_writer *self, const st_baseline_row *baseline) {
     if (baseline->planned_peak_bytes < 0)
         return "";
-    return st_phrase(self, "%s, which needs %s", word_batch(self, baseline), st_format_bytes_up(baseline->planned_peak_bytes).text);
+    return st_phrase(self, "%s, which needs %s", word_batch(self, baseline),
+                     st_format_bytes_up(baseline->planned_peak_bytes).text);
 }
 
 static const char *word_untimed(st_writer *self, const st_baseline_row *baseline) {
@@ -79,7 +80,8 @@ static const char *word_step_up(st_writer *self, const st_baseline_row *larger) 
 }
 
 static void say_larger_plan(st_writer *self, const st_baseline_row *larger) {
-    const char *name = st_phrase(self, "%s%s", st_name_baseline(self, larger), word_batch(self, larger));
+    const char *name =
+        st_phrase(self, "%s%s", st_name_baseline(self, larger), word_batch(self, larger));
     const char *more = word_step_up(self, larger);
     if (!st_was_timed(larger))
         ST_SAY(self, "With %s, the next plan (%s) would fit. It %s.", more, name,
@@ -88,8 +90,8 @@ static void say_larger_plan(st_writer *self, const st_baseline_row *larger) {
         ST_SAY(self, "With %s, a step would be %s: %s.", more, st_baseline_speed(self, larger),
                name);
     else
-        ST_SAY(self, "With %s, there is no %sgain: the next plan (%s) is %s.", more, st_is_slower(larger) ? "" : "proven ", name,
-               st_baseline_speed(self, larger));
+        ST_SAY(self, "With %s, there is no %sgain: the next plan (%s) is %s.", more,
+               st_is_slower(larger) ? "" : "proven ", name, st_baseline_speed(self, larger));
 }
 
 static void say_more_memory(st_writer *self, const st_baseline_row *unbounded) {
