@@ -5,8 +5,10 @@
 #include "core/text/utf8.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { MAX_NAMED_LAYERS = 4 };
+enum { ADAPTER_REACH = 4 }; /* layers; the halves of parallel adapters may take turns */
 
 st_flow_array st_flow_array_at(const st_flow *flow, int index) {
     st_flow *self = (st_flow *)flow;
@@ -101,6 +103,35 @@ static bool is_zero_throughout(const st_flow *flow, int32_t layer) {
     return true;
 }
 
+static bool is_named(const char *layer, const char *module) {
+    const char *dot = strrchr(layer, '.');
+    return strcasecmp(dot ? dot + 1 : layer, module) == 0;
+}
+
+/* Only their names tell that two layers are the halves of an adapter, such as LoRA's. */
+static bool are_an_adapter(const char *first, const char *second) {
+    static const char *const kinds[] = {"lora", "adapter"};
+    for (int i = 0; i < ST_COUNT(kinds); i++)
+        if (strcasestr(first, kinds[i]) && strcasestr(second, kinds[i]))
+            return true;
+    return (is_named(first, "a") && is_named(second, "b")) ||
+           (is_named(first, "down") && is_named(second, "up"));
+}
+
+/* An adapter's second half starts at zero, so its first gets a gradient only after an update. */
+static bool awaits_first_update(const st_flow *flow, int32_t layer) {
+    for (int32_t later = layer + 1; later < flow->layer_count && later <= layer + ADAPTER_REACH;
+         later++)
+        if (are_an_adapter(flow->layers[layer], flow->layers[later]) &&
+            !is_zero_throughout(flow, later))
+            return true;
+    return false;
+}
+
+static bool learns_nothing(const st_flow *flow, int32_t layer) {
+    return is_zero_throughout(flow, layer) && !awaits_first_update(flow, layer);
+}
+
 static bool is_ever_not_finite(const st_flow *flow, int32_t layer) {
     for (int32_t step = 0; step < flow->step_count; step++) {
         int64_t at = (int64_t)step * flow->layer_count + layer;
@@ -136,22 +167,28 @@ static const char *describe_trend(st_pool *pool, const st_flow *flow) {
                           vanishes ? "vanishing" : "exploding", vanishes ? "shrink" : "grow",
                           vanishes ? flow->vanishing[0] : flow->exploding[0],
                           flow->layers[flow->layer_count - 1], flow->layers[0],
-                          vanishes
-                              ? "larger initial weights, norms or residual connections may help"
-                              : "smaller initial weights, norms or clipping may help");
+                          vanishes ? "the first layers will hardly learn, unless you give the "
+                                     "model larger initial weights, norms or residual connections"
+                                   : "training may diverge, unless you give the model smaller "
+                                     "initial weights or norms, or clip its gradients");
 }
 
 st_status st_flow_diagnose(st_pool *pool, const st_flow *flow, st_texts *warnings,
                            st_error *error) {
     const char *broken = name_layers(pool, flow, is_ever_not_finite);
-    const char *dead = name_layers(pool, flow, is_zero_throughout);
+    const char *dead = name_layers(pool, flow, learns_nothing);
     if (broken && *broken)
         broken = st_pool_format(pool,
-                                "non-finite gradients (NaN or infinity) in %s; check the data "
-                                "and the weights",
+                                "non-finite gradients (NaN or infinity) in %s, so training would "
+                                "fail; look for such values in the data and the weights, and for a "
+                                "division by zero or a logarithm of it after those layers",
                                 broken);
     if (dead && *dead)
-        dead = st_pool_format(pool, "zero gradients in %s, so nothing is learnt there", dead);
+        dead = st_pool_format(pool,
+                              "zero gradients in %s. If a later layer starts at zero, the first "
+                              "update ends that. Otherwise nothing is learnt there: look for a "
+                              "detach or a dead activation after them, or freeze them",
+                              dead);
     const char *found[] = {broken, dead, describe_trend(pool, flow)};
     for (int i = 0; i < ST_COUNT(found); i++)
         if (!found[i] || (*found[i] && !ST_PUSH(pool, warnings, found[i])))
