@@ -27,7 +27,7 @@ static void warn_of_resources(const st_search *self, const st_survey *survey) {
         st_display_warn(
             display,
             "the budget is more than the %s that each rank has free, so trials may run out of "
-            "memory",
+            "memory; lower --budget, or start fewer ranks on this host",
             st_format_bytes(survey->share_bytes).text);
 }
 
@@ -113,7 +113,8 @@ static st_status claim_output(st_search *self, st_error *error) {
     if (threads > cores && cores > 0 && !settings->threads)
         st_display_warn(
             tuning->ranks->display,
-            "the run began with %d threads a rank, and keeps them, though there are cores for %d",
+            "the run began with %d threads a rank, and keeps them, though there are cores for %d; "
+            "timings will be slow, so resume on as many cores, or start afresh with --force",
             (int)threads, cores);
     for (int32_t i = 0; i < tuning->workloads.setups.count; i++)
         tuning->workloads.setups.items[i]->threads = threads;

@@ -34,7 +34,4 @@ enum {
     ST_MAX_STEPS = 1000000, /* of a trial: timed, and again untimed */
     ST_PROJECTIONS = 8,     /* that follow the norm in a gradient's fingerprint */
     ST_REFERENCE_RUNS = 4,  /* the first at the initial weights, and the others perturbed */
-    /* So slow a step does not notice cold caches, or the reading of its gradients. It needs no
-     * warm-up, and the step that is checked can also be timed. */
-    ST_SLOW_STEP_MS = 1000,
 };

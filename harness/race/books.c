@@ -1,6 +1,5 @@
 /* The race's books: who has entered, what is under way, and what has been told. */
 #include "harness/race/state.h"
-#include <stdio.h> //DEBUG
 
 #include <math.h>
 #include <stdlib.h>
@@ -87,6 +86,7 @@ st_status st_race_recall(st_race *race, int32_t number, st_estimate step_ms, int
     st_race_visit visit = {.pace = -1,
                            .level = log(step_ms.median / trial->work),
                            .variance = st_square(deviation),
+                           .is_calm = true,
                            .is_paced = true};
     if (ST_RACE_PUSH(race, &trial->visits, visit) ||
         ST_RACE_PUSH(race, &race->workloads[trial->workload].timed, number))
@@ -146,14 +146,6 @@ st_status st_race_tell(st_race *race, int rank, const double *step_ms, int64_t c
         return ST_OUT_OF_MEMORY(error);
     for (int64_t i = 0; i < count; i++)
         times[i] = log(fmax(step_ms[i], 1e-9) / trial->work);
-    if (getenv("TRACE")) {
-        fprintf(stderr, "T %d %d %d %d %d :", rank, race->ranks[rank].role,
-                race->ranks[rank].request.trial, (int)race->ranks[rank].request.warmup, (int)count);
-        for (int i = 0; i < count; i++)
-            fprintf(stderr, " %.3f", times[i]);
-        fprintf(stderr, " s=%.3f v=%.3f e=%.3f\n", sqrt(workload->step_variance),
-                sqrt(workload->visit_variance), workload->model.with_plans.error);
-    } // DEBUG
     workload->running--;
     workload->owing -= st_owes_pace(&workload->lanes[rank]);
     *samples = count > 0 ? take_steps(race, workload, rank, times, count) : 0;

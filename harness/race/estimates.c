@@ -24,21 +24,29 @@ static int count_camp(const st_race_trial_state *trial, const st_race_visit *vis
     return count;
 }
 
-/* A disturbance slows a visit down. So the fastest is believed, unless it is far outnumbered. */
-static const st_race_visit *find_typical(const st_race_trial_state *trial) {
+/* A disturbance slows a visit down. So the fastest is believed, unless it is far outnumbered, or
+ * may only seem fast because its paces were disturbed. */
+static const st_race_visit *find_fastest(const st_race_trial_state *trial) {
     enum { OUTNUMBERING = 4 };
     const st_race_visit *visits = trial->visits.items, *end = visits + trial->visits.count;
-    const st_race_visit *fastest = NULL, *typical = NULL;
+    const st_race_visit *fastest = NULL;
     int most = 0;
     for (const st_race_visit *visit = visits; visit < end; visit++)
         most = (int)fmax(most, count_camp(trial, visit));
     for (const st_race_visit *visit = visits; visit < end; visit++)
         if ((most == 0 || OUTNUMBERING * count_camp(trial, visit) > most) &&
-            (!fastest || visit->level < fastest->level))
+            (!fastest || visit->is_calm > fastest->is_calm ||
+             (visit->is_calm == fastest->is_calm && visit->level < fastest->level)))
             fastest = visit;
-    for (const st_race_visit *visit = visits; visit < end; visit++)
-        if (agree(visit, fastest) &&
-            (!typical || count_camp(trial, visit) > count_camp(trial, typical)))
+    return fastest;
+}
+
+/* The middle of that one's camp. */
+static const st_race_visit *find_typical(const st_race_trial_state *trial) {
+    const st_race_visit *fastest = find_fastest(trial), *typical = fastest;
+    for (const st_race_visit *visit = trial->visits.items;
+         visit < trial->visits.items + trial->visits.count; visit++)
+        if (agree(visit, fastest) && count_camp(trial, visit) > count_camp(trial, typical))
             typical = visit;
     return typical;
 }
@@ -50,6 +58,7 @@ void st_estimate_trial(st_race *race, st_race_trial_state *trial) {
         st_level_visit(&race->workloads[trial->workload], &trial->visits.items[i]);
     const st_race_visit *typical = find_typical(trial);
     double weight = 0, sum = 0, dissent = 0;
+    bool any_calm = false;
     trial->dissenting = 0;
     trial->agreeing =
         trial->visit_count - trial->visits.count; /* a recalled visit stands for many */
@@ -63,9 +72,11 @@ void st_estimate_trial(st_race *race, st_race_trial_state *trial) {
         weight += 1 / visit->variance;
         sum += visit->level / visit->variance;
         trial->agreeing += visit->is_paced;
+        any_calm |= visit->is_calm;
     }
+    trial->is_in_doubt = trial->agreeing < 2 || !any_calm;
     trial->level = sum / weight;
-    trial->variance = 1 / weight + (trial->agreeing < 2 ? st_square(dissent / 2) : 0);
+    trial->variance = 1 / weight + (trial->is_in_doubt ? st_square(dissent / 2) : 0);
 }
 
 static bool is_in_the_running(const st_race_trial_state *trial) {

@@ -156,8 +156,8 @@ bool st_final_offer(st_race *race, st_race_workload *workload, int rank) {
         if (find_turn(race, final, own)) {
             int64_t asked = race->options.final_steps;
             own->role = ST_BLOCK;
-            own->request =
-                st_request_visit(race, final->finalists.items[own->finalist].trial, turn_precision);
+            own->request = st_request_visit(race, final->finalists.items[own->finalist].trial,
+                                            final->finalists.count > 1 ? turn_precision : INFINITY);
             if (asked > 0)
                 own->request.steps = (asked + ST_LEAST_BLOCKS - 1) / ST_LEAST_BLOCKS;
             return true;

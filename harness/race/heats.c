@@ -239,7 +239,7 @@ static void list_round(st_race *race, st_race_workload *workload, int32_t budget
         if (trial->budget != budget || trial->is_fixed ||
             trial->visit_count < workload->needed_visits || trial->visit_count >= ST_MOST_VISITS)
             continue;
-        if (trial->agreeing < 2 ||
+        if (trial->is_in_doubt ||
             (hopefuls->count > ST_MAX_FINALISTS && i < round_sizes[trial->visit_count - 2]))
             ST_RACE_PUSH(race, &workload->again, hopefuls->items[i]);
     }

@@ -28,7 +28,8 @@ bool st_owes_pace(const st_lane *lane) {
 static bool would_pace_better(const st_race_trial_state *trial, const st_race_trial_state *pacer) {
     if (trial->state != ST_TIMED)
         return false;
-    return !pacer || (trial->agreeing >= 2 && trial->level < pacer->level - slack);
+    return !pacer ||
+           (!trial->is_in_doubt && trial->agreeing >= 2 && trial->level < pacer->level - slack);
 }
 
 bool st_choose_pacer(st_race *race, st_race_workload *workload) {
@@ -58,7 +59,7 @@ void st_request_pace(st_race *race, st_race_workload *workload, int rank) {
     if (own->role == ST_PACING || race->hurried)
         return;
     if (workload->cold_paces > 0)
-        own->request.warmup += workload->steps_taken / race->options.rank_count / 3;
+        own->request.warmup += workload->steps_taken / race->options.rank_count / 5;
     int64_t steps = st_steps_for(race, workload->pacer, opening_ms, 6, 12);
     own->request.steps =
         (int64_t)fmin(MOST_OPENING_STEPS,
@@ -128,7 +129,7 @@ int64_t st_take_pace(st_race *race, st_race_workload *workload, int rank, const 
 void st_reopen_if_cold(st_race *race, st_race_workload *workload) {
     enum { PARTS = 4, LEAST_IN_PART = 3 };
     int32_t size = workload->paces.count / PARTS;
-    if (size < LEAST_IN_PART || race->hurried || race->options.warmup >= 0)
+    if (size < LEAST_IN_PART || workload->pacer < 0 || race->hurried || race->options.warmup >= 0)
         return;
     double paces[PARTS];
     for (int part = 0; part < PARTS; part++) {
@@ -149,7 +150,10 @@ void st_reopen_if_cold(st_race *race, st_race_workload *workload) {
          lane++) {
         lane->is_settled = false;
         lane->openings = lane->last_pace >= 0;
-        lane->opening = (st_timing){INFINITY, 1};
+        if (lane->last_pace >= 0) {
+            lane->opening = workload->paces.items[lane->last_pace].timing;
+            lane->opening.time += st_trial_at(race, workload->pacer)->level;
+        }
     }
 }
 
@@ -163,6 +167,8 @@ void st_level_visit(const st_race_workload *workload, st_race_visit *visit) {
         st_variance_of(workload, before->timing) + st_variance_of(workload, after->timing);
     double change = after->timing.time - before->timing.time;
     visit->is_paced = after != before && fabs(change) <= change_margin * sqrt(noise);
+    visit->is_calm =
+        visit->is_paced && !st_is_disturbed(workload, before) && !st_is_disturbed(workload, after);
     visit->level = visit->timing.time - (before->timing.time + after->timing.time) / 2;
     visit->variance = st_variance_of(workload, visit->timing) + noise / 4;
     if (!visit->is_paced)

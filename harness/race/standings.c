@@ -42,7 +42,9 @@ static void settle_finalist(st_race *race, const st_final *final, const st_final
                        : fmax(trial->variance, variance / 2) /
                              (fmax(trial->variance, variance / 2) + variance);
     trial->level += share * (level - trial->level);
-    trial->variance = share * variance;
+    /* One that stood alone is where the heats left it. */
+    trial->variance =
+        final->finalists.count > 1 ? share * variance : fmin(trial->variance, variance);
 }
 
 /* Each block also shows the pace of its rank, though only through the link. */

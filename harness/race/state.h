@@ -49,7 +49,8 @@ typedef struct {
     st_timing timing;
     int32_t pace;           /* the last before it on its rank; -1 for an earlier attempt's */
     int64_t warmup, depth;  /* the steps before its first that counts, and with its last */
-    double level, variance; /* this and the next are as of the last fit */
+    double level, variance; /* these and the rest are as of the last fit */
+    bool is_calm;           /* it is paced, and those paces are not disturbed either */
     bool is_paced;          /* the paces before and after it agree */
 } st_race_visit;
 
@@ -70,6 +71,7 @@ typedef struct {
     ST_LIST(st_race_visit) visits;
     int32_t visit_count; /* those of earlier attempts too */
     int32_t agreeing;    /* how many of them are paced, and agree with its level */
+    bool is_in_doubt;    /* too few agree, or none was calm */
     int32_t dissenting;  /* or do not */
     int64_t warmup;      /* that it has been seen to need */
     bool was_unsettled;  /* in its last visit */
@@ -235,7 +237,11 @@ void st_level_visit(const st_race_workload *workload, st_race_visit *visit);
 /* If the machine has got faster all through the heats, the ranks must settle again. */
 void st_reopen_if_cold(st_race *race, st_race_workload *workload);
 
-/* usual_pace.c: sets the workload's usual pace, and the ranks' excesses. */
+/* usual_pace.c */
+
+bool st_is_disturbed(const st_race_workload *workload, const st_pace *pace);
+
+/* Sets the workload's usual pace, and the ranks' excesses. */
 void st_find_usual_pace(st_race *race, st_race_workload *workload);
 
 /* noise.c */

@@ -47,6 +47,11 @@ static double excess_of(const st_race_workload *workload, const st_pace *pace) {
     return fabs(excess) > unlike ? excess : 0;
 }
 
+bool st_is_disturbed(const st_race_workload *workload, const st_pace *pace) {
+    return pace->timing.time - excess_of(workload, pace) - workload->usual_pace >
+           fmax(disturbance, 4 * sqrt(st_variance_of(workload, pace->timing)));
+}
+
 /* What is left of a distance once noise of that variance has explained all it can. */
 static double beyond_noise(double distance, double variance, double deviations) {
     return distance <= 0 ? 0

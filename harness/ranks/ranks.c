@@ -60,7 +60,8 @@ static st_status form_groups(const st_settings *settings, st_transport *transpor
     if (transport->rank == 0 && transport->size > 1 && !transport->is_watched)
         st_display_warn(
             display,
-            "%s does not allow threads here, so a rank that stops answering will hang the job",
+            "%s does not allow threads here, so a rank that stops answering will hang the job; "
+            "give the job a time limit, or use an MPI built with thread support",
             transport->library);
 
     return size > 1 ? transport->functions->form_groups(transport, size, error) : ST_OK;

@@ -236,16 +236,18 @@ static bool hide_in_value(st_pool *pool, const st_secrets *secrets, bool only_na
 
 /* A name may well look like a token, so only sentences lose what merely looks like one. */
 static bool hide_in_reply(st_pool *pool, const st_secrets *secrets, json_t *reply) {
-    static const char *const sentences[] = {"message", "details", "warnings", "notices",
-                                            "device_note"};
+    static const char *const sentences[] = {"message", "details",     "warnings",
+                                            "notices", "device_note", "description"};
+    static const char *const parts[] = {"error", "plan", "summary"};
     static const char *const names[] = {"workload", "runner", "device_name", "libraries"};
     bool hidden = true;
     for (int i = 0; hidden && i < ST_COUNT(sentences); i++)
         hidden = hide_in_value(pool, secrets, false, json_object_get(reply, sentences[i]));
     for (int i = 0; hidden && i < ST_COUNT(names); i++)
         hidden = hide_in_value(pool, secrets, true, json_object_get(reply, names[i]));
-    json_t *failure = json_object_get(reply, "error");
-    return hidden && (!failure || hide_in_reply(pool, secrets, failure));
+    for (int i = 0; hidden && reply && i < ST_COUNT(parts); i++)
+        hidden = hide_in_reply(pool, secrets, json_object_get(reply, parts[i]));
+    return hidden;
 }
 
 bool st_reply_hide_secrets(const char *const *command, const json_t *open, json_t *reply) {

@@ -45,12 +45,14 @@ static void tune(world *w, const char *command_line) {
     st_pool_release(&workloads.pool);
 }
 
-/* The solver's candidates get a row without a request, where there is nothing to solve. */
+/* The solver's candidates get a row without a request, where there is nothing to solve. So does
+ * one that stands for all that the time limit left out. */
 static int count_planned(const st_results *results) {
     int count = 0;
     for (int32_t i = 0; i < results->trials.count; i++) {
         const st_trial_row *row = &results->trials.items[i];
-        ck_assert(row->planned_peak_bytes >= 0 || strstr(row->message, "nothing to solve"));
+        ck_assert(row->planned_peak_bytes >= 0 || strstr(row->message, "nothing to solve") ||
+                  strcmp(row->message, ST_TIME_LIMIT_MESSAGE) == 0);
         count += row->planned_peak_bytes >= 0;
     }
     return count;
@@ -70,8 +72,9 @@ TEST(an_exhaustive_search_goes_wave_by_wave_and_resumes_where_it_stood) {
     tune(&w, HUGE_SPACE " --search exhaustive --time-limit 1000s");
     st_results *results = &w.base.results;
     int checks = w.checks, rows = results->trials.count;
-    ck_assert(results->cut_short && rows == 1024 && checks > 0);
+    ck_assert(results->cut_short && rows > 400 && rows <= 1024 && checks > 400);
     ck_assert_int_eq(count_planned(results), w.plans);
+    int64_t last_id = results->trials.items[rows - 1].id;
     const char *last =
         st_pool_format(&results->pool, "%s", results->trials.items[rows - 1].candidate);
 
@@ -82,7 +85,7 @@ TEST(an_exhaustive_search_goes_wave_by_wave_and_resumes_where_it_stood) {
         ran += results->trials.items[i].rank >= 0;
     ck_assert(results->trials.count > rows && w.checks > checks);
     ck_assert_int_eq(ran, w.checks); /* so none ran twice */
-    ck_assert_str_eq(results->trials.items[rows - 1].candidate, last);
+    ck_assert_str_eq(st_results_find_trial(results, last_id)->candidate, last);
     st_results_release(results);
 }
 

@@ -150,10 +150,11 @@ TEST(equally_fast_candidates_tie_and_clearly_different_ones_do_not) {
     ck_assert_int_le(different, SEEDS / 10);
 }
 
-/* The first is a fifth faster than the others, at two seconds a step. */
-TEST(a_few_slow_candidates_take_few_steps) {
+/* The first is a fifth faster than the others, at two seconds a step. Each needs two visits, so
+ * among so few there is less to save. */
+TEST(a_few_slow_candidates_take_half_the_steps) {
     int right = 0;
-    double most_spent = 0;
+    double spent = 0;
     for (uint64_t seed = 0; seed < SEEDS; seed++) {
         course c = usual_course(seed, 10);
         c.ranks = 2;
@@ -161,13 +162,16 @@ TEST(a_few_slow_candidates_take_few_steps) {
         for (int i = 0; i < c.trials; i++)
             c.truth[i] = i == 0 ? 2 : 2.4 + c.truth[i] / 10;
         right += run_race(&c) == 0;
-        most_spent = fmax(most_spent, c.busy_seconds / c.ranks);
+        double exhaustive = 0;
+        for (int i = 0; i < c.trials; i++)
+            exhaustive += EXHAUSTIVE_STEPS * c.truth[i];
+        spent += c.busy_seconds / exhaustive / SEEDS;
         st_race_destroy(c.race);
     }
-    printf("race: %d of %d slow races won by the fastest, in at most %.0f s\n", right, SEEDS,
-           most_spent);
+    printf("race: %d of %d slow races won by the fastest, for %.0f%% of exhaustive search\n", right,
+           SEEDS, 100 * spent);
     ck_assert_int_ge(right, SEEDS * 90 / 100);
-    ck_assert_double_le(most_spent, 50);
+    ck_assert_double_le(spent, 0.5);
 }
 
 TEST(a_slow_candidate_is_timed_if_it_is_the_smallest) {
@@ -180,7 +184,7 @@ TEST(a_slow_candidate_is_timed_if_it_is_the_smallest) {
     int passed_over = 0;
     for (int i = 0; i < 50; i++)
         passed_over += st_race_standing(c.race, i).passed_over && c.visits[i] == 0;
-    ck_assert_int_eq(c.visits[7], 1);
+    ck_assert_int_eq(c.visits[7], 2);
     ck_assert_int_ge(passed_over, 45);
     st_race_destroy(c.race);
 }

@@ -10,25 +10,6 @@
 
 #include <math.h>
 
-const test_scene test_scenes[] = {
-    {.name = "steady"},
-    {"slow first step", .first_step = 0.5},
-    {"bursts", .bursts = 0.01, .burst_steps = 30},
-    {"cold start", .cold = 0.5, .cold_steps = 40},
-    {"drift", .drift = 0.1},
-    {"a slow rank", .slow_rank = 0.3},
-    {"heavy tails", .spikes = 0.1},
-    {"pairs of knobs", .pair = 0.15},
-    {"slow compiled steps", .compiling = 0.5},
-    {"offsets of visits", .offsets = 0.015},
-    {"slow to settle", .settling = 0.5},
-    {"dense bursts", .bursts = 0.03, .burst_steps = 30},
-    {"short bursts", .bursts = 0.05, .burst_steps = 5},
-    {"a long cold start", .cold = 0.5, .cold_steps = 300},
-    {"all at once", 0.5, 0, 0.5, 0.01, 30, 0.5, 40, 0.1, 0.3, 0.1, 0.015, 0.15},
-};
-const int test_scene_count = ST_COUNT(test_scenes);
-
 enum { AXES = 7, CANDIDATES = 512, EXHAUSTIVE_STEPS = 2 + 20, MAX_RANKS = 4 };
 
 static const struct {

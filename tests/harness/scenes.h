@@ -33,9 +33,6 @@ typedef struct {
     int lone_visits;          /* timed trials with fewer than two visits */
 } test_score;
 
-extern const test_scene test_scenes[];
-extern const int test_scene_count;
-
 /* Each seed is another model of 512 candidates, with steps of 10 ms or 1.5 s, with or without the
  * planner's predictions, on 1, 2 or 4 ranks. */
 test_score test_play(const test_scene *scene, int seeds);

@@ -35,7 +35,7 @@ static json_t *answer(test_world *base, int rank, const st_task *task, const cha
     json_t *times = json_array();
     if (strcmp(kind, "trial") == 0) {
         ck_assert(has_file);
-        w->trials_by_seed[seed] += solves;
+        w->trials_by_seed[seed] += solves && task->check;
         w->plain_trials += !solves;
         for (int64_t step = 0; step < st_json_integer_at(task->request, "steps"); step++)
             times = st_json_append(times, json_pack("[fii]", ms, 0, 0));
@@ -87,7 +87,7 @@ TEST_EACH(only_the_most_promising_seeds_are_measured, SEARCHES) {
     world w = {0};
     ck_assert_int_eq(tune(&w, iteration, "80B", NULL), ST_OK);
     ck_assert(w.trials_by_seed[1] == 0 && w.trials_by_seed[2] > 0);
-    ck_assert_int_le(w.solver_plans, 2 * 2 + 3); /* swapping or not, early updates or not; seeds */
+    ck_assert_int_le(w.solver_plans, 2 * 2 + 3 + 1); /* swaps, early updates; seeds; more memory */
     assert_curve(&w, "14 ");
 }
 

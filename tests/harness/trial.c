@@ -275,7 +275,7 @@ TEST_EACH(neither_the_check_nor_the_warm_up_changes_the_losses, 3) {
     stop(&runner);
 }
 
-TEST_EACH(only_a_slow_step_is_checked_and_timed_at_once, 2) {
+TEST_EACH(the_checked_step_is_not_timed_however_slow_it_is, 2) {
     bool slow = iteration;
     bench runner;
     start(&runner);
@@ -288,11 +288,11 @@ TEST_EACH(only_a_slow_step_is_checked_and_timed_at_once, 2) {
     ck_assert_double_le(trial.gradient_error, trial.gradient_tolerance);
     ck_assert_int_eq(trial.time_count, 2);
     ck_assert_int_eq(trial.loss_count, 2);
-    ck_assert_int_eq(fault.steps, slow ? 2 : 3);
+    ck_assert_int_eq(fault.steps, 3);
     stop(&runner);
 }
 
-TEST(on_a_gpu_even_a_slow_step_is_not_timed_while_it_is_checked) {
+TEST(a_gpu_settles_between_the_checked_step_and_the_timed_ones) {
     enum { CHECKED = 1, SETTLING = 1, TIMED = 2 };
     bench runner;
     fault.is_like_a_gpu = true;

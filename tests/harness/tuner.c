@@ -61,8 +61,8 @@ static json_t *answer(test_world *base, int rank, const st_task *task, const cha
         return json_pack("{so}", "fingerprint", test_fingerprint(task->setup));
     }
     if (strcmp(kind, "trial") == 0) {
-        ck_assert_ptr_nonnull(task->check);
-        w->trials_by_rank[rank]++;
+        ck_assert(task->check || task->budget_bytes > 2 * w->peak_bytes[NONE]); /* a baseline */
+        w->trials_by_rank[rank] += task->check != NULL;
         return json_pack("{so so}", "fingerprint", test_fingerprint(task->setup + w->wrong[index]),
                          "phase_ms", time_steps(w, index));
     }
@@ -114,7 +114,9 @@ TEST_EACH(the_fastest_that_fits_wins_on_any_number_of_ranks, MAX_RANKS) {
     const st_trial_row *trials = w.base.results.trials.items;
     ck_assert_int_eq(trials[SQRT].budget_bytes, 75 * MIB);
     ck_assert(trials[SQRT].step_ms == 18 && trials[SQRT].backward_ms == 12);
-    ck_assert(trials[SQRT].step_ms_low == 17 && trials[SQRT].step_ms_high == 118);
+    ck_assert(trials[SQRT].step_ms_high == 118);
+    /* A lone visit is no surer than a step: 1.96 deviations, by the median distance of 18 to 17. */
+    ck_assert_double_eq_tol(trials[SQRT].step_ms_low, 18 * pow(17.0 / 18, 1.96 * 1.4826), 1e-9);
     ck_assert(isnan(trials[NONE].step_ms) && trials[NONE].rank == -1);
     ck_assert_int_eq(w.base.results.samples.count, 2 * STEPS);
     ck_assert_int_eq(w.trials_by_rank[0], w.base.ranks == 1 ? 2 : 1);

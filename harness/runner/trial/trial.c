@@ -111,13 +111,8 @@ static st_status count_step(trial *self, const st_step *step, st_error *error) {
     return ST_OK;
 }
 
-/* Reading the gradients would keep transfers from overlapping with the kernels, and on a GPU the
- * step from being replayed. */
-static bool may_time_observed(const trial *self, const st_step *step) {
-    return step->step_ms >= ST_SLOW_STEP_MS && !self->execution->group &&
-           self->program->transfer_count == 0 && !self->execution->device->functions->rehearse;
-}
-
+/* Reading the gradients takes time, keeps transfers from overlapping with the kernels, and on a GPU
+ * the step from being replayed. So this step is never timed. */
 static st_status run_observed_step(trial *self, st_error *error) {
     const st_trial_request *request = self->request;
     bool untimed = request->warmup > 0 || request->steps == 0;
@@ -127,7 +122,7 @@ static st_status run_observed_step(trial *self, st_error *error) {
                         error));
     if (fingerprint)
         ST_TRY(st_key_set(self->reply, "fingerprint", fingerprint, error));
-    if (!untimed && !may_time_observed(self, &step)) /* step 0 is to be timed: start again */
+    if (!untimed) /* step 0 is to be timed: start again */
         return st_executor_reset(self->executor, 0, error);
     st_log_forward_pass(&self->log, 1);
     return count_step(self, &step, error);
