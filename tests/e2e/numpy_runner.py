@@ -100,8 +100,11 @@ def peak_bytes(candidate):
 
 def answer_plan(request):
     candidate = request["candidate"]
+    if FAULTS.get(candidate["checkpoint"]) == "ponders":
+        time.sleep(100)
     file = {"stride": STRIDES[candidate["checkpoint"]], "parts": candidate["microbatches"]}
-    return {"summary": {"planned_peak_bytes": peak_bytes(candidate)}, "file": file}
+    summary = {"planned_peak_bytes": peak_bytes(candidate), "description": FAULTS.get("description")}
+    return {"summary": summary, "file": file}
 
 
 def answer_reference(request):

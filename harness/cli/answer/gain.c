@@ -115,11 +115,13 @@ static const st_baseline_row *find_best_by_hand(const st_writer *self) {
 void st_say_gain(st_writer *self) {
     const st_baseline_row *best = find_best_by_hand(self);
     st_texts too_large = {0}, untimed = {0};
+    bool may_fit = false; /* one of the untimed, unlike one that the runner declined */
     for (int kind = 0; kind < ST_BASELINES_BY_HAND; kind++) {
         const st_baseline_row *row = st_baseline_of(self, (st_baseline_kind)kind);
         if (!row || row == best || st_was_timed(row))
             continue;
         const char *name = name_by_hand(self, row);
+        may_fit |= st_is_failure(row->status) || strcmp(row->message, ST_TIME_LIMIT_MESSAGE) == 0;
         if (row->status != ST_STATUS_OVER_BUDGET)
             ST_WRITER_PUSH(self, &untimed,
                            st_phrase(self, "%s (%s)", name, st_why_untimed(self, row)));
@@ -135,11 +137,13 @@ void st_say_gain(st_writer *self) {
     if (best)
         (self->objective == ST_OBJECTIVE_MEMORY ? say_memory_gained : say_time_gained)(self, best);
     else if (too_large.count > 0)
-        ST_SAY(self, "No plan by hand %s: %s.",
-               untimed.count > 0 ? "was timed, so no gain is known" : "fits",
+        ST_SAY(self, "No plan by hand %s: %s.", may_fit ? "was timed, so no gain is known" : "fits",
                st_enumerate(self, &too_large));
     else
         ST_SAY(self, "No plan by hand was timed beside it, so no gain is known.");
+    if (best && !st_is_winner(best) && self->answer->point.best->visits == 1)
+        ST_SAY(self, "The plans were timed once each, and not in turns, so a busy machine may have "
+                     "made the difference.");
     if (untimed.count > 0)
         ST_SAY(self, "Not compared: %s.", st_enumerate(self, &untimed));
 }

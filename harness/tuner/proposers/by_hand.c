@@ -116,11 +116,10 @@ static st_status pursue(st_tuner *tuner, int32_t contest, st_baseline_kind kind,
     return ST_OK;
 }
 
-/* Whether the plain plan is known not to fit, at the largest batch. */
+/* Whether the plain plan is known not to fit, at any batch. */
 static bool needs_microbatches(const st_tuner *tuner, int32_t contest) {
     const st_trial *plain = tuner->contests.items[contest].baselines[ST_BASELINE_PLAIN];
-    return plain && (st_fate(plain) == ST_STATUS_OVER_BUDGET || plain->row.swapped_bytes > 0 ||
-                     plain->key.setup != smaller_setup(tuner, contest, -1));
+    return plain && (st_fate(plain) == ST_STATUS_OVER_BUDGET || plain->row.swapped_bytes > 0);
 }
 
 st_status st_propose_by_hand(st_tuner *tuner, int32_t contest, st_error *error) {

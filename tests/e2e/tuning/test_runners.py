@@ -19,7 +19,7 @@ def tune(*more, script=model.__file__):
 
 
 def by_checkpoint(results):
-    return {trial["candidate"]["checkpoint"]: trial for trial in results["trials"]}
+    return {t["checkpoint"]: t for t in results["trials"] if t["microbatches"] == 1}
 
 
 def test_a_race_survives_wrong_gradients_and_a_crash(steptune):
@@ -210,3 +210,22 @@ def test_a_missed_budget_names_the_smallest_that_the_runner_offers(steptune):
     smallest = {"checkpoint": "block", "microbatches": 2}
     assert miss["smallest_bytes"] == model.peak_bytes(smallest)
     assert smallest.items() <= miss["smallest_candidate"].items()
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_the_time_limit_calls_off_a_plan_that_takes_too_long(mpirun, ranks):
+    """Planning `sqrt` would take 100 s, after which it would be timed like the others."""
+    done = mpirun(ranks, *tune("--json", "--time-limit", "6s"), env=faults(sqrt="ponders")).json()
+    assert done["cut_short"]
+    assert done["best"][0]["checkpoint"] != "sqrt"
+    assert by_checkpoint(done)["sqrt"]["message"] == "the time limit came first"
+    resumed = mpirun(ranks, *tune("--json", "--resume"), env=faults()).json()
+    assert not resumed["cut_short"]
+    assert by_checkpoint(resumed)["sqrt"]["status"] == "ok"
+
+
+def test_a_budget_whose_planning_outlasts_the_time_limit_is_not_measured(steptune):
+    arguments = tune("--set", "checkpoint=sqrt", "--time-limit", "1s")
+    assert "time limit" in steptune(*arguments, env=faults(sqrt="ponders")).expect().stdout
+    (point,) = steptune("show", "run.h5", "--json").json()["curve"]
+    assert point["outcome"] == "not_measured"

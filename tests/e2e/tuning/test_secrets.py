@@ -115,3 +115,9 @@ def test_the_report_leaves_out_a_command_that_was_stored_as_typed(steptune, tmp_
         file.attrs["command"] = f"steptune tune --runner '{settings['runner_command']}'"
     steptune("report", "run.h5", "-o", "report.html").expect()
     assert SECRET not in (tmp_path / "report.html").read_text()
+
+
+def test_a_plans_description_is_stored_without_them(steptune):
+    env = faults(description=f"streams from {SECRET}") | {"HUB_TOKEN": SECRET}
+    assert "streams from ***" in steptune(*tune(RUNNER), env=env).expect().stdout
+    assert SECRET not in passed_around(steptune)

@@ -83,7 +83,7 @@ def test_a_percentage_is_of_the_default_plan(run, steptune):
     (best,) = shown["best"]
     assert best["planned_peak_bytes"] <= best["budget_bytes"] == pytest.approx(0.9 * peak, abs=1)
     assert shown["trials"][0]["status"] == "over_budget"
-    assert f"The fastest plan that fits is checkpoint={best['checkpoint']}" in result.stdout
+    assert f"The fastest plan that fits: {best['description'].split()[0]}" in result.stdout
     assert max(map(len, result.stdout.splitlines())) <= 80
     assert "\033" not in result.stderr
 
