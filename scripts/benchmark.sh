@@ -5,7 +5,9 @@
 #   scripts/benchmark.sh memory [MODEL...] [--threads N] [--budget SIZE]
 #   scripts/benchmark.sh budgets [MODEL...] [--rounds N] [--steps N]
 #   scripts/benchmark.sh bf16 [MODEL...] [--cases FOLDER] [--rounds N]
-#   scripts/benchmark.sh search [MODEL] [--budget SIZE] [--rounds N]
+#   scripts/benchmark.sh search [MODEL...] [--budget SIZE] [--rounds N]
+#   scripts/benchmark.sh noise [SEEDS]
+#   scripts/benchmark.sh compare
 #   scripts/benchmark.sh scale
 #   scripts/benchmark.sh solver [DIRECTORY [SEED]]
 #   scripts/benchmark.sh planning [SHAPE...] [--nodes N...] [--set KNOB=VALUE...]
@@ -19,6 +21,8 @@
 #   budgets memory and step time of checkpoint=solver, against no budget and the other strategies
 #   bf16    its gradients' error against autocast's, and its memory and time against fp32's
 #   search  the race against exhaustive search, on two ranks
+#   noise   the race's picks, steps and intervals under each kind of simulated noise; 200 seeds
+#   compare its false alarms beside a busy neighbour, and the slowdowns that it finds without one
 #   scale   rank 0's time and memory for 10,000 to 100,000 trials on simulated ranks
 #   solver  extra compute and time of the solver, on the public graphs in DIRECTORY
 #           (../shared/remat-graphs) and on training graphs
@@ -33,13 +37,20 @@ caller=$PWD
 source "$(dirname -- "${BASH_SOURCE[0]}")/common.sh"
 
 answer_help "$@"
-[[ ${1:-} =~ ^(speed|memory|budgets|bf16|search|scale|solver|planning|packing|torch|finetune)$ ]] || refuse "expected the name of a benchmark; see $script --help"
+[[ ${1:-} =~ ^(speed|memory|budgets|bf16|search|noise|compare|scale|solver|planning|packing|torch|finetune)$ ]] || refuse "expected the name of a benchmark; see $script --help"
 answer_help "${@:2}"
 
 if [[ $1 == scale ]]; then
     scripts/setup.sh test
     build_preset release >&2
     exec build/benchmark_scale "build/scale-$$.h5"
+fi
+
+if [[ $1 == noise ]]; then
+    scripts/setup.sh test
+    build_preset release >&2
+    STEPTUNE_SEEDS=${2:-200} CK_RUN_CASE=the_race_finds_the_best_and_knows_how_sure_it_is \
+        exec build/tests/test_harness
 fi
 
 if [[ $1 == solver ]]; then
@@ -71,9 +82,9 @@ elif [[ $1 == bf16 ]]; then
     build_preset release >&2 # For benchmark_stepper.
     python=$PWD/.venv-pytorch/bin/python
     export PYTHONPATH=$PWD/tests/tools${PYTHONPATH:+:$PYTHONPATH}
-elif [[ $1 == packing ]]; then
+elif [[ $1 == packing || $1 == search ]]; then
     scripts/setup.sh test
-    build_preset release >&2 # For benchmark_pack_trace.
+    build_preset release >&2 # For benchmark_pack_trace and benchmark_stepper.
 else
     scripts/setup.sh build
 fi

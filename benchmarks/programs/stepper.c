@@ -1,6 +1,6 @@
 /* Loads a plan as `steptune run` does, and takes one step for each line of standard input, so that
- * speed.py can alternate single steps with PyTorch's. Its arguments are those of steptune, from
- * `run` on. Each step is answered by a line of JSON.
+ * a benchmark can alternate single steps of several sides. Its arguments are those of steptune,
+ * from `run` on. Each step is answered by a line of JSON.
  *
  * With --avx2 before `run`, it keeps our kernels and oneDNN's to AVX2, as most processors must. */
 #include "core/base/clock.h"
@@ -9,6 +9,7 @@
 #include "harness/settings/workloads.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/devices.h"
+#include "strategies/plan_file.h"
 #include "strategies/planner.h"
 #include "suite/load.h"
 
@@ -38,18 +39,27 @@ static st_status create_device(stepper *self, const st_settings *setup, st_error
     return ST_FAIL(error, ST_FAILED, "this CPU has no AVX2");
 }
 
+static st_status create_plan(stepper *self, const st_settings *setup, st_error *error) {
+    st_problem problem = {self->workload, &self->device->target,
+                          st_budget_resolve(setup->budgets.items, 0, ST_NO_BUDGET), .ranks = 1};
+    st_candidate candidate = st_space_at(&setup->listed, 0);
+    if (!setup->plan_path)
+        return st_plan_create(&problem, &candidate, &self->plan, error);
+    json_t *file = json_load_file(setup->plan_path, 0, NULL);
+    st_status status = st_plan_from_json(&problem, file, &self->plan, &(bool){0}, error);
+    json_decref(file);
+    return status;
+}
+
 static st_status load(stepper *self, int count, char **arguments, st_error *error) {
     const st_command *command;
     st_settings given;
     ST_TRY(st_parse_arguments(&self->pool, count, arguments, &command, &given, error));
     ST_TRY(st_workloads_read(&given, &self->workloads, error));
     const st_settings *setup = st_run_settings(&self->workloads);
-    st_candidate candidate = st_space_at(&setup->listed, 0);
     ST_TRY(st_workload_create(&setup->workload, &self->workload, error));
     ST_TRY(create_device(self, setup, error));
-    st_problem problem = {self->workload, &self->device->target,
-                          st_budget_resolve(setup->budgets.items, 0, ST_NO_BUDGET), .ranks = 1};
-    ST_TRY(st_plan_create(&problem, &candidate, &self->plan, error));
+    ST_TRY(create_plan(self, setup, error));
     st_execution execution = {.device = self->device, self->workload, self->plan};
     ST_TRY(st_executor_create(&execution, &self->executor, error));
     return st_executor_reset(self->executor, 0, error);

@@ -1,4 +1,4 @@
-"""The sides of speed.py: processes that stay alive, and take a training step when asked."""
+"""The sides of a benchmark: processes that stay alive, and take a training step when asked."""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-/* The whole search under each kind of noise. STEPTUNE_SEEDS=200 gives the figures in the docs. */
+/* The whole search under each kind of noise. `scripts/benchmark.sh noise` runs more seeds. */
 #include "core/base/pool.h"
 #include "tests/harness/scenes.h"
 #include "tests/support/test.h"
@@ -39,7 +39,6 @@ static int count_seeds(void) {
 #endif
 }
 
-/* The share is of all seeds, and a few may fall short of it by one. */
 static void assert_share(int count, int seeds, double share) {
     ck_assert_int_ge(count, (int)floor(share * seeds));
 }
@@ -61,10 +60,9 @@ static void play(const test_scene *scene, double close, double covered, double s
         ck_assert_double_le(score.reach, 0.04); /* so that covering is no trick */
 }
 
-TEST_EACH(the_race_finds_the_best_and_knows_how_sure_it_is, ST_COUNT(usual)) {
-    play(&usual[iteration], 0.95, 0.9, 0.1);
-}
-
-TEST_EACH(harsher_noise_costs_steps_and_seldom_the_answer, ST_COUNT(harsh)) {
-    play(&harsh[iteration], 0.8, 0.75, 0.25);
+TEST_EACH(the_race_finds_the_best_and_knows_how_sure_it_is, ST_COUNT(usual) + ST_COUNT(harsh)) {
+    if (iteration < ST_COUNT(usual))
+        play(&usual[iteration], 0.95, 0.9, 0.1);
+    else
+        play(&harsh[iteration - ST_COUNT(usual)], 0.8, 0.75, 0.25);
 }
