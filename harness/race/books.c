@@ -10,6 +10,7 @@ static bool create_workload(st_race *race, st_race_workload *workload) {
         .leaders = ST_NEW(&race->pool, int32_t, options->budget_count),
         .fruitless = ST_NEW(&race->pool, int32_t, options->budget_count),
         .lanes = ST_NEW(&race->pool, st_lane, options->rank_count),
+        .loading_ms = NAN,
         .pacer = -1,
         .warmup = 1,
         .model.hopes = ST_NEW(&race->pool, float, (int64_t)ST_MOST_TRAITS *ST_MOST_TRAITS)};
@@ -138,14 +139,19 @@ static int64_t take_steps(st_race *race, st_race_workload *workload, int rank, c
 }
 
 st_status st_race_tell(st_race *race, int rank, const double *step_ms, int64_t count,
-                       int64_t *samples, st_error *error) {
+                       double whole_ms, int64_t *samples, st_error *error) {
     st_race_trial_state *trial = st_trial_at(race, race->ranks[rank].request.trial);
     st_race_workload *workload = &race->workloads[trial->workload];
     double *times = calloc((size_t)count + 1, sizeof *times);
     if (!times)
         return ST_OUT_OF_MEMORY(error);
-    for (int64_t i = 0; i < count; i++)
+    double steps_ms = 0;
+    for (int64_t i = 0; i < count; i++) {
         times[i] = log(fmax(step_ms[i], 1e-9) / trial->work);
+        steps_ms += step_ms[i] * (1 + (double)race->ranks[rank].request.warmup / (double)count);
+    }
+    if (count > 0 && trial->state == ST_TIMED) /* a first visit also checks, and may compile */
+        workload->loading_ms = fmin(workload->loading_ms, whole_ms - steps_ms);
     workload->running--;
     workload->owing -= st_owes_pace(&workload->lanes[rank]);
     *samples = count > 0 ? take_steps(race, workload, rank, times, count) : 0;

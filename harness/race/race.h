@@ -81,10 +81,11 @@ void st_race_hurry(st_race *race);
 /* False if the rank has to wait. */
 bool st_race_ask(st_race *race, int rank, st_visit_request *request);
 
-/* With no steps, the trial has failed and is out. Of the steps, the last `samples` count, which may
- * be none. Those before them are taken as warm-up. */
+/* `whole_ms` is all that the visit took, with its loading. With no steps, the trial has failed and
+ * is out. Of the steps, the last `samples` count, which may be none. Those before them are taken as
+ * warm-up. */
 st_status st_race_tell(st_race *race, int rank, const double *step_ms, int64_t count,
-                       int64_t *samples, st_error *error);
+                       double whole_ms, int64_t *samples, st_error *error);
 
 /* Whether the heats, or the final, are over. */
 bool st_race_is_over(const st_race *race);

@@ -144,6 +144,8 @@ typedef struct {
     int32_t needed_visits; /* before a trial may be dropped */
     int64_t steps_taken;   /* by all visits together */
 
+    double loading_ms; /* the least that any visit has taken beyond its steps; NaN before one */
+
     int32_t pacer; /* or -1 */
     ST_LIST(st_pace) paces;
     int32_t cold_paces; /* the first so many, if the machine was still warming up after the heats */

@@ -3,9 +3,9 @@
 
 #include <math.h>
 
-enum { LEAST_STEPS = 2, MOST_STEPS = 5 };
+enum { LEAST_STEPS = 2, MOST_STEPS = 5, MOST_CHEAP_STEPS = 20 };
 
-/* Steps so short cost less than loading their plan, so a visit has at least this much of them. */
+/* A visit has at least this much of steps, and as much as its loading takes. */
 static const double least_warmup_ms = 5, least_timed_ms = 12;
 
 /* In deviations of a step: how far one must be from the others to be unsettled, or an outlier. */
@@ -29,10 +29,12 @@ st_visit_request st_request_visit(const st_race *race, int32_t number, double pr
     const st_race_workload *workload = &race->workloads[trial->workload];
     double warmup = fmax((double)st_steps_for(race, number, least_warmup_ms, 1, MOST_STEPS),
                          fmax((double)workload->warmup, (double)trial->warmup));
-    double least = fmax(LEAST_STEPS, round(workload->step_variance / st_square(precise)));
+    double least =
+        fmin(MOST_STEPS, fmax(LEAST_STEPS, round(workload->step_variance / st_square(precise))));
+    double timed_ms = fmax(least_timed_ms, workload->loading_ms);
     return (st_visit_request){
         number, race->options.warmup >= 0 ? race->options.warmup : (int64_t)warmup,
-        st_steps_for(race, number, least_timed_ms, (int64_t)least, MOST_STEPS), 0};
+        st_steps_for(race, number, timed_ms, (int64_t)least, MOST_CHEAP_STEPS), 0};
 }
 
 /* A first step that is slower by too little to show in one visit shows in many together. Spikes and

@@ -200,7 +200,9 @@ static st_status record_visit(st_pool *scratch, st_tuner *tuner, st_trial *trial
         ms[step] = st_step_ms(&time);
     }
     if (tuner->race)
-        ST_TRY(st_race_tell(tuner->race, group, ms, count, &count, error));
+        ST_TRY(st_race_tell(tuner->race, group, ms, count,
+                            1e3 * (tuner->now_seconds - tuner->groups[group].started_seconds),
+                            &count, error));
     trial->ran = true;
     if (tuner->race && timed && count == 0) /* all of it was warm-up */
         return ST_OK;

@@ -71,7 +71,7 @@ static st_status run_round(test_world *world, st_tuner *tuner) {
     st_tuner_progress progress = st_tuner_get_progress(tuner, world->seconds);
     if (progress.done == 1)
         world->promised_end = world->seconds + progress.seconds_left;
-    world->seconds += any;
+    world->seconds += any && !world->is_instant;
     st_status status = ST_OK;
     for (int rank = world->ranks - 1; rank >= 0; rank--) {
         if (busy[rank] && status == ST_OK)

@@ -74,7 +74,7 @@ static void run_until_over(course *c, double *now) {
             break;
         *now = lanes[soonest].ends;
         lanes[soonest].ends = 0;
-        ASSERT_OK(st_race_tell(c->race, soonest, lanes[soonest].step_ms, lanes[soonest].count,
+        ASSERT_OK(st_race_tell(c->race, soonest, lanes[soonest].step_ms, lanes[soonest].count, 0,
                                &(int64_t){0}, &error));
     }
     ck_assert(st_race_is_over(c->race));

@@ -227,9 +227,12 @@ test_score test_play(const test_scene *scene, int seeds) {
     st_workloads workloads = test_workloads("tune model -o unused --runner true");
     for (int seed = 0; seed < seeds; seed++) {
         int ranks = scene->slow_rank > 0 ? 2 << seed / 4 % 2 : 1 << seed % 3;
-        world w = {{answer, .ranks = ranks},          scene,
-                   st_random_key(17, (uint64_t)seed), .predicts = seed % 2,
-                   .slow_rank = seed / 8 % ranks,     .ms = seed / 2 % 2 ? 1500 : 10};
+        world w = {{answer, .ranks = ranks, .is_instant = true},
+                   scene,
+                   st_random_key(17, (uint64_t)seed),
+                   .predicts = seed % 2,
+                   .slow_rank = seed / 8 % ranks,
+                   .ms = seed / 2 % 2 ? 1500 : 10};
         make_model(&w);
         double exhaustive_ms = spent_by_exhaustive_search(w);
         ck_assert_int_eq(test_tune(&w.base, &workloads), ST_OK);

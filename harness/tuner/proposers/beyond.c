@@ -92,6 +92,7 @@ st_status st_propose_beyond(st_tuner *tuner, int32_t contest, st_error *error) {
     st_contest *own = &tuner->contests.items[contest];
     const st_trial *leader = own->is_closing ? NULL : st_leader_of(tuner, contest);
     own->is_closing |= leader != NULL;
+    ST_TRY(st_propose_by_hand(tuner, contest, error));
     if (!leader || tuner->settings->objective == ST_OBJECTIVE_MEMORY)
         return ST_OK;
     int64_t room = tuner->survey.share_bytes;

@@ -28,7 +28,7 @@ st_status st_advance_baselines(st_tuner *tuner, st_error *error) {
 st_status st_choose_last_wave(st_tuner *tuner, st_error *error) {
     for (int32_t c = 0; c < tuner->contests.count; c++)
         ST_TRY(st_propose_beyond(tuner, c, error));
-    return st_advance_baselines(tuner, error);
+    return ST_OK;
 }
 
 st_status st_choose_wave(st_tuner *tuner, st_error *error) {

@@ -187,6 +187,8 @@ static int by_precedence(const void *left, const void *right) {
         return b->ran - a->ran;
     if (a->is_unlisted != b->is_unlisted)
         return a->is_unlisted - b->is_unlisted;
+    if (a->is_unlisted && a->key.setup != b->key.setup) /* so that runners seldom change */
+        return a->key.setup - b->key.setup;
     if (a->row.budget_bytes != b->row.budget_bytes)
         return a->row.budget_bytes < b->row.budget_bytes ? -1 : 1;
     return (a->row.id > b->row.id) - (a->row.id < b->row.id);

@@ -43,7 +43,7 @@ def tune(tmp_path):
 def test_the_example_is_tuned_within_its_budget(tune, program, tmp_path):
     script = "import example\nexample.LENGTH = 16\nprint('{chatter')\nsetup = example.setup\n"
     knobs = ("compile=false", "optimizer_in_backward=false", "checkpoint=none,block,solver",
-             "mem_opt=no_mem_opt")  # fmt: skip
+             "mem_opt=no_mem_opt", "microbatches=1")  # fmt: skip
     settings = [word for knob in knobs for word in ("--set", knob)]
     done = tune(
         script, "--budget", "80%", "--search", "exhaustive", "--steps", "2", "--json", *settings
