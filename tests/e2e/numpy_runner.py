@@ -103,7 +103,10 @@ def answer_plan(request):
     if FAULTS.get(candidate["checkpoint"]) == "ponders":
         time.sleep(100)
     file = {"stride": STRIDES[candidate["checkpoint"]], "parts": candidate["microbatches"]}
-    summary = {"planned_peak_bytes": peak_bytes(candidate), "description": FAULTS.get("description")}
+    summary = {
+        "planned_peak_bytes": peak_bytes(candidate),
+        "description": FAULTS.get("description"),
+    }
     return {"summary": summary, "file": file}
 
 
