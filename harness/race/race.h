@@ -62,7 +62,7 @@ st_status st_race_enter_duplicate(st_race *race, int32_t original, const st_race
                                   st_error *error);
 
 /* What an earlier attempt found of a trial that was just entered, in so many visits. */
-st_status st_race_recall(st_race *race, int32_t trial, st_estimate step_ms, int32_t visits,
+st_status st_race_recall(st_race *race, int32_t number, st_estimate step_ms, int32_t visits,
                          st_error *error);
 
 /* The trial is never passed over, and is in the final however slow it is. */

@@ -201,10 +201,10 @@ static inline double st_variance_of(const st_race_workload *workload, st_timing 
 /* visits.c */
 
 /* How many steps take about `ms`, within limits. */
-int64_t st_steps_for(const st_race *race, int32_t trial, double ms, int64_t least, int64_t most);
+int64_t st_steps_for(const st_race *race, int32_t number, double ms, int64_t least, int64_t most);
 
 /* With the warm-up that the trial needs, and enough steps for their mean to be `precise`. */
-st_visit_request st_request_visit(const st_race *race, int32_t trial, double precise);
+st_visit_request st_request_visit(const st_race *race, int32_t number, double precise);
 
 /* Adds the steps of a rank's visit to what is known of their noise, and of the warm-up they need.
  */

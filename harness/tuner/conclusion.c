@@ -101,6 +101,11 @@ static st_status conclude_trial(st_tuner *tuner, st_trial *trial, st_error *erro
     bool races = trial->number_in_race >= 0;
     st_standing standing =
         races ? st_race_standing(tuner->race, trial->number_in_race) : (st_standing){0};
+    if (trial->progress == ST_KNOWN && trial->left_over && !tuner->was_cut_short) {
+        trial->row = *trial->left_over;
+        trial->row.message = "the resumed search went another way";
+        return st_record_trial(tuner, trial, error);
+    }
     if (trial->progress < ST_PLANNED && !trial->ran)
         return ST_OK;
     if (is_untimed(trial))
@@ -141,8 +146,7 @@ st_status st_conclude(st_tuner *tuner, st_error *error) {
     for (int32_t c = 0; c < tuner->contests.count; c++)
         ST_TRY(note_untried(tuner, c, error));
     for (int32_t i = 0; i < tuner->trials.count; i++)
-        if (tuner->trials.items[i]->progress != ST_KNOWN)
-            ST_TRY(conclude_trial(tuner, tuner->trials.items[i], error));
+        ST_TRY(conclude_trial(tuner, tuner->trials.items[i], error));
     for (int32_t i = 0; i < tuner->unlisted.count; i++)
         ST_TRY(st_record_trial(tuner, tuner->unlisted.items[i], error));
     for (int32_t level = 1; level < tuner->levels; level++)

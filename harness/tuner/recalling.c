@@ -104,6 +104,10 @@ st_status st_recall(st_tuner *tuner, const st_results *earlier, st_error *error)
             tuner->contests.items[key.contest].inherited = trial;
         else if (row->rank >= 0)
             ST_TRY(recall_run(tuner, trial, row, st_results_find_plan(earlier, row->id), error));
+        else if (strcmp(row->message, ST_TIME_LIMIT_MESSAGE) == 0 &&
+                 !((trial->left_over = st_pool_copy(&tuner->pool, row, 1, sizeof *row)) &&
+                   st_row_own_texts(&st_trial_table, trial->left_over, &tuner->pool)))
+            return ST_OUT_OF_MEMORY(error);
     }
     for (int32_t i = 0; i < earlier->samples.count; i++) {
         const st_sample_row *sample = &earlier->samples.items[i];

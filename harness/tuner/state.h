@@ -27,7 +27,8 @@ typedef struct st_trial {
     st_trial_row row; /* its status is `ok` for as long as nothing speaks against it */
     const struct st_trial *original; /* that has the same program, and stands for it; or NULL */
     int32_t model;                   /* once admitted, its index among the setup's models */
-    int32_t number_in_race;          /* or -1 */
+    st_trial_row *left_over; /* its row, if an earlier attempt's time limit skipped it; or NULL */
+    int32_t number_in_race;  /* or -1 */
     bool ran, recorded, plan_recorded;
     /* A baseline from outside the search. It is never checked or recorded, and has no id. */
     bool is_unlisted;
