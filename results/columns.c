@@ -96,6 +96,9 @@ static const st_column sample_columns[] = {
     {SAMPLE(communication_ms, NUMBER), .units = "ms"},
     {SAMPLE(clock_mhz, NUMBER), .units = "MHz"},
     {SAMPLE(throttled, FLAG)},
+    {SAMPLE(waiting_share, NUMBER), .units = "1", .source = ST_FROM_TRIAL},
+    {SAMPLE(neighbour_share, NUMBER), .units = "1", .source = ST_FROM_TRIAL},
+    {SAMPLE(stolen_share, NUMBER), .units = "1", .source = ST_FROM_TRIAL},
 };
 
 static const st_column rank_columns[] = {

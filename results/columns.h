@@ -95,6 +95,7 @@ typedef struct {
     int64_t id, trial, rank, visit, step;
     double forward_ms, backward_ms, optimizer_ms, swap_wait_ms, communication_ms, clock_mhz;
     bool throttled;
+    double waiting_share, neighbour_share, stolen_share; /* of its visit, by its rank */
 } st_sample_row;
 
 typedef struct {

@@ -39,10 +39,15 @@ static st_status conclude(st_worker *worker, json_t *reply, st_error *error) {
                              json_pack("{sb}", "alarm", true), error);
 }
 
+static bool is_visit(const json_t *request) {
+    return strcmp(st_json_text_at(request, "request"), "trial") == 0;
+}
+
 /* Takes the request. */
 static st_status ask(st_worker *worker, json_t *request, double limit_seconds, st_error *error) {
     json_decref(worker->asked);
     worker->asked = request;
+    st_contention_begin(&worker->contention, &worker->tenant, is_visit(request));
     return st_supervisor_send(&worker->runner, request, limit_seconds, error);
 }
 
@@ -133,6 +138,9 @@ static st_status examine(st_worker *worker, json_t *reply, st_error *error) {
     }
     if (status != ST_OK || !worker->opened)
         return ST_OK;
+    if (is_visit(worker->asked))
+        ST_TRY(
+            st_contention_end(&worker->contention, &worker->tenant, worker->on_cpu, reply, error));
     st_standards standards = {json_object_get(task, "check"),
                               st_json_integer_at(task, "budget_bytes"), worker->tenant.has_arena,
                               st_json_flag_at(worker->asked, "must_stay_finite")};

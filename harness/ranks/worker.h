@@ -6,6 +6,7 @@
 #include "core/base/pool.h"
 #include "harness/ranks/allowance.h"
 #include "harness/ranks/attendance.h"
+#include "harness/ranks/contention.h"
 
 #include <signal.h>
 
@@ -27,6 +28,7 @@ typedef struct {
     json_t *report;                    /* on it, held back until the last vote */
     double give_up_seconds;            /* by the clock, once the task is recalled; else 0 */
     st_attendance attendance;
+    st_contention_meter contention;
     double pause_seconds;
     bool pleaded, dismissed;
     st_status exit_status; /* once dismissed */
