@@ -4,9 +4,11 @@
 #include "results/analysis/change.h"
 
 #include "core/random.h"
+#include "results/analysis/sifting.h"
 #include "results/analysis/statistics.h"
 
 #include <math.h>
+#include <string.h>
 
 enum {
     REPLICATES = 999,
@@ -22,7 +24,6 @@ static const double MISS = 0.02;           /* the chance that any interval misse
 static const double ASSUMED_OFFSET = 0.01; /* of a visit */
 static const double ASSUMED_JITTER = 0.03; /* of a step */
 static const double ASSUMED_SPIKES = 0.03; /* a share of the steps */
-static const double SPIKE = 0.2;           /* the least excess that counts as one */
 static const double RUN_OFFSET = 0.02; /* so much of a shared shift is put down to the machine */
 static const double REAL_CHANGE = 5;   /* standard errors */
 static const double TAIL_MARGIN = 1.7; /* over the largest noise that was seen */
@@ -32,46 +33,40 @@ static double square(double x) {
     return x * x;
 }
 
-st_visit_summary st_summarize_visit(double *ms, int32_t count, double *scratch) {
-    for (int32_t i = 0; i < count; i++)
-        scratch[i] = ms[i] = log(ms[i]);
-    st_visit_summary visit = {.steps = count, .level = st_median(scratch, count)};
-    for (int32_t i = 0; i < count; i++)
-        scratch[i] = fabs(ms[i] -= visit.level);
-    double deviation = 1.4826 * st_median(scratch, count), squares = 0, products = 0;
-    for (int32_t i = 0; i < count; i++) {
-        visit.spikes += ms[i] > fmax(5 * deviation, SPIKE);
-        ms[i] = fmax(-2 * deviation, fmin(ms[i], 2 * deviation));
-        squares += square(ms[i]);
-        products += i > 0 ? ms[i] * ms[i - 1] : 0;
-    }
-    /* Both come out too small in a short series; the second correction is Kendall's (1954). */
-    visit.variance = count > 1 ? square(deviation * count / (count - 0.8)) : 0;
-    visit.correlation = squares > 0 ? (products / squares) * (1 + 3.0 / count) + 1.0 / count : 0;
-    return visit;
-}
-
 /* Over all visits of a workload. */
 typedef struct {
     double variance, correlation, spikes;
+    double jitter; /* in its long visits */
 } step_noise;
 
-static step_noise pool_steps(const st_timed_pair *pairs, int32_t count) {
+/* Visits of one step show no scatter of their own, so theirs is taken from one to the next. */
+static bool pool_steps(st_pool *pool, const st_timed_pair *pairs, int32_t count,
+                       step_noise *noise) {
+    ST_LIST(double) gaps = {0};
     double weight = ASSUMED_STEPS, deviation = ASSUMED_STEPS * ASSUMED_JITTER, correlation = 0;
-    double spikes = ASSUMED_STEPS * ASSUMED_SPIKES;
+    double spikes = ASSUMED_STEPS * ASSUMED_SPIKES, jitter = 0, long_visits = 0;
     for (const st_timed_pair *pair = pairs; pair < pairs + count; pair++) {
         for (int side = 0; side < ST_SIDES; side++) {
             for (int32_t v = 0; v < pair->visit_counts[side]; v++) {
                 const st_visit_summary *visit = &pair->visits[side][v];
                 spikes += visit->spikes;
+                jitter += visit->jitter;
+                long_visits += visit->steps >= ST_LONG_VISIT_STEPS;
                 weight += visit->steps - 1;
                 deviation += (visit->steps - 1) * sqrt(visit->variance);
                 correlation += (visit->steps - 1) * visit->correlation;
+                if (v > 0 && visit->steps == 1 && visit[-1].steps == 1 &&
+                    !ST_PUSH(pool, &gaps, fabs(visit->level - visit[-1].level)))
+                    return false;
             }
         }
     }
-    return (step_noise){square(deviation / weight), fmax(0, fmin(correlation / weight, 0.9)),
-                        spikes / weight};
+    if (gaps.count > 0) /* the median gap between two normal errors is 0.954 deviations */
+        deviation += gaps.count * st_median(gaps.items, gaps.count) / 0.954;
+    *noise = (step_noise){square(deviation / (weight + gaps.count)),
+                          fmax(0, fmin(correlation / weight, 0.9)), spikes / weight,
+                          jitter / fmax(long_visits, 1)};
+    return true;
 }
 
 static double variance_of_level(const st_visit_summary *visit, step_noise noise) {
@@ -103,6 +98,8 @@ static bool has_too_few_steps(const st_timed_pair *pair, step_noise noise, int32
 typedef struct {
     double value, of_steps, offsets;
     bool unbounded; /* it rests on too few steps */
+    bool disturbed[ST_SIDES];
+    double hidden[ST_SIDES]; /* how far bursts may have raised all of a run's visits */
 } difference;
 
 typedef ST_LIST(difference) differences;
@@ -125,9 +122,9 @@ static bool subtract(st_pool *pool, st_timed_pair *pair, step_noise noise, diffe
             double variance = variance_of_level(&visits[v], noise);
             levels[v] = visits[v].level;
             change->of_steps += variance * (count > 2 ? MEDIAN_COST : 1) / square(count);
-            if (v > 0 &&
-                !ST_PUSH(pool, repeats,
-                         (difference){levels[v] - levels[v - 1], variance + previous, 2, false}))
+            if (v > 0 && !ST_PUSH(pool, repeats,
+                                  (difference){levels[v] - levels[v - 1], variance + previous,
+                                               .offsets = 2}))
                 return false;
             previous = variance;
         }
@@ -231,52 +228,140 @@ static st_change judge(double change, double below, double above, double thresho
     st_change_verdict verdict = change > below    ? ST_CHANGE_SLOWER
                                 : change < -above ? ST_CHANGE_FASTER
                                                   : ST_CHANGE_INCONCLUSIVE;
-    return (st_change){exp(change), exp(change - below), exp(change + above), verdict,
-                       verdict == ST_CHANGE_SLOWER && change > log1p(threshold)};
+    return (st_change){exp(change),
+                       exp(change - below),
+                       exp(change + above),
+                       verdict,
+                       verdict == ST_CHANGE_SLOWER && change > log1p(threshold),
+                       false};
 }
 
-static double margin_of_pair(const difference *change, const reach *noise) {
-    if (change->unbounded)
+static double margin_of_pair(const difference *change, const reach *noise, st_side slowed) {
+    if (change->unbounded || change->disturbed[slowed])
         return INFINITY;
-    return noise->shared + noise->errors * standard_error(change, noise->offset_variance);
+    return noise->shared + change->hidden[slowed] +
+           noise->errors * standard_error(change, noise->offset_variance);
 }
 
-static double margin_of_whole(const evidence *seen, const reach *noise) {
-    if (seen->count == 2 && (seen->changes[0].unbounded || seen->changes[1].unbounded))
-        return INFINITY; /* the median of two follows either */
-    double variance = 0;
-    for (int32_t i = 0; i < seen->count; i++)
-        variance += square(standard_error(&seen->changes[i], noise->offset_variance)) / seen->count;
+static double margin_of_whole(const evidence *seen, const reach *noise, st_side slowed) {
+    double variance = 0, hidden = 0;
+    for (const difference *d = seen->changes; d < seen->changes + seen->count; d++) {
+        /* The median of two follows either. */
+        if (d->disturbed[slowed] || (seen->count <= 2 && d->unbounded))
+            return INFINITY;
+        hidden += seen->count <= 2 ? d->hidden[slowed] / seen->count : 0;
+        variance += square(standard_error(d, noise->offset_variance)) / seen->count;
+    }
     variance *= (seen->count > 2 ? MEDIAN_COST : 1) / fmin(seen->count, MOST_INDEPENDENT);
-    return noise->shared + noise->whole_errors * sqrt(variance);
+    return noise->shared + hidden + noise->whole_errors * sqrt(variance);
+}
+
+/* Of a pair whose visits in each run are all disturbed, or none is. */
+static bool is_disturbed(const st_timed_pair *pair) {
+    return pair->visits[ST_BEFORE]->disturbed || pair->visits[ST_AFTER]->disturbed;
+}
+
+/* A workload's pairs, each with the visits that it is judged by. */
+typedef struct {
+    st_timed_pair *pairs;
+    int32_t *origins; /* where each came from */
+    int32_t count;
+    /* The first so many speak for the workload and its noise: the undisturbed, unless those are
+     * under half. */
+    int32_t speaking;
+} selection;
+
+static bool select_visits(st_pool *pool, const st_timed_pair *pairs, int32_t count,
+                          selection *chosen) {
+    *chosen =
+        (selection){ST_NEW(pool, st_timed_pair, count), ST_NEW(pool, int32_t, count), count, 0};
+    if (!chosen->pairs || !chosen->origins)
+        return false;
+    int32_t front = 0, back = count;
+    for (int32_t i = 0; i < count; i++) {
+        st_timed_pair copy = {0};
+        if (!st_copy_undisturbed(pool, &pairs[i], &copy))
+            return false;
+        int32_t place = is_disturbed(&copy) ? --back : front++;
+        chosen->pairs[place] = copy;
+        chosen->origins[place] = i;
+    }
+    chosen->speaking = 2 * front >= count ? front : count;
+    return true;
+}
+
+static bool drop_bursts(st_pool *pool, st_timed_pair *pair, step_noise noise, st_bursts *seen) {
+    for (int side = 0; side < ST_SIDES; side++) {
+        double variance = square(ASSUMED_OFFSET);
+        for (int32_t v = 0; v < pair->visit_counts[side]; v++)
+            variance += variance_of_level(&pair->visits[side][v], noise) / pair->visit_counts[side];
+        if (!st_drop_bursts(pool, pair->visits[side], &pair->visit_counts[side],
+                            (st_calm){noise.jitter, sqrt(variance)}, seen))
+            return false;
+    }
+    return true;
+}
+
+/* Fills in a change for each pair, and what is `seen` of those that speak. */
+static bool find_changes(st_pool *pool, const selection *chosen, difference *changes,
+                         evidence *seen) {
+    int32_t count = chosen->count, tests = count * seen->workloads;
+    step_noise noise;
+    st_bursts bursts = {0};
+    st_timed_pair *calm = st_pool_copy(pool, chosen->pairs, count, sizeof *calm);
+    if (!calm || !pool_steps(pool, chosen->pairs, chosen->speaking, &noise))
+        return false;
+    for (int32_t i = 0; i < count; i++) {
+        bool speaks = i < chosen->speaking, few = has_too_few_steps(&calm[i], noise, tests);
+        if (!drop_bursts(pool, &calm[i], noise, speaks ? &bursts : &(st_bursts){0}) ||
+            !subtract(pool, &calm[i], noise, &changes[i],
+                      speaks ? &seen->repeats : &(differences){0}))
+            return false;
+        changes[i].unbounded = few;
+    }
+    for (int32_t i = 0; i < count; i++) {
+        st_timed_pair *pair = &chosen->pairs[i];
+        for (int side = 0; side < ST_SIDES; side++) {
+            /* A run's only visit has no others whose bursts could have reached over it. */
+            bool alone = count == 1 && pair->visit_counts[side] == 1;
+            changes[i].hidden[side] =
+                alone ? 0 : st_hidden_burst(&bursts, pair->visit_counts[side], MISS / tests);
+            changes[i].disturbed[side] = pair->visits[side]->disturbed;
+            pair->ms[side] = calm[i].ms[side];
+        }
+    }
+    return true;
 }
 
 static bool judge_changes(st_pool *pool, st_timed_pair *pairs, int32_t count, int32_t workloads,
                           double threshold, st_change *whole) {
     difference *changes = ST_NEW(pool, difference, count);
     double *values = ST_NEW(pool, double, count);
-    if (!changes || !values)
+    selection chosen;
+    if (!changes || !values || !select_visits(pool, pairs, count, &chosen))
         return false;
-    evidence seen = {.changes = changes, .count = count, .workloads = workloads};
-    step_noise noise = pool_steps(pairs, count);
-    for (int32_t i = 0; i < count; i++) {
-        if (!subtract(pool, &pairs[i], noise, &changes[i], &seen.repeats))
-            return false;
-        changes[i].unbounded = has_too_few_steps(&pairs[i], noise, count * workloads);
+    evidence seen = {.changes = changes, .count = chosen.speaking, .workloads = workloads};
+    if (!find_changes(pool, &chosen, changes, &seen))
+        return false;
+    for (int32_t i = 0; i < seen.count; i++)
         values[i] = changes[i].value;
-    }
-    seen.shift = st_median(values, count);
-    seen.middle[0] = values[(count - 1) / 2];
-    seen.middle[1] = values[count / 2];
+    seen.shift = st_median(values, seen.count);
+    seen.middle[0] = values[(seen.count - 1) / 2];
+    seen.middle[1] = values[seen.count / 2];
     reach up, down;
     if (!find_reach(pool, &seen, 1, &up) || !find_reach(pool, &seen, -1, &down))
         return false;
-    for (int32_t i = 0; i < count; i++)
-        pairs[i].change = judge(changes[i].value, margin_of_pair(&changes[i], &up),
-                                margin_of_pair(&changes[i], &down), threshold);
+    for (int32_t i = 0; i < count; i++) {
+        st_timed_pair *pair = &pairs[chosen.origins[i]];
+        memcpy(pair->ms, chosen.pairs[i].ms, sizeof pair->ms);
+        pair->change = judge(changes[i].value, margin_of_pair(&changes[i], &up, ST_AFTER),
+                             margin_of_pair(&changes[i], &down, ST_BEFORE), threshold);
+        pair->change.disturbed = is_disturbed(&chosen.pairs[i]);
+    }
     *whole = count == 1 ? pairs->change
-                        : judge(seen.shift, margin_of_whole(&seen, &up),
-                                margin_of_whole(&seen, &down), threshold);
+                        : judge(seen.shift, margin_of_whole(&seen, &up, ST_AFTER),
+                                margin_of_whole(&seen, &down, ST_BEFORE), threshold);
+    whole->disturbed = is_disturbed(&chosen.pairs[seen.count - 1]); /* those come last */
     return true;
 }
 

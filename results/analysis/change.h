@@ -1,22 +1,8 @@
-/* Tells a change in speed from noise. docs/compare.md gives the method and its limits. All levels
- * are logarithms of times, so that noise is relative. */
+/* Tells a change in speed from noise. docs/compare.md gives the method and its limits. */
 #pragma once
 
 #include "core/base/pool.h"
-
-typedef enum { ST_BEFORE, ST_AFTER, ST_SIDES } st_side;
-
-/* One loading and timing of a plan. */
-typedef struct {
-    int32_t steps, spikes; /* steps far above the others */
-    double level;          /* of the median step */
-    double variance;       /* of a step, by a measure that ignores outliers */
-    double correlation;    /* of neighbouring steps */
-} st_visit_summary;
-
-/* `ms` has at least one time, all above zero and in the order of their steps. It is overwritten;
- * `scratch` is as long. */
-st_visit_summary st_summarize_visit(double *ms, int32_t count, double *scratch);
+#include "results/analysis/visit.h"
 
 typedef enum { ST_CHANGE_INCONCLUSIVE, ST_CHANGE_FASTER, ST_CHANGE_SLOWER } st_change_verdict;
 
@@ -24,11 +10,14 @@ typedef struct {
     double ratio, low, high; /* new time over old; from 0 to infinity with too few steps */
     st_change_verdict verdict;
     bool regressed; /* slower, and by more than the threshold */
+    /* A run had only disturbed visits to go by. If the new one, `low` is 0; if the old one, `high`
+     * is infinite. */
+    bool disturbed;
 } st_change;
 
 /* A program that both runs timed, in at least one visit each. */
 typedef struct {
-    const st_visit_summary *visits[ST_SIDES];
+    st_visit_summary *visits[ST_SIDES];
     int32_t visit_counts[ST_SIDES];
     double ms[ST_SIDES]; /* this and the next are results */
     st_change change;

@@ -41,6 +41,43 @@ static int compare_samples(const void *left, const void *right) {
                                   : order(a->step, b->step);
 }
 
+/* Takes the samples of one visit from `*next` on. Its steps' times go into `ms`, and are counted.
+ */
+static int32_t take_visit(const st_sample_row **next, const st_sample_row *end, double *ms,
+                          st_load *load) {
+    const st_sample_row *first = *next, *each = first, *last = NULL;
+    int32_t steps = 0;
+    *load = (st_load){NAN, NAN, NAN};
+    for (; each < end && each->trial == first->trial && each->visit == first->visit; each++) {
+        double time = each->forward_ms + each->backward_ms + each->optimizer_ms;
+        if (!isfinite(time) || time <= 0)
+            continue;
+        if (!last || last->step != each->step)
+            ms[steps++] = 0;
+        /* A group waits for its slowest rank. */
+        ms[steps - 1] = fmax(ms[steps - 1], time);
+        *load = (st_load){fmax(load->waiting_share, each->waiting_share),
+                          fmax(load->neighbour_share, each->neighbour_share),
+                          fmax(load->stolen_share, each->stolen_share)};
+        last = each;
+    }
+    *next = each;
+    return steps;
+}
+
+/* A neighbour that starts during a short visit shows only in the measurement of the next. The
+ * samples are in the order of time. */
+static void backdate_neighbours(st_sample_row *samples, int32_t count) {
+    double later = NAN;
+    for (int32_t i = count - 1; i >= 0;) {
+        st_sample_row visit = samples[i];
+        for (; i >= 0 && samples[i].trial == visit.trial && samples[i].visit == visit.visit; i--)
+            if (later > samples[i].neighbour_share)
+                samples[i].neighbour_share = later;
+        later = visit.neighbour_share;
+    }
+}
+
 /* Raw times, since a race's adjustment for drift could take a real slowdown for drift. */
 static bool gather_visits(st_pool *pool, indexed_run *run) {
     int32_t count = run->results->samples.count;
@@ -51,22 +88,17 @@ static bool gather_visits(st_pool *pool, indexed_run *run) {
     double *ms = ST_NEW(pool, double, count), *scratch = ST_NEW(pool, double, count);
     if (!samples || !ms || !scratch)
         return false;
+    backdate_neighbours(samples, count);
     qsort(samples, (size_t)count, sizeof *samples, compare_samples);
     for (const st_sample_row *next = samples, *end = samples + count; next < end;) {
-        const st_sample_row *first = next, *last = NULL;
-        int32_t steps = 0;
-        for (; next < end && next->trial == first->trial && next->visit == first->visit; next++) {
-            double time = next->forward_ms + next->backward_ms + next->optimizer_ms;
-            if (!isfinite(time) || time <= 0)
-                continue;
-            if (!last || last->step != next->step)
-                ms[steps++] = 0;
-            ms[steps - 1] = fmax(ms[steps - 1], time); /* a group waits for its slowest rank */
-            last = next;
-        }
-        entry *owner = find_entry(run, first->trial);
-        if (owner && steps > 0 &&
-            !ST_PUSH(pool, &owner->visits, st_summarize_visit(ms, steps, scratch)))
+        entry *owner = find_entry(run, next->trial);
+        st_load load;
+        int32_t steps = take_visit(&next, end, ms, &load);
+        if (!owner || steps == 0)
+            continue;
+        st_visit_summary visit = st_summarize_visit(ms, steps, scratch);
+        visit.load = load;
+        if (!ST_PUSH(pool, &owner->visits, visit))
             return false;
     }
     return true;
@@ -177,8 +209,12 @@ static bool add_match(st_comparison *comparison, st_match_kind kind, entry *befo
         source->listed = true;
         match.trials[side] = sides[side]->row;
         match.sources[side] = source->row;
-        match.timing.visits[side] = source->visits.items;
         match.timing.visit_counts[side] = source->visits.count;
+        /* A copy, since whether a visit counts as disturbed depends on its partner. */
+        if (kind == ST_MATCH_TIMED && !(match.timing.visits[side] = st_pool_copy(
+                                            &comparison->pool, source->visits.items,
+                                            source->visits.count, sizeof(st_visit_summary))))
+            return false;
     }
     int32_t w = 0;
     while (w < comparison->workloads.count &&
@@ -237,17 +273,20 @@ static int compare_matches(const void *left, const void *right) {
                                       : order(a->trials[side]->id, b->trials[side]->id);
 }
 
-static bool judge_workload(st_pool *pool, st_compared_workload *workload, int32_t workloads,
-                           double threshold) {
+static bool judge_workload(st_comparison *comparison, st_compared_workload *workload,
+                           int32_t workloads, double threshold) {
     st_match *matches = workload->matches.items;
     qsort(matches, (size_t)workload->matches.count, sizeof *matches, compare_matches);
     if (workload->timed == 0)
         return true;
     st_match *timed = matches + workload->broken;
-    st_timed_pair *pairs = ST_NEW(pool, st_timed_pair, workload->timed);
-    for (int32_t i = 0; pairs && i < workload->timed; i++)
+    st_timed_pair *pairs = ST_NEW(&comparison->pool, st_timed_pair, workload->timed);
+    if (!pairs)
+        return false;
+    for (int32_t i = 0; i < workload->timed; i++)
         pairs[i] = timed[i].timing;
-    if (!pairs || !st_judge_changes(pairs, workload->timed, workloads, threshold, &workload->whole))
+    st_mark_disturbed(pairs, workload->timed, comparison->disturbances);
+    if (!st_judge_changes(pairs, workload->timed, workloads, threshold, &workload->whole))
         return false;
     for (int32_t i = 0; i < workload->timed; i++) {
         timed[i].timing = pairs[i];
@@ -257,6 +296,15 @@ static bool judge_workload(st_pool *pool, st_compared_workload *workload, int32_
     }
     qsort(timed, (size_t)workload->timed, sizeof *timed, compare_matches);
     return true;
+}
+
+static void conclude(st_comparison *comparison, const st_compared_workload *workload,
+                     double threshold) {
+    const st_change *whole = &workload->whole;
+    bool disturbed = whole->disturbed && whole->verdict == ST_CHANGE_INCONCLUSIVE;
+    comparison->regressed |= whole->regressed || workload->regressed > 0 || workload->broken > 0;
+    comparison->inconclusive |= disturbed || whole->high > 1 + threshold;
+    comparison->disturbed |= whole->disturbed;
 }
 
 static st_status explain_no_match(const st_comparison *comparison, st_error *error) {
@@ -296,10 +344,9 @@ st_status st_compare(const st_results runs[ST_SIDES], st_candidate_namer *namer,
         shared += comparison->workloads.items[w].timed + comparison->workloads.items[w].broken > 0;
     for (int32_t w = 0; w < comparison->workloads.count; w++) {
         st_compared_workload *workload = &comparison->workloads.items[w];
-        if (!judge_workload(pool, workload, shared, threshold))
+        if (!judge_workload(comparison, workload, shared, threshold))
             return ST_OUT_OF_MEMORY(error);
-        comparison->regressed |=
-            workload->whole.regressed || workload->regressed > 0 || workload->broken > 0;
+        conclude(comparison, workload, threshold);
     }
     return shared > 0 ? ST_OK : explain_no_match(comparison, error);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "results/analysis/change.h"
+#include "results/analysis/disturbance.h"
 #include "results/results.h"
 
 /* Names a candidate, given as JSON, so that equal ones have equal names whichever release stored
@@ -33,7 +34,10 @@ typedef struct {
 typedef struct {
     st_pool pool;
     ST_LIST(st_compared_workload) workloads;
-    bool regressed; /* a candidate or a workload did, or a candidate broke */
+    bool regressed;    /* a candidate or a workload did, or a candidate broke */
+    bool inconclusive; /* some workload is too noisy to rule that out */
+    bool disturbed;    /* some workload had too few undisturbed visits to go by */
+    st_disturbance disturbances[ST_SIDES];
 } st_comparison;
 
 /* Fills an empty comparison, which points into the runs. Release its pool even if this fails. It

@@ -68,7 +68,14 @@ static json_t *matches_to_json(const st_compared_workload *workload, st_match_ki
     return list;
 }
 
-static json_t *to_json(const st_comparison *comparison, json_t *warnings, double threshold) {
+static const char *outcome_name(const st_comparison *comparison) {
+    return comparison->regressed      ? "regressed"
+           : comparison->inconclusive ? "inconclusive"
+                                      : "passed";
+}
+
+static json_t *to_json(const st_comparison *comparison, json_t *warnings, json_t *noise,
+                       double threshold) {
     json_t *workloads = json_array();
     for (int32_t w = 0; w < comparison->workloads.count; w++) {
         const st_compared_workload *each = &comparison->workloads.items[w];
@@ -80,8 +87,9 @@ static json_t *to_json(const st_comparison *comparison, json_t *warnings, double
                                  matches_to_json(each, ST_MATCH_ONLY_BEFORE), "only_new",
                                  matches_to_json(each, ST_MATCH_ONLY_AFTER)));
     }
-    return json_pack("{sb sf sO so}", "regressed", comparison->regressed, "threshold", threshold,
-                     "warnings", warnings, "workloads", workloads);
+    return json_pack("{ss sb sf sO sO so}", "outcome", outcome_name(comparison), "regressed",
+                     comparison->regressed, "threshold", threshold, "noise", noise, "warnings",
+                     warnings, "workloads", workloads);
 }
 
 /* With its batch and budget, where the workload has several. */
@@ -104,7 +112,13 @@ static void print_candidate(const char *label, const st_compared_workload *workl
 
 static st_label format_interval(const st_change *change) {
     st_label label = {"too few steps"};
-    if (isfinite(change->high))
+    if (change->disturbed && change->verdict == ST_CHANGE_SLOWER)
+        snprintf(label.text, sizeof label.text, "at least %.3f", change->low);
+    else if (change->disturbed && change->verdict == ST_CHANGE_FASTER)
+        snprintf(label.text, sizeof label.text, "at most %.3f", change->high);
+    else if (change->disturbed)
+        snprintf(label.text, sizeof label.text, "machine too noisy");
+    else if (isfinite(change->high))
         snprintf(label.text, sizeof label.text, "%.3f to %.3f", change->low, change->high);
     return label;
 }
@@ -163,8 +177,43 @@ static void print_workload(const st_compared_workload *workload, bool all) {
     putchar('\n');
 }
 
+static bool has_disturbed_candidate(const st_comparison *comparison) {
+    for (int32_t w = 0; w < comparison->workloads.count; w++) {
+        const st_compared_workload *workload = &comparison->workloads.items[w];
+        for (int32_t i = 0; i < workload->matches.count; i++)
+            if (workload->matches.items[i].timing.change.disturbed)
+                return true;
+    }
+    return false;
+}
+
+/* Sentences on what stood in the way of a verdict, and what to do. NULL when memory runs out. */
+static json_t *explain_noise(const st_comparison *comparison) {
+    json_t *noise = json_array();
+    st_pool pool = {0};
+    for (st_side side = 0; side < ST_SIDES && has_disturbed_candidate(comparison); side++) {
+        const char *cause = st_explain_disturbance(&pool, &comparison->disturbances[side], side);
+        if (!cause || *cause)
+            noise = st_json_append(noise, json_string(cause));
+    }
+    st_pool_release(&pool);
+    if (!comparison->inconclusive || comparison->regressed || comparison->disturbed)
+        return noise;
+    return st_json_append(
+        noise,
+        json_string(
+            "the times vary too much, or are too few, for this threshold; record both runs again "
+            "on an idle machine with more --steps or candidates, or raise --threshold"));
+}
+
 /* Where the intervals are too wide to show a regression, silence must not pass for health. */
-static void print_all_clear(const st_comparison *comparison, double threshold) {
+static void print_conclusion(const st_comparison *comparison, double threshold) {
+    if (comparison->inconclusive) {
+        printf("Result: inconclusive. %s to rule out a %g%% regression.\n",
+               comparison->disturbed ? "The machine was too noisy" : "The times are too noisy",
+               100 * threshold);
+        return;
+    }
     int32_t open = 0, timed = 0;
     for (int32_t w = 0; w < comparison->workloads.count; w++) {
         const st_compared_workload *workload = &comparison->workloads.items[w];
@@ -172,40 +221,59 @@ static void print_all_clear(const st_comparison *comparison, double threshold) {
         for (int32_t i = 0; i < workload->matches.count; i++)
             open += workload->matches.items[i].timing.change.high > 1 + threshold;
     }
-    printf("No regression beyond %g%% was found.\n", 100 * threshold);
+    printf("No regression beyond %g%% was found%s.\n", 100 * threshold,
+           open ? " in any workload" : "");
     if (open)
-        printf("The noise is too large to rule one out for %d of %d candidates.\n", open, timed);
+        printf("%d of %d candidates are inconclusive: the noise could hide one in them.\n", open,
+               timed);
+}
+
+static st_status print_report(const st_settings *settings, const st_comparison *comparison,
+                              json_t *warnings, json_t *noise, st_error *error) {
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        st_warn("%s", json_string_value(json_array_get(warnings, i)));
+    if (settings->json)
+        return st_print_json(to_json(comparison, warnings, noise, settings->threshold), error);
+    for (int32_t w = 0; w < comparison->workloads.count; w++)
+        print_workload(&comparison->workloads.items[w], settings->all);
+    for (size_t i = 0; i < json_array_size(noise); i++)
+        st_print_field("Noise", "%s", json_string_value(json_array_get(noise, i)));
+    if (!comparison->regressed)
+        print_conclusion(comparison, settings->threshold);
+    return ST_OK;
+}
+
+static st_status fail_for_regression(const st_comparison *comparison, double threshold,
+                                     st_error *error) {
+    int32_t candidates = 0, workloads = 0, broken = 0;
+    for (int32_t w = 0; w < comparison->workloads.count; w++) {
+        const st_compared_workload *workload = &comparison->workloads.items[w];
+        candidates += workload->regressed;
+        workloads += workload->whole.regressed;
+        broken += workload->broken;
+    }
+    bool unchecked = candidates + workloads > 0 && comparison->disturbances[ST_AFTER].measured == 0;
+    return ST_FAIL(error, ST_REGRESSED,
+                   "regression: %d workload%s and %d candidate%s slower by over %g%%; %d broken%s",
+                   workloads, st_plural(workloads), candidates, st_plural(candidates),
+                   100 * threshold, broken,
+                   unchecked ? ". The new run does not tell whether its machine was busy; if it "
+                               "may have been, record it again"
+                             : "");
 }
 
 static st_status report(const st_settings *settings, const st_results *runs,
                         const st_comparison *comparison, st_error *error) {
     json_t *warnings = st_run_differences(&runs[ST_BEFORE], &runs[ST_AFTER]);
-    if (!warnings)
-        return ST_OUT_OF_MEMORY(error);
-    for (size_t i = 0; i < json_array_size(warnings); i++)
-        st_warn("%s", json_string_value(json_array_get(warnings, i)));
-    json_t *json = settings->json ? to_json(comparison, warnings, settings->threshold) : NULL;
+    json_t *noise = explain_noise(comparison);
+    st_status status = warnings && noise
+                           ? print_report(settings, comparison, warnings, noise, error)
+                           : ST_OUT_OF_MEMORY(error);
     json_decref(warnings);
-    if (settings->json)
-        ST_TRY(st_print_json(json, error));
-    int32_t candidates = 0, workloads = 0, broken = 0;
-    for (int32_t w = 0; w < comparison->workloads.count; w++) {
-        const st_compared_workload *workload = &comparison->workloads.items[w];
-        if (!settings->json)
-            print_workload(workload, settings->all);
-        candidates += workload->regressed;
-        workloads += workload->whole.regressed;
-        broken += workload->broken;
-    }
-    if (comparison->regressed)
-        return ST_FAIL(
-            error, ST_REGRESSED,
-            "regression: %d workload%s and %d candidate%s slower by over %g%%; %d broken",
-            workloads, st_plural(workloads), candidates, st_plural(candidates),
-            100 * settings->threshold, broken);
-    if (!settings->json)
-        print_all_clear(comparison, settings->threshold);
-    return ST_OK;
+    json_decref(noise);
+    if (status == ST_OK && comparison->regressed)
+        return fail_for_regression(comparison, settings->threshold, error);
+    return status;
 }
 
 static st_status compare(const st_settings *settings, st_results *runs, st_comparison *comparison,
