@@ -99,7 +99,8 @@ typedef struct {
     double value, of_steps, offsets;
     bool unbounded; /* it rests on too few steps */
     bool disturbed[ST_SIDES];
-    double hidden[ST_SIDES]; /* how far bursts may have raised all of a run's visits */
+    int32_t visits[ST_SIDES]; /* with those in bursts */
+    double hidden[ST_SIDES];  /* how far bursts may have raised all of a run's visits */
 } difference;
 
 typedef ST_LIST(difference) differences;
@@ -108,10 +109,10 @@ static double standard_error(const difference *d, double offset_variance) {
     return sqrt(d->of_steps + d->offsets * offset_variance);
 }
 
-/* Also adds the differences between a run's successive visits, which are pure noise. */
+/* Adds the pair's levels and their variances to `change`. Also lists the differences between a
+ * run's successive visits, which are pure noise. */
 static bool subtract(st_pool *pool, st_timed_pair *pair, step_noise noise, difference *change,
                      differences *repeats) {
-    *change = (difference){0};
     for (int side = 0; side < ST_SIDES; side++) {
         const st_visit_summary *visits = pair->visits[side];
         int32_t count = pair->visit_counts[side];
@@ -179,8 +180,8 @@ typedef struct {
 typedef struct {
     const difference *changes;
     int32_t count, workloads;
-    double shift;     /* the median change */
-    double middle[2]; /* the changes on either side of it, or itself */
+    const double *sorted; /* their values */
+    double shift;         /* the median of those */
     differences repeats;
 } evidence;
 
@@ -194,7 +195,7 @@ static bool find_reach(st_pool *pool, const evidence *seen, int direction, reach
     for (int32_t i = 0; i < count; i++)
         residuals[i] = seen->repeats.items[i];
     /* Of two candidates, one that changed would drag the median away from the other. */
-    double centre = seen->count == 2 ? seen->middle[direction < 0] : seen->shift, most = 0;
+    double centre = seen->count == 2 ? seen->sorted[direction < 0] : seen->shift, most = 0;
     for (int32_t i = 0; i < seen->count; i++) {
         difference d = seen->changes[i];
         d.value = (centre - d.value) * direction;
@@ -243,51 +244,32 @@ static double margin_of_pair(const difference *change, const reach *noise, st_si
            noise->errors * standard_error(change, noise->offset_variance);
 }
 
+static double error_of_median(const evidence *seen, double offset_variance) {
+    double variance = 0;
+    for (int32_t i = 0; i < seen->count; i++)
+        variance += square(standard_error(&seen->changes[i], offset_variance)) / seen->count;
+    return sqrt(variance * (seen->count > 2 ? MEDIAN_COST : 1) /
+                fmin(seen->count, MOST_INDEPENDENT));
+}
+
 static double margin_of_whole(const evidence *seen, const reach *noise, st_side slowed) {
-    double variance = 0, hidden = 0;
+    double hidden = 0;
     for (const difference *d = seen->changes; d < seen->changes + seen->count; d++) {
-        /* The median of two follows either. */
-        if (d->disturbed[slowed] || (seen->count <= 2 && d->unbounded))
+        bool decides = seen->count <= 2; /* the median of two follows either */
+        if (d->disturbed[slowed] || (decides && d->unbounded))
             return INFINITY;
-        hidden += seen->count <= 2 ? d->hidden[slowed] / seen->count : 0;
-        variance += square(standard_error(d, noise->offset_variance)) / seen->count;
+        hidden += decides ? d->hidden[slowed] / seen->count : 0;
     }
-    variance *= (seen->count > 2 ? MEDIAN_COST : 1) / fmin(seen->count, MOST_INDEPENDENT);
-    return noise->shared + hidden + noise->whole_errors * sqrt(variance);
-}
-
-/* Of a pair whose visits in each run are all disturbed, or none is. */
-static bool is_disturbed(const st_timed_pair *pair) {
-    return pair->visits[ST_BEFORE]->disturbed || pair->visits[ST_AFTER]->disturbed;
-}
-
-/* A workload's pairs, each with the visits that it is judged by. */
-typedef struct {
-    st_timed_pair *pairs;
-    int32_t *origins; /* where each came from */
-    int32_t count;
-    /* The first so many speak for the workload and its noise: the undisturbed, unless those are
-     * under half. */
-    int32_t speaking;
-} selection;
-
-static bool select_visits(st_pool *pool, const st_timed_pair *pairs, int32_t count,
-                          selection *chosen) {
-    *chosen =
-        (selection){ST_NEW(pool, st_timed_pair, count), ST_NEW(pool, int32_t, count), count, 0};
-    if (!chosen->pairs || !chosen->origins)
-        return false;
-    int32_t front = 0, back = count;
-    for (int32_t i = 0; i < count; i++) {
-        st_timed_pair copy = {0};
-        if (!st_copy_undisturbed(pool, &pairs[i], &copy))
-            return false;
-        int32_t place = is_disturbed(&copy) ? --back : front++;
-        chosen->pairs[place] = copy;
-        chosen->origins[place] = i;
+    double margin = noise->whole_errors * error_of_median(seen, noise->offset_variance);
+    /* A few wild candidates inflate the fitted offsets, but cannot move the median. By the sign
+     * test for MOST_INDEPENDENT values, it lies within the middle two thirds of them. */
+    if (seen->count >= MOST_INDEPENDENT) {
+        int32_t outer = (seen->count - 1) / 6;
+        double edge = seen->sorted[slowed == ST_AFTER ? outer : seen->count - 1 - outer];
+        double least = noise->whole_errors * error_of_median(seen, square(ASSUMED_OFFSET));
+        margin = fmin(margin, fmax(fabs(seen->shift - edge), least));
     }
-    chosen->speaking = 2 * front >= count ? front : count;
-    return true;
+    return noise->shared + hidden + margin;
 }
 
 static bool drop_bursts(st_pool *pool, st_timed_pair *pair, step_noise noise, st_bursts *seen) {
@@ -303,33 +285,32 @@ static bool drop_bursts(st_pool *pool, st_timed_pair *pair, step_noise noise, st
 }
 
 /* Fills in a change for each pair, and what is `seen` of those that speak. */
-static bool find_changes(st_pool *pool, const selection *chosen, difference *changes,
+static bool find_changes(st_pool *pool, const st_selection *chosen, difference *changes,
                          evidence *seen) {
     int32_t count = chosen->count, tests = count * seen->workloads;
     step_noise noise;
     st_bursts bursts = {0};
-    st_timed_pair *calm = st_pool_copy(pool, chosen->pairs, count, sizeof *calm);
-    if (!calm || !pool_steps(pool, chosen->pairs, chosen->speaking, &noise))
+    if (!pool_steps(pool, chosen->pairs, chosen->speaking, &noise))
         return false;
     for (int32_t i = 0; i < count; i++) {
-        bool speaks = i < chosen->speaking, few = has_too_few_steps(&calm[i], noise, tests);
-        if (!drop_bursts(pool, &calm[i], noise, speaks ? &bursts : &(st_bursts){0}) ||
-            !subtract(pool, &calm[i], noise, &changes[i],
-                      speaks ? &seen->repeats : &(differences){0}))
-            return false;
-        changes[i].unbounded = few;
-    }
-    for (int32_t i = 0; i < count; i++) {
         st_timed_pair *pair = &chosen->pairs[i];
+        changes[i] = (difference){.unbounded = has_too_few_steps(pair, noise, tests)};
         for (int side = 0; side < ST_SIDES; side++) {
-            /* A run's only visit has no others whose bursts could have reached over it. */
-            bool alone = count == 1 && pair->visit_counts[side] == 1;
-            changes[i].hidden[side] =
-                alone ? 0 : st_hidden_burst(&bursts, pair->visit_counts[side], MISS / tests);
             changes[i].disturbed[side] = pair->visits[side]->disturbed;
-            pair->ms[side] = calm[i].ms[side];
+            changes[i].visits[side] = pair->visit_counts[side];
         }
+        bool speaks = i < chosen->speaking;
+        if (!drop_bursts(pool, pair, noise, speaks ? &bursts : &(st_bursts){0}) ||
+            !subtract(pool, pair, noise, &changes[i], speaks ? &seen->repeats : &(differences){0}))
+            return false;
     }
+    const st_timed_pair *first = chosen->pairs;
+    for (difference *d = changes; d < changes + count; d++)
+        for (int side = 0; side < ST_SIDES; side++)
+            d->hidden[side] =
+                count == 1 && d->visits[side] == 1
+                    ? st_hidden_in_only_visit(first->visits[!side], first->visit_counts[!side])
+                    : st_hidden_burst(&bursts, d->visits[side], MISS / tests);
     return true;
 }
 
@@ -337,8 +318,8 @@ static bool judge_changes(st_pool *pool, st_timed_pair *pairs, int32_t count, in
                           double threshold, st_change *whole) {
     difference *changes = ST_NEW(pool, difference, count);
     double *values = ST_NEW(pool, double, count);
-    selection chosen;
-    if (!changes || !values || !select_visits(pool, pairs, count, &chosen))
+    st_selection chosen;
+    if (!changes || !values || !st_select_visits(pool, pairs, count, &chosen))
         return false;
     evidence seen = {.changes = changes, .count = chosen.speaking, .workloads = workloads};
     if (!find_changes(pool, &chosen, changes, &seen))
@@ -346,8 +327,7 @@ static bool judge_changes(st_pool *pool, st_timed_pair *pairs, int32_t count, in
     for (int32_t i = 0; i < seen.count; i++)
         values[i] = changes[i].value;
     seen.shift = st_median(values, seen.count);
-    seen.middle[0] = values[(seen.count - 1) / 2];
-    seen.middle[1] = values[seen.count / 2];
+    seen.sorted = values;
     reach up, down;
     if (!find_reach(pool, &seen, 1, &up) || !find_reach(pool, &seen, -1, &down))
         return false;
@@ -356,12 +336,12 @@ static bool judge_changes(st_pool *pool, st_timed_pair *pairs, int32_t count, in
         memcpy(pair->ms, chosen.pairs[i].ms, sizeof pair->ms);
         pair->change = judge(changes[i].value, margin_of_pair(&changes[i], &up, ST_AFTER),
                              margin_of_pair(&changes[i], &down, ST_BEFORE), threshold);
-        pair->change.disturbed = is_disturbed(&chosen.pairs[i]);
+        pair->change.disturbed = st_is_disturbed(&chosen.pairs[i]);
     }
     *whole = count == 1 ? pairs->change
                         : judge(seen.shift, margin_of_whole(&seen, &up, ST_AFTER),
                                 margin_of_whole(&seen, &down, ST_BEFORE), threshold);
-    whole->disturbed = is_disturbed(&chosen.pairs[seen.count - 1]); /* those come last */
+    whole->disturbed = st_is_disturbed(&chosen.pairs[seen.count - 1]); /* those come last */
     return true;
 }
 

@@ -5,20 +5,43 @@
 #include "core/text/json_io.h"
 #include "results/columns.h"
 
+/* What a difference means for the comparison, and what to do about it. */
+static const char TESTED[] = "if that is not the change under test, undo it and record again";
+static const char UNLIKE[] = "the times are not of the same work, so record both runs alike";
+static const char UNMATCHED[] = "only what both runs timed is compared, so give both the same";
+static const char TIMED_UNLIKE[] = "that alone can move the times, so record both runs alike";
+
+typedef struct {
+    const char *key, *advice;
+    const char *hashed; /* if the value is a hash, which would tell nothing: what it is of */
+} topic;
+
+static const char *describe(st_pool *pool, const json_t *value) {
+    return value && !json_is_null(value) ? st_json_print(pool, value, JSON_ENCODE_ANY) : "not set";
+}
+
 /* Adds a sentence if the values differ. Either may be absent. */
-static json_t *note(json_t *notes, const char *owner, const char *what, const json_t *before,
+static json_t *note(json_t *notes, const char *owner, topic about, const json_t *before,
                     const json_t *after) {
-    if (before == after || json_equal(before, after))
+    if (json_equal(before ? before : json_null(), after ? after : json_null()))
         return notes;
     st_pool scratch = {0};
-    const char *was = before ? st_json_print(&scratch, before, JSON_ENCODE_ANY) : "not set";
-    const char *is = after ? st_json_print(&scratch, after, JSON_ENCODE_ANY) : "not set";
-    notes = st_json_append(notes,
-                           was && is ? json_sprintf("%s%s%s: was %s, is now %s", owner ? owner : "",
-                                                    owner ? ": " : "", what, was, is)
-                                     : NULL);
+    const char *was = describe(&scratch, before), *is = describe(&scratch, after);
+    const char *fact = about.hashed ? st_pool_format(&scratch, "%s changed", about.hashed)
+                       : was && is
+                           ? st_pool_format(&scratch, "%s: was %s, is now %s", about.key, was, is)
+                           : NULL;
+    notes = st_json_append(notes, fact ? json_sprintf("%s%s%s; %s", owner ? owner : "",
+                                                      owner ? ": " : "", fact, about.advice)
+                                       : NULL);
     st_pool_release(&scratch);
     return notes;
+}
+
+static json_t *note_member(json_t *notes, const char *owner, topic about, const json_t *before,
+                           const json_t *after) {
+    return note(notes, owner, about, json_object_get(before, about.key),
+                json_object_get(after, about.key));
 }
 
 /* The distinct values of a column of /ranks/; a lone one by itself. NULL when memory runs out. */
@@ -40,15 +63,17 @@ static json_t *of_ranks(const st_results *results, const char *column) {
 }
 
 static json_t *note_workload(json_t *notes, const json_t *before, const json_t *after) {
-    static const char *const keys[] = {"fingerprint", "options", "budgets"};
+    static const topic topics[] = {{"fingerprint", TESTED, "the model"},
+                                   {"options", .advice = UNLIKE},
+                                   {"budgets", .advice = UNMATCHED}};
     const char *name = json_string_value(json_object_get(before, "name")), *knob;
-    for (int i = 0; i < ST_COUNT(keys); i++)
-        notes = note(notes, name, keys[i], json_object_get(before, keys[i]),
-                     json_object_get(after, keys[i]));
+    for (int i = 0; i < ST_COUNT(topics); i++)
+        notes = note_member(notes, name, topics[i], before, after);
     json_t *values;
     json_object_foreach (json_object_get(before, "knobs"), knob, values) {
         const json_t *now = json_object_get(json_object_get(after, "knobs"), knob);
-        notes = now ? note(notes, name, knob, values, now) : notes; /* releases add knobs */
+        if (now) /* releases add knobs */
+            notes = note(notes, name, (topic){knob, .advice = UNMATCHED}, values, now);
     }
     return notes;
 }
@@ -58,12 +83,20 @@ static bool agree_on(const json_t *a, const json_t *b, const char *key) {
 }
 
 static json_t *note_settings(json_t *notes, const json_t *before, const json_t *after) {
-    static const char *const keys[] = {"runner", "runner_command", "runner_digest",
-                                       "search", "objective",      "warmup",
-                                       "steps",  "ranks_per_trial"};
-    for (int i = 0; i < ST_COUNT(keys); i++)
-        notes = note(notes, NULL, keys[i], json_object_get(before, keys[i]),
-                     json_object_get(after, keys[i]));
+    static const topic topics[] = {
+        {"runner", .advice = TESTED},          {"runner_command", .advice = TESTED},
+        {"search", .advice = TIMED_UNLIKE},    {"objective", .advice = UNMATCHED},
+        {"warmup", .advice = TIMED_UNLIKE},    {"steps", .advice = TIMED_UNLIKE},
+        {"ranks_per_trial", .advice = UNLIKE},
+    };
+    for (int i = 0; i < ST_COUNT(topics); i++)
+        notes = note_member(notes, NULL, topics[i], before, after);
+    /* Files of the first release have no digest. */
+    if (agree_on(before, after, "runner_command") && json_object_get(before, "runner_digest") &&
+        json_object_get(after, "runner_digest"))
+        notes = note_member(
+            notes, NULL, (topic){"runner_digest", TESTED, "a hidden word of the runner's command"},
+            before, after);
     const json_t *old = json_object_get(before, "workloads"),
                  *now = json_object_get(after, "workloads");
     for (size_t i = 0; i < json_array_size(old); i++) {
@@ -84,21 +117,31 @@ static json_t *count_ranks(const st_results *results) {
 }
 
 /* Takes both values, which are NULL if memory ran out. */
-static json_t *note_new(json_t *notes, const char *what, json_t *before, json_t *after) {
-    notes = before && after ? note(notes, NULL, what, before, after) : st_json_append(notes, NULL);
+static json_t *note_new(json_t *notes, topic about, json_t *before, json_t *after) {
+    notes = before && after ? note(notes, NULL, about, before, after) : st_json_append(notes, NULL);
     json_decref(before);
     json_decref(after);
     return notes;
+}
+
+static json_t *note_unfinished(json_t *notes, const st_results *results, const char *name) {
+    if (results->complete)
+        return notes;
+    return st_json_append(notes,
+                          json_sprintf("the %s run is unfinished, so candidates may be missing; "
+                                       "let it end, or continue it with tune --resume",
+                                       name));
 }
 
 json_t *st_run_differences(const st_results *before, const st_results *after) {
     static const char *const columns[] = {"device", "threads", "libraries", "mpi"};
     json_t *notes = json_array();
     for (int i = 0; i < ST_COUNT(columns); i++)
-        notes =
-            note_new(notes, columns[i], of_ranks(before, columns[i]), of_ranks(after, columns[i]));
-    notes = note_new(notes, "ranks", count_ranks(before), count_ranks(after));
-    notes = note_new(notes, "version", json_string(before->run.version),
+        notes = note_new(notes, (topic){columns[i], .advice = TESTED}, of_ranks(before, columns[i]),
+                         of_ranks(after, columns[i]));
+    notes = note_new(notes, (topic){"ranks", .advice = TIMED_UNLIKE}, count_ranks(before),
+                     count_ranks(after));
+    notes = note_new(notes, (topic){"version", .advice = TESTED}, json_string(before->run.version),
                      json_string(after->run.version));
     json_t *old, *now = NULL;
     bool parsed =
@@ -106,9 +149,5 @@ json_t *st_run_differences(const st_results *before, const st_results *after) {
     notes = parsed ? note_settings(notes, old, now) : st_json_append(notes, NULL);
     json_decref(old);
     json_decref(now);
-    if (!before->complete)
-        notes = st_json_append(notes, json_string("the old run is unfinished"));
-    if (!after->complete)
-        notes = st_json_append(notes, json_string("the new run is unfinished"));
-    return notes;
+    return note_unfinished(note_unfinished(notes, before, "old"), after, "new");
 }

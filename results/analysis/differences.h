@@ -3,5 +3,5 @@
 
 #include "results/results.h"
 
-/* An array of sentences. NULL when memory runs out. */
+/* An array of sentences, each with what to do. NULL when memory runs out. */
 json_t *st_run_differences(const st_results *before, const st_results *after);

@@ -109,8 +109,13 @@ const char *st_explain_disturbance(st_pool *pool, const st_disturbance *found, s
     int32_t visits = found->causes[cause].visits;
     if (visits == 0)
         return "";
-    return st_pool_format(pool, "in %d of the %s run's %d visits, %s %.0f%%%s; record it again %s",
-                          visits, side == ST_AFTER ? "new" : "old", found->visits,
-                          words[cause].before, 100 * found->causes[cause].sum / visits,
-                          words[cause].after, words[cause].advice);
+    const char *run = side == ST_AFTER ? "new" : "old";
+    const char *when =
+        visits == found->visits
+            ? st_pool_format(pool, "throughout the %s run", run)
+            : st_pool_format(pool, "in %d of the %s run's %d visits", visits, run, found->visits);
+    return when ? st_pool_format(pool, "%s, %s %.0f%%%s; record it again %s", when,
+                                 words[cause].before, 100 * found->causes[cause].sum / visits,
+                                 words[cause].after, words[cause].advice)
+                : NULL;
 }

@@ -7,10 +7,11 @@
 
 static const double LEAST_BURST = 0.05;   /* a lower one is left to the noise of steps and visits */
 static const double LEAST_STRETCH = 0.08; /* likewise within a visit, where steps wander more */
+static const double LARGE_BURST = 0.2;
 static const double BURST_DEVIATIONS = 4;
 static const double USUAL_DIP = 1; /* jitters: what chance alone gives the calmest steps */
 
-bool st_copy_undisturbed(st_pool *pool, const st_timed_pair *pair, st_timed_pair *copy) {
+static bool copy_undisturbed(st_pool *pool, const st_timed_pair *pair, st_timed_pair *copy) {
     for (int side = 0; side < ST_SIDES; side++) {
         int32_t count = pair->visit_counts[side], kept = 0;
         st_visit_summary *visits = st_pool_copy(pool, pair->visits[side], count, sizeof *visits);
@@ -22,6 +23,25 @@ bool st_copy_undisturbed(st_pool *pool, const st_timed_pair *pair, st_timed_pair
         copy->visits[side] = visits;
         copy->visit_counts[side] = kept > 0 ? kept : count;
     }
+    return true;
+}
+
+bool st_select_visits(st_pool *pool, const st_timed_pair *pairs, int32_t count,
+                      st_selection *chosen) {
+    *chosen = (st_selection){ST_NEW(pool, st_timed_pair, count), ST_NEW(pool, int32_t, count),
+                             .count = count};
+    if (!chosen->pairs || !chosen->origins)
+        return false;
+    int32_t front = 0, back = count;
+    for (int32_t i = 0; i < count; i++) {
+        st_timed_pair copy = {0};
+        if (!copy_undisturbed(pool, &pairs[i], &copy))
+            return false;
+        int32_t place = st_is_disturbed(&copy) ? --back : front++;
+        chosen->pairs[place] = copy;
+        chosen->origins[place] = i;
+    }
+    chosen->speaking = 2 * front >= count ? front : count;
     return true;
 }
 
@@ -66,4 +86,12 @@ bool st_drop_bursts(st_pool *pool, st_visit_summary *visits, int32_t *count, st_
 double st_hidden_burst(const st_bursts *seen, int32_t visits, double chance) {
     int32_t higher = (int32_t)(pow(chance, 1.0 / visits) * seen->chances);
     return higher < seen->heights.count ? seen->heights.items[higher] : 0;
+}
+
+/* Its own bursts have been left out, and small ones in another run say little about this one. */
+double st_hidden_in_only_visit(const st_visit_summary *others, int32_t count) {
+    double highest = 0;
+    for (int32_t v = 0; v < count; v++)
+        highest = fmax(highest, others[v].burst);
+    return highest > LARGE_BURST ? highest : 0;
 }

@@ -7,9 +7,25 @@
 
 #include "results/analysis/change.h"
 
-/* Copies a pair and its visits, without the disturbed ones where a run has others. False when
- * memory runs out. */
-bool st_copy_undisturbed(st_pool *pool, const st_timed_pair *pair, st_timed_pair *copy);
+/* Copies of a workload's pairs and their visits. Disturbed visits are left out, unless a run has no
+ * others to that program. */
+typedef struct {
+    st_timed_pair *pairs; /* the disturbed ones last */
+    int32_t *origins;     /* where each came from */
+    int32_t count;
+    /* The first so many speak for the workload and its noise: the undisturbed, or all if those are
+     * under half. */
+    int32_t speaking;
+} st_selection;
+
+/* False when memory runs out. */
+bool st_select_visits(st_pool *pool, const st_timed_pair *pairs, int32_t count,
+                      st_selection *chosen);
+
+/* Of a selected pair: whether either run has only disturbed visits. */
+static inline bool st_is_disturbed(const st_timed_pair *pair) {
+    return pair->visits[ST_BEFORE]->disturbed || pair->visits[ST_AFTER]->disturbed;
+}
 
 /* `{0}` has seen none. */
 typedef struct {
@@ -30,3 +46,6 @@ bool st_drop_bursts(st_pool *pool, st_visit_summary *visits, int32_t *count, st_
 
 /* The height by which bursts raise all of so many visits with no more than that chance. */
 double st_hidden_burst(const st_bursts *seen, int32_t visits, double chance);
+
+/* The same for a run that has a single visit in all, from the other run's visits. */
+double st_hidden_in_only_visit(const st_visit_summary *others, int32_t count);
