@@ -46,8 +46,8 @@ SIXTEEN = FOUR | {"operator_fusion": "true,false", "optimizer_in_backward": "fal
 TUNINGS = (
     Tuning("1 plan, 100 ms", "width=128,heads=4,seq=64,batch=10", "exhaustive", ONE),
     Tuning("16 plans, 1 ms", "width=32,heads=2,seq=16,batch=3", "exhaustive", SIXTEEN),
-    Tuning("4 plans, 10 ms", "width=64,heads=2,seq=64,batch=3", "exhaustive", FOUR),
-    Tuning("4 plans, 3 ms", "width=64,heads=2,seq=32,batch=2", "race", FOUR),
+    Tuning("4 plans, 25 ms", "width=64,heads=2,seq=64,batch=8", "exhaustive", FOUR),
+    Tuning("4 plans, 25 ms", "width=64,heads=2,seq=64,batch=8", "race", FOUR),
 )
 
 
@@ -139,7 +139,9 @@ def ratio_of(report: Any) -> float:
 
 
 def describe(tuning: Tuning, report: Any) -> list[str]:
-    return [tuning.name, tuning.search, f"{ratio_of(report):.3f}", report["outcome"]]
+    summary = report["workloads"][0]["summary"]
+    busy = ", busy machine" if summary["low"] == 0 or summary["high"] is None else ""
+    return [tuning.name, tuning.search, f"{ratio_of(report):.3f}", report["outcome"] + busy]
 
 
 def count_false_alarms(pairs: int, old: Path, new: Path) -> str:
