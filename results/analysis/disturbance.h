@@ -2,7 +2,8 @@
  * ("harness/ranks/contention.h"). */
 #pragma once
 
-#include "results/analysis/change.h"
+#include "core/base/pool.h"
+#include "results/analysis/pair.h"
 
 typedef enum {
     ST_NEIGHBOURS, /* other programs used the host's CPUs */

@@ -5,7 +5,8 @@
  * above the rest of the same program's times. */
 #pragma once
 
-#include "results/analysis/change.h"
+#include "core/base/pool.h"
+#include "results/analysis/pair.h"
 
 /* Copies of a workload's pairs and their visits. Disturbed visits are left out, unless a run has no
  * others to that program. */

@@ -1,7 +1,6 @@
 """steptune compare, on edited copies of a stored run, and on runs beside a neighbour."""
 
 import json
-import os
 import shlex
 import shutil
 import subprocess
@@ -129,7 +128,8 @@ def test_a_neighbour_that_shows_only_in_the_next_visit_counts(compare):
 
 def test_wide_intervals_are_no_all_clear(compare):
     assert compare("--json").json()["outcome"] == "passed"
-    assert "inconclusive" in compare("--threshold", "0.1%").stdout.splitlines()[-1]
+    text = compare("--threshold", "0.1%").stdout
+    assert text.splitlines()[-1].startswith("Result: inconclusive") and "No regression" not in text
 
 
 def test_a_regression_says_if_the_load_is_unknown(compare):
