@@ -126,6 +126,7 @@ static const st_column baseline_columns[] = {
     {BASELINE(status, STATUS), .required = true},
     {BASELINE(message, TEXT)},
     {BASELINE(planned_peak_bytes, INTEGER), .units = "bytes"},
+    {BASELINE(measured_peak_bytes, INTEGER), .units = "bytes"},
     {BASELINE(step_ms, NUMBER), .units = "ms"},
     {BASELINE(ratio, NUMBER), .units = "1"},
     {BASELINE(ratio_low, NUMBER), .units = "1"},

@@ -85,6 +85,7 @@ typedef struct {
     st_row_status status; /* `ok` if it was timed; else `message` says why not */
     const char *message;
     int64_t planned_peak_bytes;
+    int64_t measured_peak_bytes; /* only of a runner that is held to it */
     double step_ms;
     /* Its time for a sample over the winner's, with a 95% interval. All are 1 for the winner. */
     double ratio, ratio_low, ratio_high;

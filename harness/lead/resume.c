@@ -115,6 +115,10 @@ static st_status compare_runs(st_workloads *workloads, json_t *then, json_t *now
     /* A word is shown or hidden by whether it names a file, which may have appeared since. */
     if (json_equal(json_object_get(then, "runner_digest"), json_object_get(now, "runner_digest")))
         json_object_set(now, "runner_command", json_object_get(then, "runner_command"));
+    /* An outside runner that was left to choose, and did not say how many threads it took. */
+    if (json_integer_value(json_object_get(then, "threads")) == 0 &&
+        !st_run_settings(workloads)->threads)
+        json_object_set(now, "threads", json_object_get(then, "threads"));
     ST_TRY(compare_fixed(&workloads->pool, then, now, error));
     const json_t *before = json_object_get(then, "workloads"),
                  *after = json_object_get(now, "workloads");

@@ -53,6 +53,7 @@ static st_status read_references(const json_t *list, st_capabilities *self, st_e
 
 st_status st_capabilities_read(const json_t *reply, st_capabilities *self, st_error *error) {
     *self = (st_capabilities){.groups = st_json_flag_at(reply, "groups"),
+                              .has_arena = st_json_flag_at(reply, "arena"),
                               .has_validation = st_json_flag_at(reply, "has_validation")};
     const char *name;
     json_t *entry;

@@ -8,6 +8,7 @@ enum { ST_MAX_REFERENCES = 8 };
 
 typedef struct {
     bool groups;         /* it runs data-parallel steps */
+    bool has_arena;      /* its planned peak is held to the budget, and not the measured one */
     bool has_validation; /* `quality` gives a validation loss */
     /* Candidates that trials may be checked against, the plainest first. */
     st_candidate references[ST_MAX_REFERENCES];

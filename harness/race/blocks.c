@@ -111,6 +111,23 @@ static double polished_deviation(st_race *race, const st_final *final) {
     return 2 * st_quantile(race->scratch.items, race->scratch.count, 0.5);
 }
 
+/* Bursts may have hit most of a finalist's visits. They never make one faster, so a visit that is
+ * far ahead of the fit, even at the `calm` pace or that of the fastest block, is believed unless it
+ * is far outnumbered. */
+static void believe_fast_visits(st_race *race, st_final *final, double calm, double limit) {
+    enum { OUTNUMBERING = 5 };
+    for (int block = 0; block < final->begun; block++)
+        calm = final->effects[block] != 0 ? fmin(calm, final->effects[block]) : calm;
+    for (int32_t i = 0; i < final->finalists.count; i++) {
+        st_finalist *each = &final->finalists.items[i];
+        for (int block = 0; block < final->begun; block++)
+            if (each->counts[block] && each->timings[block].time - calm < each->effect - limit)
+                ST_RACE_PUSH(race, &race->scratch, residual_of(final, each, block));
+        bool is_outnumbered = OUTNUMBERING * race->scratch.count < each->counted;
+        each->effect += centre(race, true) * !is_outnumbered;
+    }
+}
+
 void st_fit_blocks(st_race *race, st_race_workload *workload) {
     st_final *final = &workload->final;
     double expected = expected_variance(workload);
@@ -123,6 +140,9 @@ void st_fit_blocks(st_race *race, st_race_workload *workload) {
     for (int i = 0; i < SWEEPS; i++)
         sweep(race, final, true);
     final->variance = st_square(polished_deviation(race, final));
+    race->scratch.count = 0;
+    believe_fast_visits(race, final, workload->usual_pace,
+                        2 * outlier_margin * sqrt(fmax(final->variance, expected)));
     for (int i = 0; i < SWEEPS; i++) {
         choose_visits(race, final, outlier_margin * sqrt(fmax(final->variance, expected)));
         for (int j = 0; j < SWEEPS; j++)

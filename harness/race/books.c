@@ -10,6 +10,7 @@ static bool create_workload(st_race *race, st_race_workload *workload) {
         .leaders = ST_NEW(&race->pool, int32_t, options->budget_count),
         .fruitless = ST_NEW(&race->pool, int32_t, options->budget_count),
         .lanes = ST_NEW(&race->pool, st_lane, options->rank_count),
+        .fastest = INFINITY,
         .loading_ms = NAN,
         .pacer = -1,
         .warmup = 1,
@@ -148,6 +149,7 @@ st_status st_race_tell(st_race *race, int rank, const double *step_ms, int64_t c
     double steps_ms = 0;
     for (int64_t i = 0; i < count; i++) {
         times[i] = log(fmax(step_ms[i], 1e-9) / trial->work);
+        workload->fastest = fmin(workload->fastest, times[i]);
         steps_ms += step_ms[i] * (1 + (double)race->ranks[rank].request.warmup / (double)count);
     }
     if (count > 0 && trial->state == ST_TIMED) /* a first visit also checks, and may compile */

@@ -3,6 +3,8 @@
  */
 #include "harness/race/state.h"
 
+#include "core/base/hash.h"
+
 #include <math.h>
 
 /* It goes on while another finalist may be faster than the best, or while it is open whether an
@@ -11,8 +13,8 @@ static const double notable_gain = 0.04;
 
 static const double turn_precision = 0.015;
 
-/* In deviations: how far behind the heats may have left a finalist. */
-static const double finalist_margin = 3.5;
+/* In deviations: how far behind the heats may have left a finalist, and the final then find it. */
+static const double finalist_margin = 3.5, surprise_margin = 3;
 
 static void add_finalist(st_race *race, st_final *final, int32_t trial) {
     for (int32_t i = 0; i < final->finalists.count; i++)
@@ -35,12 +37,31 @@ static void choose_finalists(st_race *race, st_race_workload *workload) {
     }
 }
 
+/* A plan that settles slowly may still have been a little slow when that no longer showed. And one
+ * that has had no heat may be like it. */
+static void lengthen_warmups(const st_race *race, const st_final *final) {
+    const st_finalist *finalists = final->finalists.items,
+                      *end = finalists + final->finalists.count;
+    int64_t longest = 0;
+    for (const st_finalist *each = finalists; each < end; each++) {
+        st_race_trial_state *trial = st_trial_at(race, each->trial);
+        if (trial->is_slow_to_settle) {
+            trial->warmup = (int64_t)fmin(ST_MOST_WARMUP, 2 * (double)trial->warmup);
+            longest = trial->warmup > longest ? trial->warmup : longest;
+        }
+    }
+    for (const st_finalist *each = finalists; each < end; each++)
+        if (st_trial_at(race, each->trial)->visit_count == 0)
+            st_trial_at(race, each->trial)->warmup = longest;
+}
+
 st_status st_race_begin_final(st_race *race, st_error *error) {
     race->in_final = true;
     for (int32_t w = 0; w < race->options.workload_count; w++) {
         st_race_workload *workload = &race->workloads[w];
         st_fit_workload(race, workload);
         choose_finalists(race, workload);
+        lengthen_warmups(race, &workload->final);
         st_reopen_if_cold(race, workload);
         workload->is_open = workload->final.finalists.count > 0;
     }
@@ -73,12 +94,27 @@ static st_finalist *find_best(const st_race *race, const st_final *final, int32_
     return best;
 }
 
+/* One that is far behind where the heats or the cost model put it gets twice the blocks. */
+static bool surprises(const st_race *race, const st_final *final, const st_finalist *each,
+                      const st_finalist *best) {
+    const st_race_trial_state *trial = st_trial_at(race, each->trial),
+                              *rival = st_trial_at(race, best->trial);
+    bool is_new = trial->visit_count == 0;
+    double expected = (is_new ? trial->predicted : trial->level) - rival->level;
+    double variance =
+        (is_new ? st_square(trial->doubt) : trial->variance) + rival->variance + final->variance;
+    return final->finished < 2 * ST_LEAST_BLOCKS &&
+           each->effect - best->effect - expected > surprise_margin * sqrt(variance);
+}
+
 static bool is_undecided(const st_race *race, const st_final *final, const st_finalist *each,
                          const st_finalist *best) {
     const st_race_trial_state *trial = st_trial_at(race, each->trial);
     if (each->counted < ST_LEAST_BLOCKS - 1 || best->counted < ST_LEAST_BLOCKS - 1)
         return true;
     double behind = each->effect - best->effect;
+    if (surprises(race, final, each, best))
+        return true;
     double reach = st_student_t(1.96, final->degrees) *
                    sqrt(final->variance * (1.0 / each->counted + 1.0 / best->counted));
     if (trial->may_win &&
@@ -126,12 +162,13 @@ static void end_block(st_race *race, st_race_workload *workload) {
     workload->is_open = final->finished < final->begun || wants_block(race, final);
 }
 
-/* Every other block runs backward, which cancels a steady drift. False if no turn is left. */
+/* Each block starts at random, lest the order fall in with bursts that come regularly, and every
+ * other one runs backward. False if no turn is left. */
 static bool find_turn(const st_race *race, const st_final *final, st_race_rank *own) {
     int32_t count = final->finalists.count;
     for (; own->turns_left > 0; own->turns_left--) {
         int32_t turn = own->block % 2 ? own->turns_left - 1 : count - own->turns_left;
-        own->finalist = (turn + own->block / 2) % count;
+        own->finalist = (turn + (int32_t)(st_hash_integer(0, own->block) >> 40)) % count;
         const st_finalist *finalist = &final->finalists.items[own->finalist];
         if (finalist->is_active && !has_failed(race, finalist))
             return true;

@@ -216,6 +216,7 @@ int64_t st_take_heat(st_race *race, st_race_workload *workload, int rank, const 
     lane->is_surprised = surprises(trial, &visit, st_variance_of(workload, visit.timing));
     if (unsettled > 0 && trial->was_unsettled) /* once may be a hiccup */
         trial->warmup = (int64_t)fmin(ST_MOST_WARMUP, (double)visit.warmup);
+    trial->is_slow_to_settle |= unsettled > 0 && trial->was_unsettled;
     trial->was_unsettled = unsettled > 0;
     if (ST_RACE_PUSH(race, &trial->visits, visit))
         return 0;
@@ -259,6 +260,7 @@ static void begin_round(st_race *race, st_race_workload *workload) {
         if (trial->state == ST_TIMED && !trial->is_fixed &&
             trial->visit_count < workload->needed_visits)
             ST_RACE_PUSH(race, &workload->again, number);
+        trial->is_slow_to_settle |= gain_by_warmup(trial) > surprise_margin;
         if (may_need_warmup(trial))
             trial->warmup = (int64_t)fmax(
                 (double)trial->warmup, (double)trial->visits.items[trial->visits.count - 1].warmup);

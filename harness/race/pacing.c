@@ -18,6 +18,9 @@ static const double unknown_change = 0.05;
 /* What each quarter of the heats must gain on the one before, for the machine to be warming up. */
 static const double least_warming = 0.015;
 
+/* How much faster than any step that was seen a disturbed visit may be reckoned. */
+static const double speculation = 0.05;
+
 /* A pacer that is this much slower than the leader wastes time. */
 static const double slack = 0.2;
 
@@ -157,7 +160,8 @@ void st_reopen_if_cold(st_race *race, st_race_workload *workload) {
     }
 }
 
-/* Where the two paces disagree, nobody knows on which side of the change the visit lay. */
+/* Where the two paces disagree, nobody knows on which side of the change the visit lay. It is taken
+ * to be the calm one, so that no plan leads by luck, and its variance allows for the other. */
 void st_level_visit(const st_race_workload *workload, st_race_visit *visit) {
     if (visit->pace < 0)
         return;
@@ -170,6 +174,11 @@ void st_level_visit(const st_race_workload *workload, st_race_visit *visit) {
     visit->is_calm =
         visit->is_paced && !st_is_disturbed(workload, before) && !st_is_disturbed(workload, after);
     visit->level = visit->timing.time - (before->timing.time + after->timing.time) / 2;
+    if (!visit->is_paced)
+        visit->level += fabs(change) / 2;
+    if (!visit->is_calm)
+        visit->level = fmax(visit->level, fmin(workload->fastest, visit->timing.time) -
+                                              workload->usual_pace - speculation);
     visit->variance = st_variance_of(workload, visit->timing) + noise / 4;
     if (!visit->is_paced)
         visit->variance += after == before ? st_square(unknown_change) : st_square(change / 2);

@@ -6,9 +6,12 @@
 /* Closer than this is a tie, however sure. */
 static const double least_difference = 0.005;
 
-/* Of the normal distribution: for an interval, and for telling two trials apart. The first is above
- * the 1.96 of 95%, as a winner was chosen for a low time, and a final ends when it looks clear. */
-static const double interval_quantile = 2.15, tie_quantile = 2.33;
+/* And further than this is none, where only the doubt about a trial's visits would make it one. */
+static const double most_doubtful_tie = 0.05;
+
+/* Of the normal distribution, for an interval. It is above the 1.96 of 95%, as a winner was chosen
+ * for a low time, and a final ends when it looks clear. */
+static const double quantile = 2.25;
 
 /* What the heats' fitted noise is granted. */
 static const double heat_degrees = 10;
@@ -16,7 +19,7 @@ static const double heat_degrees = 10;
 /* The finalists' effects are put on the scale of the heats, by where they stood there. That also
  * takes out the luck for which they were chosen, and so keeps them ahead of those they beat. */
 static double find_link(st_race *race, st_final *final) {
-    double variance = 0;
+    double precision = 0;
     race->scratch.count = 0;
     for (int32_t i = 0; i < final->finalists.count; i++) {
         const st_finalist *each = &final->finalists.items[i];
@@ -24,10 +27,10 @@ static double find_link(st_race *race, st_final *final) {
         if (each->counted == 0 || trial->visit_count == 0)
             continue;
         ST_RACE_PUSH(race, &race->scratch, each->effect - trial->level);
-        variance += trial->variance + final->variance / each->counted;
+        precision += 1 / (trial->variance + final->variance / each->counted);
     }
     int32_t count = race->scratch.count;
-    final->link_variance = count > 0 ? variance / count : 0; /* their luck does not average out */
+    final->link_variance = count > 0 ? count / precision : 0; /* their luck does not average out */
     return count > 0 ? st_median(race->scratch.items, count) : 0;
 }
 
@@ -127,11 +130,11 @@ st_estimate st_race_step_ms(const st_race *race, int32_t trial_number) {
                       (trial->finalist ? workload->final.link_variance / 4 : 0);
     double degrees = trial->finalist ? fmax(workload->final.degrees, heat_degrees) : heat_degrees;
     return around(log(trial->work) + trial->level + workload->usual_pace,
-                  st_student_t(interval_quantile, degrees) * sqrt(variance) + workload->wander);
+                  st_student_t(quantile, degrees) * sqrt(variance) + workload->wander);
 }
 
 /* How far noise may have moved the difference of two levels. */
-static double reach_between(const st_race *race, int32_t first, int32_t other, double quantile) {
+static double reach_between(const st_race *race, int32_t first, int32_t other) {
     const st_race_trial_state *a = st_trial_at(race, first), *b = st_trial_at(race, other);
     const st_final *final = &race->workloads[a->workload].final;
     double variance =
@@ -142,14 +145,16 @@ static double reach_between(const st_race *race, int32_t first, int32_t other, d
 
 st_estimate st_race_ratio(const st_race *race, int32_t first, int32_t other) {
     return around(st_trial_at(race, first)->level - st_trial_at(race, other)->level,
-                  reach_between(race, first, other, interval_quantile));
+                  reach_between(race, first, other));
 }
 
 bool st_race_ties(const st_race *race, int32_t trial_number, int32_t winner) {
     const st_race_trial_state *trial = st_trial_at(race, trial_number);
     const st_race_trial_state *best = st_trial_at(race, winner);
     return trial != best && trial->state == ST_TIMED && trial->may_win &&
+           (trial->finalist || trial->is_fixed || !trial->is_in_doubt ||
+            trial->level < best->level + most_doubtful_tie) &&
            (!race->options.by_memory || trial->peak_bytes == best->peak_bytes) &&
            trial->level - best->level <=
-               fmax(least_difference, reach_between(race, trial_number, winner, tie_quantile));
+               fmax(least_difference, reach_between(race, trial_number, winner));
 }

@@ -69,13 +69,14 @@ typedef struct {
 
     enum { ST_WAITING, ST_STARTED, ST_TIMED, ST_PASSED_OVER, ST_FAILED_OUT } state;
     ST_LIST(st_race_visit) visits;
-    int32_t visit_count; /* those of earlier attempts too */
-    int32_t agreeing;    /* how many of them are paced, and agree with its level */
-    bool is_in_doubt;    /* too few agree, or none was calm */
-    int32_t dissenting;  /* or do not */
-    int64_t warmup;      /* that it has been seen to need */
-    bool was_unsettled;  /* in its last visit */
-    bool is_fixed;       /* its level, since it has been the pacer */
+    int32_t visit_count;    /* those of earlier attempts too */
+    int32_t agreeing;       /* how many of them are paced, and agree with its level */
+    bool is_in_doubt;       /* too few agree, or none was calm */
+    int32_t dissenting;     /* or do not */
+    int64_t warmup;         /* that it has been seen to need */
+    bool is_slow_to_settle; /* beyond doubt */
+    bool was_unsettled;     /* in its last visit */
+    bool is_fixed;          /* its level, since it has been the pacer */
     bool finalist;
     double level, variance;
     double predicted, doubt; /* by the cost model, and that prediction's deviation */
@@ -144,6 +145,7 @@ typedef struct {
     int32_t needed_visits; /* before a trial may be dropped */
     int64_t steps_taken;   /* by all visits together */
 
+    double fastest;    /* the least time of any step */
     double loading_ms; /* the least that any visit has taken beyond its steps; NaN before one */
 
     int32_t pacer; /* or -1 */

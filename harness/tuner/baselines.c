@@ -43,6 +43,8 @@ static st_status record_baseline(st_tuner *tuner, const st_contest *contest, st_
                   : row.status == ST_STATUS_OK ? ""
                                                : source->row.message;
     row.planned_peak_bytes = trial->row.planned_peak_bytes;
+    if (!st_surveyed(tuner, trial->key.setup)->capabilities->has_arena)
+        row.measured_peak_bytes = source->row.measured_peak_bytes;
     row.predicted_ratio =
         trial->row.predicted_ms / winner->row.predicted_ms / work_ratio(trial, winner);
     if (source->progress < ST_PLANNED) /* it has no row to point to */
@@ -64,13 +66,13 @@ static st_status record_baseline(st_tuner *tuner, const st_contest *contest, st_
 static const st_trial *baseline_of(const st_tuner *tuner, const st_contest *contest,
                                    st_baseline_kind kind, const st_trial *winner) {
     const st_trial *trial = contest->baselines[kind];
-    if (kind == ST_BASELINE_NO_BUDGET && trial && st_budget_is_idle(contest, trial))
+    if (kind == ST_BASELINE_NO_BUDGET && contest->is_unbound)
         return winner;
     if (kind != ST_BASELINE_MORE_MEMORY || tuner->settings->objective == ST_OBJECTIVE_MEMORY)
         return trial;
     if (contest->larger >= 0)
         trial = st_winner_of(tuner, contest->larger);
-    return trial && trial->row.planned_peak_bytes > contest->budget_bytes ? trial : NULL;
+    return trial && st_held_bytes(tuner, trial) > contest->budget_bytes ? trial : NULL;
 }
 
 st_status st_record_baselines(st_tuner *tuner, st_error *error) {

@@ -59,6 +59,7 @@ typedef struct {
     st_trial *inherited;     /* the copy of that contest's winner, or NULL */
     const st_trial *winner;  /* of an exhaustive search, as of its last wave; or NULL */
     st_trial *baselines[ST_BASELINE_COUNT]; /* the latest tried for each kind, or NULL */
+    bool is_unbound;                        /* its leader would be the same without a budget */
     bool is_advised;
 
     /* Where the proposers stand. */
@@ -66,7 +67,7 @@ typedef struct {
     int doublings; /* of the size of a wave */
     st_trials seeds;
     bool is_seeded;
-    int microbatch_waves, explorers;
+    int microbatch_waves, repairs, explorers;
     bool is_closing; /* its search is over, and only baselines may follow */
 } st_contest;
 
@@ -204,6 +205,15 @@ static inline const st_trial *st_source_of(const st_trial *trial) {
 
 static inline st_row_status st_fate(const st_trial *trial) {
     return st_source_of(trial)->row.status;
+}
+
+/* The peak that a budget is held against: the measured one too, unless the runner has an arena. */
+static inline int64_t st_held_bytes(const st_tuner *tuner, const st_trial *trial) {
+    int64_t planned = trial->row.planned_peak_bytes,
+            measured = st_source_of(trial)->row.measured_peak_bytes;
+    return st_surveyed(tuner, trial->key.setup)->capabilities->has_arena || planned > measured
+               ? planned
+               : measured;
 }
 
 /* For the race, the setup is one more knob. */

@@ -30,7 +30,8 @@ REQUIRED = {
 }
 BASELINE_COLUMNS = [
     *("id", *REQUIRED["baselines"], "description", "trial", "batch", "message"),
-    *("planned_peak_bytes", "step_ms", "ratio", "ratio_low", "ratio_high", "predicted_ratio"),
+    *("planned_peak_bytes", "measured_peak_bytes", "step_ms"),
+    *("ratio", "ratio_low", "ratio_high", "predicted_ratio"),
 ]
 FLOW_BY_LAYER = ["layer_gradient_norms", "output_gradient_norms"]
 FLOW_BY_STEP = ["vanishing_gradient_score", "exploding_gradient_score"]

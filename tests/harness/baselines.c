@@ -13,6 +13,7 @@ typedef struct {
     test_world base;
     int free_bytes, most_bytes_run;
     bool swaps;
+    double excess; /* of a measured peak over the planned one */
 } world;
 
 /* By checkpoint: none, balanced, block and sqrt. */
@@ -24,7 +25,7 @@ static json_t *answer(test_world *base, int rank, const st_task *task, const cha
     world *w = (world *)base;
     if (strcmp(kind, "open") == 0)
         return json_pack("{si si si s{s{s[ssss]} s{} s{}}}", "version", 1, "free_bytes",
-                         w->free_bytes, "batch", 8, "knobs", "checkpoint", "search", "none",
+                         w->free_bytes, "batch", 24, "knobs", "checkpoint", "search", "none",
                          "balanced", "block", "sqrt", "microbatches", "mem_opt");
     int strategy = (int)candidate->values[ST_KNOB_CHECKPOINT];
     double parts = candidate->values[ST_KNOB_MICROBATCHES];
@@ -39,8 +40,9 @@ static json_t *answer(test_world *base, int rank, const st_task *task, const cha
         times = st_json_append(times, json_pack("[fii]", ms + swapped / 4.0, 0, 0));
     if (strcmp(kind, "trial") == 0 && bytes - swapped > w->most_bytes_run)
         w->most_bytes_run = bytes - swapped;
-    return json_pack("{s{si si sf} si so so}", "summary", "planned_peak_bytes", bytes - swapped,
-                     "swapped_bytes", swapped, "predicted_ms", ms + swapped / 4.0, "program",
+    return json_pack("{s{si si sf} si si so so}", "summary", "planned_peak_bytes", bytes - swapped,
+                     "swapped_bytes", swapped, "predicted_ms", ms + swapped / 4.0,
+                     "measured_peak_bytes", (int)((bytes - swapped) * (1 + w->excess)), "program",
                      ((int)ms * 1000 + bytes) * 1000 + swapped, "fingerprint", test_fingerprint(0),
                      "phase_ms", times);
 }
@@ -105,9 +107,9 @@ TEST_EACH(nothing_runs_beyond_the_free_memory, SEARCHES) {
  */
 TEST_EACH(microbatches_get_checkpoints_too_if_they_must, SEARCHES) {
     world w = {0};
-    tune(&w, iteration, "--budget 29B --objective memory");
-    ck_assert_int_eq(w.base.results.baselines.items[2].planned_peak_bytes, 28);
-    ck_assert_double_eq_tol(w.base.results.baselines.items[2].step_ms, 205, 1e-6);
+    tune(&w, iteration, "--budget 22B");
+    ck_assert_int_eq(w.base.results.baselines.items[2].planned_peak_bytes, 22);
+    ck_assert_double_eq_tol(w.base.results.baselines.items[2].step_ms, 405, 1e-6);
     st_results_release(&w.base.results);
 }
 
@@ -135,6 +137,24 @@ TEST_EACH(the_next_step_of_a_budget_is_the_next_budget, SEARCHES) {
                          "plain 100 1.00; every_block 52 1.30; no_budget 100 1.00; ");
 }
 
+/* Five microbatches would fit too, but do not divide the batch of 24. */
+TEST_EACH(the_fewest_microbatches_need_be_no_power_of_two, SEARCHES) {
+    world w = {0};
+    tune(&w, iteration, "--budget 36B");
+    ck_assert_ptr_nonnull(
+        strstr(w.base.results.baselines.items[2].candidate, "\"microbatches\": 6"));
+    st_results_release(&w.base.results);
+}
+
+/* The plain plan is planned to fit, but takes 125 bytes. The winner is balanced, at 104 ms. */
+TEST_EACH(a_budget_binds_if_the_plain_plan_outgrows_it_when_it_runs, SEARCHES) {
+    world w = {.excess = 0.25};
+    tune(&w, iteration, "--budget 100B");
+    ck_assert_int_eq(w.base.results.baselines.items[3].measured_peak_bytes, 125);
+    assert_baselines(&w, "plain 100 over_budget; every_block 52 1.25; microbatches 60 1.20; "
+                         "no_budget 100 0.96; more_memory 100 0.96; ");
+}
+
 #define MANY_CANDIDATES "--set mem_opt=0,1,2,3,4,5,6 --set microbatches=1,2,3,4,5,6,7,8 "
 
 static const char *outcome_of(world *w, size_t budget) {
@@ -148,7 +168,7 @@ static const char *outcome_of(world *w, size_t budget) {
 /* Each task takes a second, and there are 224 candidates. */
 TEST_EACH(the_time_limit_ends_planning_that_finds_nothing, SEARCHES) {
     world w = {0};
-    tune(&w, iteration, MANY_CANDIDATES "--budget 21B --time-limit 20s");
+    tune(&w, iteration, MANY_CANDIDATES "--budget 20B --time-limit 20s");
     ck_assert(w.base.results.cut_short && w.base.seconds == 20);
     ck_assert_str_eq(outcome_of(&w, 0), "not_measured");
     st_results_release(&w.base.results);
@@ -156,7 +176,7 @@ TEST_EACH(the_time_limit_ends_planning_that_finds_nothing, SEARCHES) {
 
 TEST_EACH(slow_planning_leaves_time_to_measure, SEARCHES) {
     world w = {0};
-    tune(&w, iteration, MANY_CANDIDATES "--budget 60B,21B --time-limit 50s");
+    tune(&w, iteration, MANY_CANDIDATES "--budget 60B,20B --time-limit 50s");
     ck_assert(w.base.results.cut_short && w.base.seconds <= 50);
     ck_assert_str_eq(outcome_of(&w, 0), "not_measured");
     ck_assert_str_eq(outcome_of(&w, 1), "found");

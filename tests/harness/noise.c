@@ -49,13 +49,15 @@ static void play(const test_scene *scene, double close, double covered, double s
            "intervals of %4.1f%% hold %3d times, %3d gains and %.0f%% of all trials\n",
            scene->name, score.close, score.seeds, 100 * score.spent, 100 * score.most_spent,
            100 * score.reach, score.time_covered, score.gain_covered, 100 * score.others_covered);
+    ck_assert_int_eq(score.first_steps, 0);
+    ck_assert_int_eq(score.lone_visits, 0);
+    if (score.seeds < 20) /* too few for a share to mean anything */
+        return;
     assert_share(score.close, score.seeds, close);
     assert_share(score.time_covered, score.seeds, covered);
     assert_share(score.gain_covered, score.seeds, covered);
     ck_assert_double_ge(score.others_covered, covered);
     ck_assert_double_le(score.spent, spent);
-    ck_assert_int_eq(score.first_steps, 0);
-    ck_assert_int_eq(score.lone_visits, 0);
     if (scene->drift == 0 && scene->cold == 0 && scene->bursts == 0)
         ck_assert_double_le(score.reach, 0.04); /* so that covering is no trick */
 }

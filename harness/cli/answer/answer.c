@@ -13,6 +13,9 @@
 
 enum { NAMED_TIES = 5, FEWEST_STEPS_FOR_INTERVAL = 6 };
 
+/* The ends of a step's interval, over one another. */
+static const double too_unsteady = 1.5;
+
 static void say_verdict(st_writer *self) {
     const st_results *results = self->results;
     const char *virtue = self->objective == ST_OBJECTIVE_MEMORY ? "smallest" : "fastest";
@@ -50,6 +53,11 @@ static void say_time(st_writer *self) {
     if (isfinite(best->share_of_peak))
         text = st_phrase(self, "%s (%.1f%% of the card's peak)", text, 100 * best->share_of_peak);
     ST_SAY(self, "%s.", text);
+    if (best->finalist && best->visits >= 0 &&
+        best->step_ms_high > too_unsteady * best->step_ms_low)
+        ST_SAY(self,
+               "The machine's speed changed so much that this time is rough, and close plans may "
+               "be in the wrong order. For a sharper answer, tune again on an idle machine.");
     if (self->objective == ST_OBJECTIVE_THROUGHPUT)
         ST_SAY(self, "At batch %" PRId64 " that is %.*f samples a second.", best->batch,
                (best->samples_per_second < 10) + (best->samples_per_second < 100),

@@ -125,10 +125,10 @@ void st_say_gain(st_writer *self) {
         if (row->status != ST_STATUS_OVER_BUDGET)
             ST_WRITER_PUSH(self, &untimed,
                            st_phrase(self, "%s (%s)", name, st_why_untimed(self, row)));
-        else if (row->planned_peak_bytes > row->budget_bytes)
-            ST_WRITER_PUSH(self, &too_large,
-                           st_phrase(self, "%s needs %s", name,
-                                     st_format_bytes_up(row->planned_peak_bytes).text));
+        else if (st_size_of(row) > row->budget_bytes)
+            ST_WRITER_PUSH(
+                self, &too_large,
+                st_phrase(self, "%s needs %s", name, st_format_bytes_up(st_size_of(row)).text));
         else
             ST_WRITER_PUSH(
                 self, &too_large,

@@ -39,10 +39,10 @@ static const char *word_batch(st_writer *self, const st_baseline_row *baseline) 
 
 /* ", which needs 400 MiB", if that is known. */
 static const char *word_size(st_writer *self, const st_baseline_row *baseline) {
-    if (baseline->planned_peak_bytes < 0)
+    if (st_size_of(baseline) < 0)
         return "";
     return st_phrase(self, "%s, which needs %s", word_batch(self, baseline),
-                     st_format_bytes_up(baseline->planned_peak_bytes).text);
+                     st_format_bytes_up(st_size_of(baseline)).text);
 }
 
 static const char *word_untimed(st_writer *self, const st_baseline_row *baseline) {
@@ -74,7 +74,7 @@ static void say_cost_of_budget(st_writer *self, const st_baseline_row *unbounded
 
 /* "12.0 MiB more memory" */
 static const char *word_step_up(st_writer *self, const st_baseline_row *larger) {
-    int64_t more = larger->planned_peak_bytes - larger->budget_bytes;
+    int64_t more = st_size_of(larger) - larger->budget_bytes;
     return more > 0 ? st_phrase(self, "%s more memory", st_format_bytes_up(more).text)
                     : "more memory";
 }
@@ -96,11 +96,12 @@ static void say_larger_plan(st_writer *self, const st_baseline_row *larger) {
 
 static void say_more_memory(st_writer *self, const st_baseline_row *unbounded) {
     const st_baseline_row *larger = st_baseline_of(self, ST_BASELINE_MORE_MEMORY);
-    bool is_next =
-        unbounded && (larger ? larger->planned_peak_bytes == unbounded->planned_peak_bytes &&
-                                   larger->batch == unbounded->batch
-                             : st_was_timed(unbounded) && st_is_faster(unbounded));
-    if (is_next && unbounded->planned_peak_bytes > unbounded->budget_bytes)
+    bool is_next = unbounded && (larger ? st_size_of(larger) == st_size_of(unbounded) &&
+                                              larger->batch == unbounded->batch
+                                        : st_was_timed(unbounded) && st_is_faster(unbounded));
+    if (is_next && st_was_timed(unbounded) && !st_is_faster(unbounded))
+        ST_SAY(self, "More memory is unlikely to help: that is also the next larger plan.");
+    else if (is_next && st_size_of(unbounded) > unbounded->budget_bytes)
         ST_SAY(self, "That takes %s, and no smaller step up is known to help.",
                word_step_up(self, unbounded));
     else if (larger)
@@ -116,5 +117,7 @@ void st_say_memory(st_writer *self) {
     say_headroom(self);
     if (unbounded)
         say_cost_of_budget(self, unbounded);
+    else if (self->results->cut_short && self->objective != ST_OBJECTIVE_MEMORY)
+        ST_SAY(self, "What the budget costs was not measured.");
     say_more_memory(self, unbounded);
 }

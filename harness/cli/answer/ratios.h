@@ -30,3 +30,10 @@ const char *st_winner_extra_time(st_writer *self, const st_baseline_row *baselin
 
 /* Why it has no ratio, as in "crashed: the runner died". */
 const char *st_why_untimed(st_writer *self, const st_baseline_row *baseline);
+
+/* The budget that it needs; -1 if that is not known. */
+static inline int64_t st_size_of(const st_baseline_row *baseline) {
+    return baseline->measured_peak_bytes > baseline->planned_peak_bytes
+               ? baseline->measured_peak_bytes
+               : baseline->planned_peak_bytes;
+}

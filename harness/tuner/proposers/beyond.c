@@ -27,7 +27,7 @@ static int distance(const st_trial_key *a, const st_trial_key *b, bool in_memory
 }
 
 static bool misses_budget(const st_trial *trial) {
-    return trial->row.status == ST_STATUS_OVER_BUDGET && trial->row.planned_peak_bytes >= 0;
+    return st_fate(trial) == ST_STATUS_OVER_BUDGET && trial->row.planned_peak_bytes >= 0;
 }
 
 /* If the leader needs nothing done to fit, the budget may still have kept out a knob that takes
@@ -50,7 +50,8 @@ static st_trial_key key_without_budget(const st_contest *contest, st_trial_key k
 
 /* The smallest that missed the budget, is the leader but for how it saves memory, and is not
  * predicted to be as slow. Of equal ones, the most like the leader. */
-static const st_trial *find_next_larger(const st_contest *contest, const st_trial *leader) {
+static const st_trial *find_next_larger(const st_tuner *tuner, const st_contest *contest,
+                                        const st_trial *leader) {
     const st_trial *found = NULL;
     for (int32_t i = 0; i < contest->trials.count; i++) {
         const st_trial *each = contest->trials.items[i];
@@ -59,8 +60,7 @@ static const st_trial *find_next_larger(const st_contest *contest, const st_tria
             st_uses_solver(each) ||
             each->row.predicted_ms > (1 - least_gain) * leader->row.predicted_ms)
             continue;
-        int64_t more_bytes =
-            found ? each->row.planned_peak_bytes - found->row.planned_peak_bytes : -1;
+        int64_t more_bytes = found ? st_held_bytes(tuner, each) - st_held_bytes(tuner, found) : -1;
         if (more_bytes < 0 ||
             (more_bytes == 0 && apart < distance(&found->key, &leader->key, true)))
             found = each;
@@ -75,7 +75,7 @@ static st_status propose_step(st_tuner *tuner, int32_t contest, const st_trial *
     st_contest *own = &tuner->contests.items[contest];
     int64_t gap = st_workload_of(tuner, contest)->unconstrained_bytes - own->budget_bytes;
     bool fills = (st_uses_solver(leader) || leader->row.swapped_bytes > 0) && gap > 1;
-    const st_trial *model = fills ? leader : find_next_larger(own, leader);
+    const st_trial *model = fills ? leader : find_next_larger(tuner, own, leader);
     if (!model)
         return ST_OK;
     int64_t bytes =
@@ -99,12 +99,11 @@ st_status st_propose_beyond(st_tuner *tuner, int32_t contest, st_error *error) {
     room = room > own->budget_bytes ? room : own->budget_bytes;
     st_trial_key key = key_without_budget(own, leader->key);
     key.contest = contest;
-    st_trial *listed = st_trial_find(tuner, &key);
-    if (listed && listed->progress == ST_ADMITTED && st_fate(listed) == ST_STATUS_OK &&
-        listed->row.swapped_bytes == 0) {
-        own->baselines[ST_BASELINE_NO_BUDGET] = listed;
+    const st_trial *listed = st_trial_find(tuner, &key);
+    own->is_unbound = listed && listed->progress == ST_ADMITTED &&
+                      st_fate(listed) == ST_STATUS_OK && listed->row.swapped_bytes == 0;
+    if (own->is_unbound)
         return ST_OK;
-    }
     ST_TRY(st_propose_unlisted(tuner, &key, room, &own->baselines[ST_BASELINE_NO_BUDGET], error));
     return own->larger < 0 ? propose_step(tuner, contest, leader, room, error) : ST_OK;
 }

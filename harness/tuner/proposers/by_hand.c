@@ -26,8 +26,10 @@ static int smaller_setup(const st_tuner *tuner, int32_t contest, int setup) {
 static double more_microbatches(const st_tuner *tuner, const st_trial_key *key, double count) {
     const st_space *space = &st_workload_of(tuner, key->contest)->space;
     double next = 0;
-    if (st_adds_microbatches(tuner, key->contest))
-        next = (double)st_more_microbatches(tuner->survey.setups[key->setup].batch, (int64_t)count);
+    int64_t batch = tuner->survey.setups[key->setup].batch;
+    for (int64_t each = ST_MOST_UNASKED_MICROBATCHES;
+         st_adds_microbatches(tuner, key->contest) && (double)each > count; each--)
+        next = batch % each == 0 && each <= batch ? (double)each : next;
     for (int i = 0; i < space->counts[ST_KNOB_MICROBATCHES]; i++) {
         double each = space->values[ST_KNOB_MICROBATCHES][i];
         next = each > count && (next == 0 || each < next) ? each : next;
@@ -68,10 +70,10 @@ static bool first_key(const st_tuner *tuner, st_baseline_kind kind, int setup, s
 static bool next_key(const st_tuner *tuner, st_baseline_kind kind, const st_trial *last,
                      st_trial_key *key) {
     double *values = key->candidate.values;
-    if (st_fate(last) == ST_STATUS_OK) { /* nobody swaps by hand */
-        bool swaps = last->row.swapped_bytes > 0 && values[ST_KNOB_MEM_OPT] != ST_NO_MEM_OPT;
+    if (last->row.swapped_bytes > 0 && values[ST_KNOB_MEM_OPT] != ST_NO_MEM_OPT &&
+        allows(tuner, key->contest, ST_KNOB_MEM_OPT, ST_NO_MEM_OPT)) { /* nobody swaps by hand */
         values[ST_KNOB_MEM_OPT] = ST_NO_MEM_OPT;
-        return swaps && allows(tuner, key->contest, ST_KNOB_MEM_OPT, ST_NO_MEM_OPT);
+        return true;
     }
     if (st_fate(last) != ST_STATUS_OVER_BUDGET)
         return false;
@@ -92,7 +94,9 @@ static bool next_key(const st_tuner *tuner, st_baseline_kind kind, const st_tria
 
 static bool is_in_search(const st_tuner *tuner, const st_trial_key *key) {
     st_space space = st_workload_of(tuner, key->contest)->space;
-    if (st_adds_microbatches(tuner, key->contest))
+    /* The more there are, the smaller the plan, so they would decide a search for the smallest. */
+    if (st_adds_microbatches(tuner, key->contest) &&
+        tuner->settings->objective != ST_OBJECTIVE_MEMORY)
         st_space_fix(&space, ST_KNOB_MICROBATCHES, key->candidate.values[ST_KNOB_MICROBATCHES]);
     return st_space_holds(&space, &key->candidate);
 }

@@ -25,15 +25,22 @@ st_space st_space_of(const st_tuner *tuner, int32_t contest) {
                    *leader = st_leader_of(tuner, contest);
     if (!leader || !st_adds_microbatches(tuner, contest))
         return space;
-    double most = by_hand && st_fate(by_hand) != ST_STATUS_SKIPPED ? microbatches_of(by_hand) : 1;
+    double fewest = by_hand && !by_hand->is_unlisted && st_fate(by_hand) != ST_STATUS_SKIPPED
+                        ? microbatches_of(by_hand)
+                        : 1,
+           most = fewest;
     for (int32_t i = 0; i < own->trials.count; i++)
         if (own->trials.items[i]->progress == ST_ADMITTED &&
             st_fate(own->trials.items[i]) == ST_STATUS_OK)
             most = fmin(most, MOST_OVER_FEWEST * microbatches_of(own->trials.items[i]));
     most = fmax(most, microbatches_of(leader));
-    for (int64_t count = 1;
-         (count = st_more_microbatches(leader->row.batch, count)) > 0 && (double)count <= most;)
-        space.values[ST_KNOB_MICROBATCHES][space.counts[ST_KNOB_MICROBATCHES]++] = (double)count;
+    for (int64_t count = 2, doubled = st_more_microbatches(leader->row.batch, 1);
+         (double)count <= most; count++) {
+        if (count == doubled || (double)count == fewest || (double)count == microbatches_of(leader))
+            space.values[ST_KNOB_MICROBATCHES][space.counts[ST_KNOB_MICROBATCHES]++] =
+                (double)count;
+        doubled = count == doubled ? st_more_microbatches(leader->row.batch, count) : doubled;
+    }
     return space;
 }
 

@@ -41,9 +41,11 @@ st_status st_propose_neighbours(st_tuner *tuner, int32_t contest, st_error *erro
     for (int64_t i = 0; i < st_space_size(&memory); i++)
         ST_TRY(propose_within(
             tuner, space, (st_trial_key){contest, centre.setup, st_space_at(&memory, i)}, error));
-    for (int64_t i = 0; i < st_space_size(&parts); i++)
-        ST_TRY(propose_within(
-            tuner, space, (st_trial_key){contest, centre.setup, st_space_at(&parts, i)}, error));
+    for (int64_t i = 0; i < st_space_size(&parts); i++) {
+        st_trial_key key = {contest, centre.setup, st_space_at(&parts, i)};
+        if (st_is_worth_solving(tuner, &key, &centre))
+            ST_TRY(propose_within(tuner, space, key, error));
+    }
     const st_workload_entry *asked = st_asked(tuner, tuner->contests.items[contest].workload);
     for (int i = 0; i < asked->setup_count; i++)
         ST_TRY(propose_within(tuner, space,

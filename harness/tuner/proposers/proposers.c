@@ -2,8 +2,9 @@
 #include "harness/tuner/proposers/proposers.h"
 
 static st_proposer *const of_race[] = {
-    st_propose_starts, st_propose_neighbours,   st_propose_everything, st_propose_explorers,
-    st_propose_seeds,  st_propose_microbatches, st_propose_beyond,     NULL};
+    st_propose_starts,       st_propose_neighbours, st_propose_everything,
+    st_propose_repairs,      st_propose_explorers,  st_propose_seeds,
+    st_propose_microbatches, st_propose_beyond,     NULL};
 static st_proposer *const of_exhaustive[] = {st_propose_everything, st_propose_seeds,
                                              st_propose_microbatches, st_propose_beyond, NULL};
 static st_proposer *const of_one[] = {st_propose_the_one, NULL};

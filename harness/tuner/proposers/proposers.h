@@ -20,8 +20,8 @@ st_status st_advance_baselines(st_tuner *tuner, st_error *error);
 typedef st_status st_proposer(st_tuner *tuner, int32_t contest, st_error *error);
 
 st_proposer st_propose_starts, st_propose_everything, st_propose_neighbours, st_propose_seeds,
-    st_propose_explorers, st_propose_microbatches, st_propose_by_hand, st_propose_beyond,
-    st_propose_the_one;
+    st_propose_repairs, st_propose_explorers, st_propose_microbatches, st_propose_by_hand,
+    st_propose_beyond, st_propose_the_one;
 
 /* sweeps.c: whether the contest's space is too large for a race to plan all of it. */
 bool st_samples_space(const st_tuner *tuner, int32_t contest);
@@ -40,4 +40,14 @@ bool st_is_poor_seed(const st_tuner *tuner, const st_trial *trial);
 
 static inline const st_surveyed_workload *st_workload_of(const st_tuner *tuner, int32_t contest) {
     return &tuner->survey.workloads[tuner->contests.items[contest].workload];
+}
+
+/* The solver takes seconds, and more with each microbatch. So away from the leader, it gets no
+ * other count of those than the leader's. */
+static inline bool st_is_worth_solving(const st_tuner *tuner, const st_trial_key *key,
+                                       const st_trial_key *leader) {
+    const double *values = key->candidate.values;
+    return values[ST_KNOB_CHECKPOINT] != ST_CHECKPOINT_SOLVER ||
+           (st_suits_solver(tuner, key) &&
+            values[ST_KNOB_MICROBATCHES] == leader->candidate.values[ST_KNOB_MICROBATCHES]);
 }

@@ -1,6 +1,5 @@
 /* The stages that time plans: all for equally long, or in a race's heats and final. */
 #include "core/text/json.h"
-#include "harness/tuner/baselines.h"
 #include "harness/tuner/proposers/proposers.h"
 #include "harness/tuner/record.h"
 #include "harness/tuner/stages/stages.h"
@@ -94,11 +93,9 @@ static st_status enter(st_tuner *tuner, st_trial *trial, st_error *error) {
 
 static void invite_baselines(st_tuner *tuner) {
     for (int32_t i = 0; i < tuner->contests.count * ST_BASELINE_COUNT; i++) {
-        const st_contest *contest = &tuner->contests.items[i / ST_BASELINE_COUNT];
-        const st_trial *trial = contest->baselines[i % ST_BASELINE_COUNT];
-        bool is_idle = trial && i % ST_BASELINE_COUNT == ST_BASELINE_NO_BUDGET &&
-                       st_budget_is_idle(contest, trial);
-        if (trial && !is_idle && st_source_of(trial)->number_in_race >= 0)
+        const st_trial *trial =
+            tuner->contests.items[i / ST_BASELINE_COUNT].baselines[i % ST_BASELINE_COUNT];
+        if (trial && st_source_of(trial)->number_in_race >= 0)
             st_race_invite(tuner->race, st_source_of(trial)->number_in_race);
     }
 }

@@ -4,7 +4,6 @@
 #include "core/base/hash.h"
 #include "core/text/json.h"
 #include "harness/protocol/replies.h"
-#include "harness/tuner/baselines.h"
 #include "harness/tuner/proposers/proposers.h"
 #include "harness/tuner/record.h"
 #include "harness/tuner/stages/stages.h"
@@ -12,6 +11,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* NULL if it should be solved. */
 static const char *why_not_solve(const st_tuner *tuner, const st_trial *trial) {
@@ -44,6 +44,25 @@ static st_status add_items(st_tuner *tuner, bool of_solver, st_error *error) {
     return ST_OK;
 }
 
+static bool is_baseline(const st_tuner *tuner, const st_trial *trial) {
+    for (int kind = 0; kind < ST_BASELINE_COUNT; kind++)
+        if (tuner->contests.items[trial->key.contest].baselines[kind] == trial)
+            return true;
+    return false;
+}
+
+/* Planning may be paused, and the baselines are the likeliest to give every budget an answer. */
+static void put_baselines_first(st_tuner *tuner) {
+    st_item *items = tuner->items.items;
+    for (int32_t i = 0, first = 0; i < tuner->items.count; i++) {
+        st_item item = items[i];
+        if (!is_baseline(tuner, item.trial))
+            continue;
+        memmove(items + first + 1, items + first, (size_t)(i - first) * sizeof item);
+        items[first++] = item;
+    }
+}
+
 /* The stage is gone through twice if the wave has candidates of both kinds. */
 static st_status begin_plan(st_tuner *tuner, st_error *error) {
     st_planning *planning = &tuner->planning;
@@ -54,6 +73,8 @@ static st_status begin_plan(st_tuner *tuner, st_error *error) {
                           .wave_seconds = tuner->now_seconds,
                           .first_seconds = fmin(planning->first_seconds, tuner->now_seconds)};
     ST_TRY(add_items(tuner, false, error));
+    if (tuner->settings->time_limit_seconds > 0)
+        put_baselines_first(tuner);
     return tuner->items.count > 0 ? ST_OK : add_items(tuner, true, error);
 }
 
@@ -134,9 +155,14 @@ static const st_trial *find_original(const st_tuner *tuner, const st_trial *tria
                : st_map_find(&tuner->unlisted_programs, &trial->program, sizeof trial->program);
 }
 
-/* The plan without a budget says nothing if it had to swap after all, or fits the budget. */
-static st_status vet_unbudgeted(st_tuner *tuner, st_trial *trial, st_error *error) {
-    if (st_budget_is_idle(&tuner->contests.items[trial->key.contest], trial))
+/* The plan without a budget says nothing if it had to swap after all, or fits the budget. One that
+ * has only been planned may yet take more when it runs, as its twin in the search did. */
+static st_status vet_unbudgeted(st_tuner *tuner, st_trial *trial, const st_trial *twin,
+                                st_error *error) {
+    int64_t bytes = twin ? st_held_bytes(tuner, twin) : trial->row.planned_peak_bytes;
+    st_contest *contest = &tuner->contests.items[trial->key.contest];
+    contest->is_unbound = bytes <= contest->budget_bytes;
+    if (contest->is_unbound)
         return st_rule_out(tuner, trial, ST_STATUS_SKIPPED, error, "it fits the budget");
     if (trial->row.swapped_bytes == 0)
         return ST_OK;
@@ -147,18 +173,28 @@ static st_status vet_unbudgeted(st_tuner *tuner, st_trial *trial, st_error *erro
                        st_format_bytes(trial->row.budget_bytes).text);
 }
 
+/* Whether it is unlisted, and has room for what its original took beyond the budget when it ran. */
+static bool outgrows_original(const st_trial *trial) {
+    return trial->is_unlisted && trial->original &&
+           trial->original->row.status == ST_STATUS_OVER_BUDGET &&
+           trial->original->row.budget_bytes < trial->row.budget_bytes;
+}
+
 /* The first with each program stands for the others. Masks are data, so models that differ only in
  * them share a program, and are told apart here. */
 static st_status admit(st_tuner *tuner, st_trial *trial, st_error *error) {
     st_contest *contest = &tuner->contests.items[trial->key.contest];
-    if (trial->is_unlisted && trial == contest->baselines[ST_BASELINE_NO_BUDGET])
-        ST_TRY(vet_unbudgeted(tuner, trial, error));
-    if (trial->is_unlisted && trial->row.status != ST_STATUS_OK)
-        return ST_OK;
     ST_TRY(st_note_model(tuner, trial, error));
     trial->program =
         st_hash_integer(st_hash_integer(trial->program, trial->key.setup), trial->model);
     trial->original = trial->ran ? NULL : find_original(tuner, trial);
+    if (trial == contest->baselines[ST_BASELINE_NO_BUDGET])
+        ST_TRY(vet_unbudgeted(tuner, trial, trial->original, error));
+    bool is_out = trial->is_unlisted && trial->row.status != ST_STATUS_OK;
+    if (is_out || outgrows_original(trial))
+        trial->original = NULL;
+    if (is_out)
+        return ST_OK;
     if (trial->original) {
         trial->progress = ST_ADMITTED;
         trial->row.duplicate_of = trial->original->row.id;

@@ -75,8 +75,7 @@ static bool shrink(st_rebuilder *rebuilder, const st_node *node) {
 }
 
 int64_t st_more_microbatches(int64_t batch, int64_t count) {
-    enum { MOST_UNASKED = 64 };
-    for (int64_t more = 2 * count; more <= batch && more <= MOST_UNASKED; more++)
+    for (int64_t more = 2 * count; more <= batch && more <= ST_MOST_UNASKED_MICROBATCHES; more++)
         if (batch % more == 0)
             return more;
     return 0;

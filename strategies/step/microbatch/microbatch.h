@@ -8,6 +8,8 @@
 /* Every microbatch is written out in the step's graph, so planning takes longer with each. */
 enum { ST_MAX_MICROBATCHES = 1024, ST_MAX_MICROBATCHED_NODES = 1 << 20 };
 
+enum { ST_MOST_UNASKED_MICROBATCHES = 64 };
+
 /* The counts that are tried unasked: the next divisor of the batch that is at least twice `count`,
  * up to 64. 0 if there is none. */
 int64_t st_more_microbatches(int64_t batch, int64_t count);
