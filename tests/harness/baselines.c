@@ -42,9 +42,10 @@ static json_t *answer(test_world *base, int rank, const st_task *task, const cha
         w->most_bytes_run = bytes - swapped;
     return json_pack("{s{si si sf} si si so so}", "summary", "planned_peak_bytes", bytes - swapped,
                      "swapped_bytes", swapped, "predicted_ms", ms + swapped / 4.0,
-                     "measured_peak_bytes", (int)((bytes - swapped) * (1 + w->excess)), "program",
-                     ((int)ms * 1000 + bytes) * 1000 + swapped, "fingerprint", test_fingerprint(0),
-                     "phase_ms", times);
+                     "measured_peak_bytes",
+                     (int)((bytes - swapped) * (strcmp(kind, "trial") == 0 ? 1 + w->excess : 1)),
+                     "program", ((int)ms * 1000 + bytes) * 1000 + swapped, "fingerprint",
+                     test_fingerprint(0), "phase_ms", times);
 }
 
 static void tune(world *w, int search, const char *options) {
