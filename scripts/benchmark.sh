@@ -7,7 +7,7 @@
 #   scripts/benchmark.sh bf16 [MODEL...] [--cases FOLDER] [--rounds N]
 #   scripts/benchmark.sh search [MODEL...] [--budget SIZE] [--rounds N]
 #   scripts/benchmark.sh noise [SEEDS]
-#   scripts/benchmark.sh compare
+#   scripts/benchmark.sh compare [--busy N] [--slower N]
 #   scripts/benchmark.sh scale
 #   scripts/benchmark.sh solver [DIRECTORY [SEED]]
 #   scripts/benchmark.sh planning [SHAPE...] [--nodes N...] [--set KNOB=VALUE...]

@@ -4,6 +4,9 @@
 #include <math.h>
 #include <stdlib.h>
 
+/* Of visits to a workload, on each rank. */
+static const double patience_ms = 60e3;
+
 static bool create_workload(st_race *race, st_race_workload *workload) {
     const st_race_options *options = &race->options;
     *workload = (st_race_workload){
@@ -154,6 +157,8 @@ st_status st_race_tell(st_race *race, int rank, const double *step_ms, int64_t c
     }
     if (count > 0 && trial->state == ST_TIMED) /* a first visit also checks, and may compile */
         workload->loading_ms = fmin(workload->loading_ms, whole_ms - steps_ms);
+    workload->waited_ms += whole_ms;
+    workload->is_thrifty = workload->waited_ms > patience_ms * race->options.rank_count;
     workload->running--;
     workload->owing -= st_owes_pace(&workload->lanes[rank]);
     *samples = count > 0 ? take_steps(race, workload, rank, times, count) : 0;

@@ -19,6 +19,10 @@ static const double intercept_spread = 100, feature_spread = 0.7, trait_spread =
 
 static const float untried_hope = 0.4F;
 
+/* A planner is trusted if it has erred by no more than this, over so many trials. */
+static const double trusted_error = 0.03;
+enum { LEAST_TO_TRUST = 7 };
+
 static int find_trait(const st_cost_model *model, st_knob_value value) {
     for (int32_t i = 0; i < model->traits.count; i++)
         if (model->traits.items[i].knob == value.knob &&
@@ -210,11 +214,46 @@ static double hope_from(const st_race *race, const st_race_workload *workload,
     return surprise > 2 * sqrt((st_square(fit->error) + trial->variance) / share) ? surprise : 0;
 }
 
-static void fit_hopes(const st_race *race, const st_race_workload *workload) {
+/* Whether the planner's predictions are right but for a common factor, over plans that differ. */
+static bool is_planner_right(const st_race *race, const st_race_workload *workload) {
+    double count = 0, sum = 0, squares = 0, least = INFINITY, most = -INFINITY;
+    for (int32_t i = 0; i < workload->timed.count; i++) {
+        const st_race_trial_state *trial = st_trial_at(race, workload->timed.items[i]);
+        double planned = trial->features[0] - log(trial->work);
+        if (trial->state != ST_TIMED || trial->unpredicted || trial->has_no_heat)
+            continue;
+        count++;
+        sum += trial->level - planned;
+        squares += st_square(trial->level - planned);
+        least = fmin(least, planned);
+        most = fmax(most, planned);
+    }
+    return count >= LEAST_TO_TRUST && most - least >= 4 * trusted_error &&
+           squares - sum * sum / count <= (count - 1) * st_square(trusted_error);
+}
+
+/* A trusted planner is also believed about any two traits that have each been timed. */
+static void raise_hopes(const st_race *race, const st_race_workload *workload) {
     const st_cost_model *model = &workload->model;
+    bool is_known[ST_MOST_TRAITS] = {false};
+    for (int32_t i = 0; model->is_trusted && i < workload->timed.count + model->duplicates.count;
+         i++) {
+        const st_race_duplicate *twin =
+            i < workload->timed.count ? NULL : &model->duplicates.items[i - workload->timed.count];
+        const int16_t *traits =
+            twin ? twin->traits.of : st_trial_at(race, workload->timed.items[i])->traits.of;
+        for (int knob = 0; knob < race->options.knob_count; knob++)
+            if (traits[knob] >= 0)
+                is_known[traits[knob]] = true;
+    }
     for (int a = 0; a < model->traits.count; a++)
         for (int b = 0; b < a; b++)
-            *hope_at(model, a, b) = untried_hope;
+            *hope_at(model, a, b) = is_known[a] && is_known[b] ? 0 : untried_hope;
+}
+
+static void fit_hopes(const st_race *race, const st_race_workload *workload) {
+    const st_cost_model *model = &workload->model;
+    raise_hopes(race, workload);
     for (int32_t i = 0; i < workload->trials.count; i++) {
         const st_race_trial_state *trial = st_trial_at(race, workload->trials.items[i]);
         if (trial->state == ST_TIMED || trial->state == ST_STARTED)
@@ -232,13 +271,15 @@ void st_fit_cost_model(st_race *race, st_race_workload *workload) {
     st_regression *fit = &workload->model.with_plans;
     if (!solve(race, workload, fit))
         return;
+    workload->model.is_trusted = workload->is_thrifty && is_planner_right(race, workload);
     fit_hopes(race, workload);
     for (int32_t i = 0; i < workload->trials.count; i++) {
         st_race_trial_state *trial = st_trial_at(race, workload->trials.items[i]);
         design row = design_of(race, workload, fit, trial);
         fitted_value fitted = evaluate(fit, &row);
         trial->predicted = fitted.mean;
-        trial->doubt = hypot(fitted.deviation, fit->error);
+        trial->doubt =
+            workload->model.is_trusted ? trusted_error : hypot(fitted.deviation, fit->error);
     }
     fit_error(race, workload, fit);
     if (workload->newcomers.count == 0 && solve(race, workload, &workload->model.by_knobs))
@@ -279,5 +320,5 @@ st_forecast st_race_forecast(const st_race *race, int32_t workload, int32_t budg
     return (st_forecast){fitted.mean - st_trial_at(race, own->leaders[budget])->level,
                          st_optimism(own, budget) *
                                  hypot(fitted.deviation, own->model.by_knobs.error) -
-                             ST_INDIFFERENCE};
+                             st_indifference(own)};
 }

@@ -120,7 +120,7 @@ static bool is_undecided(const st_race *race, const st_final *final, const st_fi
     if (trial->may_win &&
         (!race->options.by_memory ||
          trial->peak_bytes == st_trial_at(race, best->trial)->peak_bytes) &&
-        behind - reach < -ST_INDIFFERENCE)
+        behind - reach < -st_indifference(&race->workloads[trial->workload]))
         return true;
     return trial->is_invited && fabs(behind) < reach && fabs(behind) + reach > notable_gain;
 }
@@ -143,11 +143,12 @@ static bool choose_active(st_race *race, st_race_workload *workload) {
     return any;
 }
 
-static bool wants_block(const st_race *race, const st_final *final) {
+static bool wants_block(const st_race *race, const st_race_workload *workload) {
+    const st_final *final = &workload->final;
     if (final->begun < ST_LEAST_BLOCKS)
         return true;
     if (race->options.final_steps > 0 || final->finished < ST_LEAST_BLOCKS ||
-        final->begun == ST_MOST_BLOCKS)
+        final->begun >= (workload->is_thrifty ? 2 * ST_LEAST_BLOCKS : ST_MOST_BLOCKS))
         return false;
     for (int32_t i = 0; i < final->finalists.count; i++)
         if (final->finalists.items[i].is_active)
@@ -159,7 +160,7 @@ static void end_block(st_race *race, st_race_workload *workload) {
     st_final *final = &workload->final;
     if (++final->finished >= ST_LEAST_BLOCKS)
         choose_active(race, workload);
-    workload->is_open = final->finished < final->begun || wants_block(race, final);
+    workload->is_open = final->finished < final->begun || wants_block(race, workload);
 }
 
 /* Each block starts at random, lest the order fall in with bursts that come regularly, and every
@@ -179,7 +180,7 @@ static bool find_turn(const st_race *race, const st_final *final, st_race_rank *
 bool st_final_offer(st_race *race, st_race_workload *workload, int rank) {
     st_final *final = &workload->final;
     st_race_rank *own = &race->ranks[rank];
-    while (own->turns_left > 0 || wants_block(race, final)) {
+    while (own->turns_left > 0 || wants_block(race, workload)) {
         if (own->turns_left == 0 && !workload->lanes[rank].is_settled &&
             st_choose_pacer(race, workload)) {
             st_request_pace(race, workload, rank);

@@ -10,7 +10,7 @@ enum {
     MOST_FRUITLESS = 64, /* trials that fail to beat the leader, before the search gives up */
 };
 
-/* The rounds: so many hopefuls get a third visit, a fourth, and so on. */
+/* The rounds: so many hopefuls get a third visit, a fourth, and so on; in a thrifty race half. */
 static const int32_t round_sizes[ST_MOST_VISITS - 2] = {12, 7, 5, 0};
 
 /* In deviations: how far behind a trial must be to be passed over unseen, cut short or dropped; and
@@ -24,7 +24,8 @@ static const double least_cut_ms = 5;
 static const double heat_precision = 0.03;
 
 double st_optimism(const st_race_workload *workload, int32_t budget) {
-    return passing_margin * fmax(0, 1 - 2.0 * workload->fruitless[budget] / MOST_FRUITLESS);
+    return passing_margin * fmax(0, 1 - (workload->model.is_trusted ? 6.0 : 2.0) *
+                                            workload->fruitless[budget] / MOST_FRUITLESS);
 }
 
 bool st_race_wants_more(const st_race *race, int32_t workload, int32_t budget) {
@@ -33,15 +34,17 @@ bool st_race_wants_more(const st_race *race, int32_t workload, int32_t budget) {
            own->fruitless[budget] < fmax(MOST_FRUITLESS, race->options.rank_count);
 }
 
-/* The fastest that needs no more memory, and has been seen twice or is the pacer. Only losing to
- * that keeps a trial off the Pareto front. */
+/* The fastest that needs no more memory, as only losing to that keeps a trial off the Pareto front.
+ * A thrifty race cares only for the winner. */
 static const st_race_trial_state *rival_of(const st_race *race, const st_race_trial_state *trial) {
     const st_numbers *timed = &race->workloads[trial->workload].timed;
     const st_race_trial_state *rival = NULL;
+    bool by_time_alone = race->workloads[trial->workload].is_thrifty && !race->options.by_memory;
     for (int32_t i = 0; trial->may_win && i < timed->count; i++) {
         const st_race_trial_state *other = st_trial_at(race, timed->items[i]);
         if (other != trial && other->state == ST_TIMED && other->may_win &&
-            other->budget <= trial->budget && other->peak_bytes <= trial->peak_bytes &&
+            other->budget <= trial->budget &&
+            (by_time_alone || other->peak_bytes <= trial->peak_bytes) &&
             (!rival || other->level + sqrt(other->variance) < rival->level + sqrt(rival->variance)))
             rival = other;
     }
@@ -54,7 +57,8 @@ static bool is_worth_timing(const st_race *race, const st_race_trial_state *tria
     if (!rival || trial->is_invited ||
         race->workloads[trial->workload].timed.count < LEAST_TIMED_TO_PASS_OVER)
         return true;
-    double behind = trial->predicted - rival->level + ST_INDIFFERENCE;
+    double behind =
+        trial->predicted - rival->level + st_indifference(&race->workloads[trial->workload]);
     if (!st_race_wants_more(race, trial->workload, trial->budget))
         return behind < 0;
     return behind <
@@ -240,8 +244,8 @@ static void list_round(st_race *race, st_race_workload *workload, int32_t budget
         if (trial->budget != budget || trial->is_fixed ||
             trial->visit_count < workload->needed_visits || trial->visit_count >= ST_MOST_VISITS)
             continue;
-        if (trial->is_in_doubt ||
-            (hopefuls->count > ST_MAX_FINALISTS && i < round_sizes[trial->visit_count - 2]))
+        if (trial->is_in_doubt || (hopefuls->count > ST_MAX_FINALISTS &&
+                                   i < round_sizes[trial->visit_count - 2] >> workload->is_thrifty))
             ST_RACE_PUSH(race, &workload->again, hopefuls->items[i]);
     }
 }

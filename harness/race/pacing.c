@@ -171,8 +171,8 @@ void st_level_visit(const st_race_workload *workload, st_race_visit *visit) {
         st_variance_of(workload, before->timing) + st_variance_of(workload, after->timing);
     double change = after->timing.time - before->timing.time;
     visit->is_paced = after != before && fabs(change) <= change_margin * sqrt(noise);
-    visit->is_calm =
-        visit->is_paced && !st_is_disturbed(workload, before) && !st_is_disturbed(workload, after);
+    visit->is_calm = visit->is_paced && !st_pace_is_disturbed(workload, before) &&
+                     !st_pace_is_disturbed(workload, after);
     visit->level = visit->timing.time - (before->timing.time + after->timing.time) / 2;
     if (!visit->is_paced)
         visit->level += fabs(change) / 2;

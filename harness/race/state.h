@@ -17,9 +17,6 @@ enum {
     ST_MOST_VISITS = 6
 };
 
-/* A gain that is not worth looking for. */
-#define ST_INDIFFERENCE 0.01
-
 typedef ST_LIST(int32_t) st_numbers;
 typedef ST_LIST(double) st_values;
 
@@ -98,7 +95,8 @@ typedef struct {
     ST_LIST(st_knob_value) traits;
     ST_LIST(st_race_duplicate) duplicates;
     st_regression with_plans, by_knobs;
-    float *hopes; /* for each two traits: see `st_race_pair_hope` */
+    bool is_trusted; /* the race is thrifty, and the planner has been right about every trial */
+    float *hopes;    /* for each two traits: see `st_race_pair_hope` */
 } st_cost_model;
 
 /* One rank's part in one workload. */
@@ -145,6 +143,8 @@ typedef struct {
     int32_t needed_visits; /* before a trial may be dropped */
     int64_t steps_taken;   /* by all visits together */
 
+    double waited_ms;  /* for all visits, by the clock */
+    bool is_thrifty;   /* that has grown long, so it settles for less */
     double fastest;    /* the least time of any step */
     double loading_ms; /* the least that any visit has taken beyond its steps; NaN before one */
 
@@ -195,6 +195,11 @@ static inline double st_square(double x) {
     return x * x;
 }
 
+/* A gain that is not worth looking for. */
+static inline double st_indifference(const st_race_workload *workload) {
+    return workload->is_thrifty ? 0.02 : 0.01;
+}
+
 /* What noise does to a timing. */
 static inline double st_variance_of(const st_race_workload *workload, st_timing timing) {
     return workload->step_variance / timing.steps + workload->visit_variance;
@@ -243,7 +248,7 @@ void st_reopen_if_cold(st_race *race, st_race_workload *workload);
 
 /* usual_pace.c */
 
-bool st_is_disturbed(const st_race_workload *workload, const st_pace *pace);
+bool st_pace_is_disturbed(const st_race_workload *workload, const st_pace *pace);
 
 /* Sets the workload's usual pace, and the ranks' excesses. */
 void st_find_usual_pace(st_race *race, st_race_workload *workload);

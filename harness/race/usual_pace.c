@@ -47,7 +47,7 @@ static double excess_of(const st_race_workload *workload, const st_pace *pace) {
     return fabs(excess) > unlike ? excess : 0;
 }
 
-bool st_is_disturbed(const st_race_workload *workload, const st_pace *pace) {
+bool st_pace_is_disturbed(const st_race_workload *workload, const st_pace *pace) {
     return pace->timing.time - excess_of(workload, pace) - workload->usual_pace >
            fmax(disturbance, 4 * sqrt(st_variance_of(workload, pace->timing)));
 }

@@ -13,31 +13,50 @@ typedef struct {
     test_world base;
     int free_bytes, most_bytes_run;
     bool swaps;
+    bool compiles; /* it offers two more knobs */
     double excess; /* of a measured peak over the planned one */
 } world;
 
 /* By checkpoint: none, balanced, block and sqrt. */
 static const double extra_ms[] = {0, 4, 30, 20}, activation_bytes[] = {80, 56, 32, 40};
 
+/* Compiling saves a fifth of the time, from the fifth step of a visit on. Updating early saves ten
+ * bytes, and costs 3 ms. */
+static json_t *offer_knobs(const world *w) {
+    json_t *knobs = json_pack("{s{s[ssss]} s{} s{}}", "checkpoint", "search", "none", "balanced",
+                              "block", "sqrt", "microbatches", "mem_opt");
+    if (!w->compiles)
+        return knobs;
+    return st_json_merge(knobs, json_pack("{s{s[bb]} s{s[bb]}}", "compile", "search", false, true,
+                                          "optimizer_in_backward", "search", false, true));
+}
+
 static json_t *answer(test_world *base, int rank, const st_task *task, const char *kind,
                       const st_candidate *candidate) {
     (void)rank;
     world *w = (world *)base;
     if (strcmp(kind, "open") == 0)
-        return json_pack("{si si si s{s{s[ssss]} s{} s{}}}", "version", 1, "free_bytes",
-                         w->free_bytes, "batch", 24, "knobs", "checkpoint", "search", "none",
-                         "balanced", "block", "sqrt", "microbatches", "mem_opt");
+        return json_pack("{si si si so}", "version", 1, "free_bytes", w->free_bytes, "batch", 24,
+                         "knobs", offer_knobs(w));
     int strategy = (int)candidate->values[ST_KNOB_CHECKPOINT];
     double parts = candidate->values[ST_KNOB_MICROBATCHES];
     double ms = 100 + extra_ms[strategy] + 25 * (parts - 1);
     int bytes = 20 + (int)(activation_bytes[strategy] / parts), swapped = 0;
+    bool compiled = candidate->values[ST_KNOB_COMPILE] == 1,
+         early = candidate->values[ST_KNOB_OPTIMIZER_IN_BACKWARD] == 1;
+    ms = (ms + 3 * early) * (compiled ? 0.8 : 1);
+    bytes -= 10 * early;
+    int64_t warmup = st_json_integer_at(task->request, "warmup");
     int64_t budget = st_json_integer_at(task->request, "budget_bytes");
     if (w->swaps && budget > 0 && bytes > budget &&
         candidate->values[ST_KNOB_MEM_OPT] == ST_DEFAULT_MEM_OPT)
         swapped = bytes - (int)budget;
     json_t *times = json_array();
     for (int64_t step = 0; step < st_json_integer_at(task->request, "steps"); step++)
-        times = st_json_append(times, json_pack("[fii]", ms + swapped / 4.0, 0, 0));
+        times = st_json_append(
+            times,
+            json_pack("[fii]", (ms + swapped / 4.0) * (compiled && warmup + step < 4 ? 1.5 : 1), 0,
+                      0));
     if (strcmp(kind, "trial") == 0 && bytes - swapped > w->most_bytes_run)
         w->most_bytes_run = bytes - swapped;
     return json_pack("{s{si si sf} si si so so}", "summary", "planned_peak_bytes", bytes - swapped,
@@ -154,6 +173,17 @@ TEST_EACH(a_budget_binds_if_the_plain_plan_outgrows_it_when_it_runs, SEARCHES) {
     ck_assert_int_eq(w.base.results.baselines.items[3].measured_peak_bytes, 125);
     assert_baselines(&w, "plain 100 over_budget; every_block 52 1.25; microbatches 60 1.20; "
                          "no_budget 100 0.96; more_memory 100 0.96; ");
+}
+
+/* Balanced needs 76 bytes, and so fits only with the early updates that slow the leader down. */
+TEST(a_plan_that_fits_only_with_a_second_knob_wins_and_its_baselines_warm_up_like_it) {
+    world w = {.compiles = true};
+    tune(&w, ST_SEARCH_RACE, "--budget 70B");
+    for (int32_t i = 0; i < w.base.results.trials.count; i++)
+        if (w.base.results.trials.items[i].best)
+            ck_assert_double_eq_tol(w.base.results.trials.items[i].step_ms, 0.8 * 107, 0.01);
+    assert_baselines(&w, "plain 100 over_budget; every_block 52 1.52; microbatches 60 1.46; "
+                         "no_budget 90 0.96; more_memory 90 0.96; ");
 }
 
 #define MANY_CANDIDATES "--set mem_opt=0,1,2,3,4,5,6 --set microbatches=1,2,3,4,5,6,7,8 "

@@ -9,6 +9,8 @@
 #include "harness/protocol/requests.h"
 #include "tests/support/test.h"
 
+#include <math.h>
+
 enum { MAX_RANKS = 8 };
 
 st_workloads test_workloads(const char *command_line) {
@@ -71,13 +73,17 @@ static st_status run_round(test_world *world, st_tuner *tuner) {
     st_tuner_progress progress = st_tuner_get_progress(tuner, world->seconds);
     if (progress.done == 1)
         world->promised_end = world->seconds + progress.seconds_left;
-    world->seconds += any && !world->is_instant;
+    world->seconds += any && !world->keeps_time;
     st_status status = ST_OK;
+    double began = world->seconds, ended = began;
     for (int rank = world->ranks - 1; rank >= 0; rank--) {
+        world->seconds = began;
         if (busy[rank] && status == ST_OK)
             status = perform(world, tuner, rank, &tasks[rank]);
         json_decref(tasks[rank].request);
+        ended = fmax(ended, world->seconds);
     }
+    world->seconds = ended;
     ST_TRY(status);
     ST_TRY(st_tuner_tick(tuner, world->seconds, &moved_on, &world->error));
     ck_assert_msg(any || moved_on, "the tuner is stuck");

@@ -18,7 +18,7 @@ struct test_world {
                       const st_candidate *candidate);
     int ranks;
     const st_results *earlier;
-    bool is_instant; /* tasks take no time, as if loading a plan were free */
+    bool keeps_time; /* `answer` moves the clock, and tasks take no other time */
 
     st_results results;
     st_miss miss;

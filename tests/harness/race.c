@@ -14,6 +14,7 @@ typedef struct {
     double truth[MAX_TRIALS]; /* seconds */
     int64_t peak_bytes[MAX_TRIALS];
     double noise, drift;
+    bool waits; /* the race is told how long its visits take */
     int fails; /* this trial always does; or -1 */
 
     st_race *race;
@@ -36,7 +37,7 @@ static course usual_course(uint64_t seed, int trials) {
 
 typedef struct {
     double ends; /* 0 while it is idle */
-    double step_ms[MAX_STEPS];
+    double whole_ms, step_ms[MAX_STEPS];
     int64_t count;
 } lane;
 
@@ -51,6 +52,7 @@ static void visit(course *c, int rank, const st_visit_request *order, double now
                          (1 + c->drift * sin(phase)) * (1 + c->noise * normal(c));
         result->ends += seconds;
         c->busy_seconds += seconds;
+        result->whole_ms += 1e3 * seconds;
         if (step >= order->warmup)
             result->step_ms[result->count++] = 1e3 * seconds;
         if (result->count == 1 && order->cutoff_ms > 0 && 1e3 * seconds > order->cutoff_ms)
@@ -74,7 +76,7 @@ static void run_until_over(course *c, double *now) {
             break;
         *now = lanes[soonest].ends;
         lanes[soonest].ends = 0;
-        ASSERT_OK(st_race_tell(c->race, soonest, lanes[soonest].step_ms, lanes[soonest].count, 0,
+        ASSERT_OK(st_race_tell(c->race, soonest, lanes[soonest].step_ms, lanes[soonest].count, c->waits * lanes[soonest].whole_ms,
                                &(int64_t){0}, &error));
     }
     ck_assert(st_race_is_over(c->race));
@@ -174,8 +176,9 @@ TEST(a_few_slow_candidates_take_half_the_steps) {
     ck_assert_double_le(spent, 0.5);
 }
 
-TEST(a_slow_candidate_is_timed_if_it_is_the_smallest) {
+TEST_EACH(a_slow_candidate_is_timed_if_it_is_the_smallest_unless_the_wait_has_grown_long, 2) {
     course c = usual_course(1, 100);
+    c.waits = iteration;
     for (int i = 0; i < c.trials; i++) {
         c.truth[i] = i < 50 ? 4 : c.truth[i];
         c.peak_bytes[i] = i == 7 ? 1 : 2;
@@ -184,7 +187,7 @@ TEST(a_slow_candidate_is_timed_if_it_is_the_smallest) {
     int passed_over = 0;
     for (int i = 0; i < 50; i++)
         passed_over += st_race_standing(c.race, i).passed_over && c.visits[i] == 0;
-    ck_assert_int_eq(c.visits[7], 2);
+    ck_assert_int_eq(c.visits[7], c.waits ? 0 : 2);
     ck_assert_int_ge(passed_over, 45);
     st_race_destroy(c.race);
 }

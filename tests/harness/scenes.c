@@ -143,6 +143,7 @@ static json_t *time_steps(world *w, int rank, const json_t *request, int candida
     int64_t warmup = st_json_integer_at(request, "warmup");
     double cutoff_ms = st_json_number_at(request, "cutoff_ms");
     double offset = w->scene->offsets * normal(w);
+    double spent_ms = w->spent_ms;
     json_t *times = json_array();
     w->first_steps += warmup == 0;
     for (int64_t step = 0; step < warmup + st_json_integer_at(request, "steps"); step++) {
@@ -152,6 +153,7 @@ static json_t *time_steps(world *w, int rank, const json_t *request, int candida
         if (step == warmup && cutoff_ms > 0 && ms > cutoff_ms)
             break;
     }
+    w->base.seconds += (w->spent_ms - spent_ms) / 1000;
     return times;
 }
 
@@ -227,7 +229,7 @@ test_score test_play(const test_scene *scene, int seeds) {
     st_workloads workloads = test_workloads("tune model -o unused --runner true");
     for (int seed = 0; seed < seeds; seed++) {
         int ranks = scene->slow_rank > 0 ? 2 << seed / 4 % 2 : 1 << seed % 3;
-        world w = {{answer, .ranks = ranks, .is_instant = true},
+        world w = {{answer, .ranks = ranks, .keeps_time = true},
                    scene,
                    st_random_key(17, (uint64_t)seed),
                    .predicts = seed % 2,

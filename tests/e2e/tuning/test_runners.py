@@ -229,3 +229,8 @@ def test_a_budget_whose_planning_outlasts_the_time_limit_is_not_measured(steptun
     assert "time limit" in steptune(*arguments, env=faults(sqrt="ponders")).expect().stdout
     (point,) = steptune("show", "run.h5", "--json").json()["curve"]
     assert point["outcome"] == "not_measured"
+
+
+def test_a_runner_that_chose_its_own_threads_is_resumed_on_more_ranks(steptune, mpirun):
+    steptune(*tune("--time-limit", "1ms"), env=faults()).expect()
+    assert not mpirun(2, *tune("--resume", "--json"), env=faults()).json()["cut_short"]
