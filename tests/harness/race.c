@@ -15,7 +15,7 @@ typedef struct {
     int64_t peak_bytes[MAX_TRIALS];
     double noise, drift;
     bool waits; /* the race is told how long its visits take */
-    int fails; /* this trial always does; or -1 */
+    int fails;  /* this trial always does; or -1 */
 
     st_race *race;
     double busy_seconds;
@@ -76,8 +76,8 @@ static void run_until_over(course *c, double *now) {
             break;
         *now = lanes[soonest].ends;
         lanes[soonest].ends = 0;
-        ASSERT_OK(st_race_tell(c->race, soonest, lanes[soonest].step_ms, lanes[soonest].count, c->waits * lanes[soonest].whole_ms,
-                               &(int64_t){0}, &error));
+        ASSERT_OK(st_race_tell(c->race, soonest, lanes[soonest].step_ms, lanes[soonest].count,
+                               c->waits * lanes[soonest].whole_ms, &(int64_t){0}, &error));
     }
     ck_assert(st_race_is_over(c->race));
 }
