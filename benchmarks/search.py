@@ -1,8 +1,8 @@
 """Tune models by the race and exhaustively, and compare what each took and what each picked.
 
 Each search flatters its own pick, which it chose for a low time. So the two picks are timed again
-afterwards: both stay loaded, and take single steps in turns on one core. Where a plan lies in memory
-changes its time a little, so they are loaded several times, and the interval rests on the loadings.
+afterwards: both stay loaded, and take single steps in turns on one core. Where a plan lies in
+memory changes its time a little, so they are loaded several times, and the interval rests on those.
 """
 
 import argparse

@@ -179,6 +179,8 @@ TEST(a_few_slow_candidates_take_half_the_steps) {
 TEST_EACH(a_slow_candidate_is_timed_if_it_is_the_smallest_unless_the_wait_has_grown_long, 2) {
     course c = usual_course(1, 100);
     c.waits = iteration;
+    c.ranks = c.waits ? 1 : c.ranks; /* so that the wait is over a minute */
+    c.slow_rank = c.waits ? -1 : c.slow_rank;
     for (int i = 0; i < c.trials; i++) {
         c.truth[i] = i < 50 ? 4 : c.truth[i];
         c.peak_bytes[i] = i == 7 ? 1 : 2;
