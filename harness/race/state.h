@@ -191,10 +191,6 @@ static inline st_race_trial_state *st_trial_at(const st_race *race, int32_t numb
     return &race->trials.items[number];
 }
 
-static inline double st_square(double x) {
-    return x * x;
-}
-
 /* A gain that is not worth looking for. */
 static inline double st_indifference(const st_race_workload *workload) {
     return workload->is_thrifty ? 0.02 : 0.01;

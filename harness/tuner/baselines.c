@@ -29,7 +29,7 @@ static st_estimate ratio_of(const st_tuner *tuner, const st_trial *timed, const 
 static st_status record_baseline(st_tuner *tuner, const st_contest *contest, st_baseline_kind kind,
                                  const st_trial *trial, const st_trial *winner, st_error *error) {
     const st_trial *source = st_source_of(trial);
-    bool is_untimed = source->row.status == ST_STATUS_OK && source->steps.count == 0;
+    bool is_untimed = st_is_untimed(source);
     st_baseline_row row;
     st_row_clear(&st_baseline_table, &row);
     row.workload = trial->row.workload;

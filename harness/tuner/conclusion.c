@@ -93,10 +93,6 @@ static st_status inherit(st_tuner *tuner, int32_t number, st_error *error) {
     return st_record_trial(tuner, copy, error);
 }
 
-static bool is_untimed(const st_trial *trial) {
-    return trial->row.status == ST_STATUS_OK && trial->steps.count == 0;
-}
-
 static st_status conclude_trial(st_tuner *tuner, st_trial *trial, st_error *error) {
     bool races = trial->number_in_race >= 0;
     st_standing standing =
@@ -108,7 +104,7 @@ static st_status conclude_trial(st_tuner *tuner, st_trial *trial, st_error *erro
     }
     if (trial->progress < ST_PLANNED && !trial->ran)
         return ST_OK;
-    if (is_untimed(trial))
+    if (st_is_untimed(trial))
         ST_TRY(standing.passed_over
                    ? st_rule_out(tuner, trial, ST_STATUS_SKIPPED, error,
                                  "predicted to take %.3g ms a step, too slow to win",

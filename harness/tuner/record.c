@@ -28,7 +28,8 @@ static st_estimate estimate_visit(double *ms, int64_t count) {
     st_estimate step = st_estimate_median(ms, count);
     for (int64_t i = 0; i < count; i++)
         ms[i] = fabs(log(ms[i] / step.median));
-    double reach = exp(1.96 * fmax(least_visit_noise, 1.4826 * st_median(ms, count)));
+    double reach =
+        exp(1.96 * fmax(least_visit_noise, ST_MEDIAN_TO_DEVIATION * st_median(ms, count)));
     return (st_estimate){step.median, fmin(step.low, step.median / reach),
                          fmax(step.high, step.median * reach)};
 }

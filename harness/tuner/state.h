@@ -207,6 +207,11 @@ static inline st_row_status st_fate(const st_trial *trial) {
     return st_source_of(trial)->row.status;
 }
 
+/* Nothing speaks against it, but it has no samples. */
+static inline bool st_is_untimed(const st_trial *trial) {
+    return trial->row.status == ST_STATUS_OK && trial->steps.count == 0;
+}
+
 /* The peak that a budget is held against: the measured one too, unless the runner has an arena. */
 static inline int64_t st_held_bytes(const st_tuner *tuner, const st_trial *trial) {
     int64_t planned = trial->row.planned_peak_bytes,

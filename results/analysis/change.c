@@ -29,10 +29,6 @@ static const double REAL_CHANGE = 5;   /* standard errors */
 static const double TAIL_MARGIN = 1.7; /* over the largest noise that was seen */
 static const double MEDIAN_COST = M_PI / 2; /* a median's variance over a mean's */
 
-static double square(double x) {
-    return x * x;
-}
-
 /* Over all visits of a workload. */
 typedef struct {
     double variance, correlation, spikes;
@@ -63,7 +59,7 @@ static bool pool_steps(st_pool *pool, const st_timed_pair *pairs, int32_t count,
     }
     if (gaps.count > 0) /* the median gap between two normal errors is 0.954 deviations */
         deviation += gaps.count * st_median(gaps.items, gaps.count) / 0.954;
-    *noise = (step_noise){square(deviation / (weight + gaps.count)),
+    *noise = (step_noise){st_square(deviation / (weight + gaps.count)),
                           fmax(0, fmin(correlation / weight, 0.9)), spikes / weight,
                           jitter / fmax(long_visits, 1)};
     return true;
@@ -122,7 +118,7 @@ static bool subtract(st_pool *pool, st_timed_pair *pair, step_noise noise, diffe
         for (int32_t v = 0; v < count; v++) {
             double variance = variance_of_level(&visits[v], noise);
             levels[v] = visits[v].level;
-            change->of_steps += variance * (count > 2 ? MEDIAN_COST : 1) / square(count);
+            change->of_steps += variance * (count > 2 ? MEDIAN_COST : 1) / st_square(count);
             if (v > 0 && !ST_PUSH(pool, repeats,
                                   (difference){levels[v] - levels[v - 1], variance + previous,
                                                .offsets = 2}))
@@ -143,9 +139,9 @@ static double fit_offsets(const difference *residuals, int32_t count) {
     double low = 1e-8, high = 100;
     while (high > 1.02 * low) {
         double variance = sqrt(low * high);
-        double excess = ASSUMED_VISITS * (square(ASSUMED_OFFSET) / variance - 1);
+        double excess = ASSUMED_VISITS * (st_square(ASSUMED_OFFSET) / variance - 1);
         for (const difference *d = residuals; d < residuals + count; d++)
-            excess += square(d->value) / (d->of_steps + d->offsets * variance) - 1;
+            excess += st_square(d->value) / (d->of_steps + d->offsets * variance) - 1;
         *(excess > 0 ? &low : &high) = variance;
     }
     return high;
@@ -201,7 +197,7 @@ static bool find_reach(st_pool *pool, const evidence *seen, int direction, reach
         d.value = (centre - d.value) * direction;
         if (d.value <= 0 || d.unbounded)
             continue;
-        double errors = d.value / standard_error(&d, square(ASSUMED_OFFSET));
+        double errors = d.value / standard_error(&d, st_square(ASSUMED_OFFSET));
         farthest = errors > most ? count : farthest;
         most = fmax(most, errors);
         residuals[count++] = d;
@@ -247,7 +243,7 @@ static double margin_of_pair(const difference *change, const reach *noise, st_si
 static double error_of_median(const evidence *seen, double offset_variance) {
     double variance = 0;
     for (int32_t i = 0; i < seen->count; i++)
-        variance += square(standard_error(&seen->changes[i], offset_variance)) / seen->count;
+        variance += st_square(standard_error(&seen->changes[i], offset_variance)) / seen->count;
     return sqrt(variance * (seen->count > 2 ? MEDIAN_COST : 1) /
                 fmin(seen->count, MOST_INDEPENDENT));
 }
@@ -266,7 +262,7 @@ static double margin_of_whole(const evidence *seen, const reach *noise, st_side 
     if (seen->count >= MOST_INDEPENDENT) {
         int32_t outer = (seen->count - 1) / 6;
         double edge = seen->sorted[slowed == ST_AFTER ? outer : seen->count - 1 - outer];
-        double least = noise->whole_errors * error_of_median(seen, square(ASSUMED_OFFSET));
+        double least = noise->whole_errors * error_of_median(seen, st_square(ASSUMED_OFFSET));
         margin = fmin(margin, fmax(fabs(seen->shift - edge), least));
     }
     return noise->shared + hidden + margin;
@@ -274,7 +270,7 @@ static double margin_of_whole(const evidence *seen, const reach *noise, st_side 
 
 static bool drop_bursts(st_pool *pool, st_timed_pair *pair, step_noise noise, st_bursts *seen) {
     for (int side = 0; side < ST_SIDES; side++) {
-        double variance = square(ASSUMED_OFFSET);
+        double variance = st_square(ASSUMED_OFFSET);
         for (int32_t v = 0; v < pair->visit_counts[side]; v++)
             variance += variance_of_level(&pair->visits[side][v], noise) / pair->visit_counts[side];
         if (!st_drop_bursts(pool, pair->visits[side], &pair->visit_counts[side],

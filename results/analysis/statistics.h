@@ -8,6 +8,13 @@ typedef struct {
     double low, high; /* hold the true median with a probability of at least 95% */
 } st_estimate;
 
+/* The deviation of normal errors, over the median of their absolute values. */
+#define ST_MEDIAN_TO_DEVIATION 1.4826
+
+static inline double st_square(double x) {
+    return x * x;
+}
+
 /* Both sort `values` in place, and give NaN where there are none. */
 double st_median(double *values, int64_t count);
 

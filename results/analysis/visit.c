@@ -8,9 +8,8 @@
 
 enum { CALM_STEPS = 5, BURST_STEPS = 4 }; /* in a row */
 
-static const double SPIKE = 0.2;              /* the least excess that counts as one */
-static const double MEDIAN_TO_SIGMA = 1.4826; /* for the absolute values of normal errors */
-static const double MOST_WANDER = 2;          /* jitters; steps that stray further are in a burst */
+static const double SPIKE = 0.2;     /* the least excess that counts as one */
+static const double MOST_WANDER = 2; /* jitters; steps that stray further are in a burst */
 
 static double median_of(const double *values, int32_t count, double *scratch) {
     memcpy(scratch, values, (size_t)count * sizeof *scratch);
@@ -20,7 +19,7 @@ static double median_of(const double *values, int32_t count, double *scratch) {
 static double jitter_of(const double *levels, int32_t count, double *scratch) {
     for (int32_t i = 1; i < count; i++)
         scratch[i - 1] = fabs(levels[i] - levels[i - 1]);
-    return MEDIAN_TO_SIGMA * st_median(scratch, count - 1) / M_SQRT2;
+    return ST_MEDIAN_TO_DEVIATION * st_median(scratch, count - 1) / M_SQRT2;
 }
 
 static double calmest_level(const double *levels, int32_t count, double *scratch) {
@@ -56,7 +55,8 @@ st_visit_summary st_summarize_visit(double *ms, int32_t count, double *scratch) 
     visit.mean_over_median = mean_ms / exp(visit.level);
     for (int32_t i = 0; i < count; i++)
         scratch[i] = fabs(levels[i] -= visit.level);
-    double deviation = MEDIAN_TO_SIGMA * st_median(scratch, count), squares = 0, products = 0;
+    double deviation = ST_MEDIAN_TO_DEVIATION * st_median(scratch, count), squares = 0,
+           products = 0;
     if (count >= ST_LONG_VISIT_STEPS) {
         double calmest = calmest_level(levels, count, scratch);
         visit.jitter = jitter_of(levels, count, scratch);
