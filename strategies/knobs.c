@@ -102,6 +102,10 @@ static const knob_row knobs[ST_KNOB_COUNT] = {
                                        FRACTION, ST_CLASS_MEMORY, .usual = 1, .off = 1,
                                        .thriftiest = 1, .on_request = true, .refines = true,
                                        .outside = true},
+    [ST_KNOB_CHUNKED_LOSS] = {"chunked_loss",
+                              "compute the output layer and the loss in pieces, with --torch",
+                              SWITCH, ST_CLASS_MEMORY, switch_names, .thriftiest = 1,
+                              .on_request = true, .outside = true},
 };
 
 st_candidate st_candidate_default(void) {

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from .chunking import chunk_loss
 from .compiling import compiled
 from .microbatch import Microbatch, Microbatcher
 from .offload import Offloader
@@ -145,6 +146,8 @@ def apply(
                 change = functools.partial(Recomputed, names[module], module, key == "selective")
                 restarts.append(wrap_forward(module, change, undo).restart)
         guards = []  # These go around the whole model, outside the compiler.
+        if plan.chunked_loss:
+            guards.append(chunk_loss(model, plan.chunked_loss, undo))
         if plan.offload:
             # A model that is still on the CPU may be on its way to a GPU.
             offloader = Offloader(offload_folder, needs_disk=not torch.cuda.is_available())

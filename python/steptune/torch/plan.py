@@ -11,8 +11,10 @@ from typing import Any
 from .. import __version__
 
 FORMAT = "steptune-pytorch-plan"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MODULE_LISTS = ("checkpoint", "selective", "offload")
+# Only a plan that uses one of these is written in format 4, so older packages read all others.
+_KEYS_OF_FORMAT_4 = ("chunked_loss",)
 _HEADER = ("format", "format_version", "version")
 _NOTES = ("candidate", "loop", "measured", "not_carried_over", "snippet")
 
@@ -77,6 +79,10 @@ _RULES: dict[str, _Rule] = {
         lambda value: value is None or (type(value) in (int, float) and 0 <= value <= 1),
     ),
     "compile_backend": ("a backend's name", lambda value: isinstance(value, str)),
+    "chunked_loss": (
+        "true, false or the name of the output layer",
+        lambda value: isinstance(value, bool) or (isinstance(value, str) and value != ""),
+    ),
     "microbatches": ("a whole number from 1", lambda value: type(value) is int and value >= 1),
     "loss": ("null or an object", lambda value: value is None or isinstance(value, Mapping)),
     "precision": _one_of("fp32", "tf32", "bf16"),
@@ -100,6 +106,7 @@ class Plan:
     compile: bool = False
     compile_memory_budget: float | None = None
     compile_backend: str = "inductor"
+    chunked_loss: bool | str = False
     microbatches: int = 1
     loss: Mapping[str, Any] | None = field(default=None, hash=False)  # A `Normalisation`.
     precision: str = "fp32"
@@ -171,9 +178,11 @@ class Plan:
 
     def to_dict(self) -> dict[str, Any]:
         """The plan as its file holds it."""
+        unused = [key for key in _KEYS_OF_FORMAT_4 if not getattr(self, key)]
+        version = 3 if len(unused) == len(_KEYS_OF_FORMAT_4) else 4
         return {
-            **dict(zip(_HEADER, (FORMAT, FORMAT_VERSION, __version__), strict=True)),
-            **{key: getattr(self, key) for key in _RULES},
+            **dict(zip(_HEADER, (FORMAT, version, __version__), strict=True)),
+            **{key: getattr(self, key) for key in _RULES if key not in unused},
             **{key: list(getattr(self, key)) for key in MODULE_LISTS},
             **{key: getattr(self, key) for key in _NOTES if getattr(self, key) is not None},
         }

@@ -31,7 +31,7 @@ NOTHING = [0.0] * (1 + PROJECTIONS)
 
 def is_exact(plan: Json) -> bool:
     """Whether it does the plain loop's arithmetic, and draws the same random numbers."""
-    return not plan.get("compile") and plan.get("microbatches", 1) == 1
+    return not (plan.get("compile") or plan.get("chunked_loss") or plan.get("microbatches", 1) > 1)
 
 
 def least_tolerance(bench: Bench, plan: Json, exact: bool) -> float | None:

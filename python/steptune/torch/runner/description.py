@@ -35,6 +35,7 @@ def describe_plan(plan: Plan, blocks: Collection[str]) -> str:
     phrases = [
         recomputation(plan, blocks),
         f"offloads {which(plan.offload, blocks)}" if plan.offload else "",
+        "computes the loss in chunks" if plan.chunked_loss else "",
         f"{plan.microbatches} microbatches" if plan.microbatches > 1 else "",
         "updates weights in the backward pass" if plan.optimizer_in_backward else "",
         compilation(plan) if plan.compile else "",

@@ -24,6 +24,7 @@ def candidate_of(file: Json) -> Json:
         "optimizer_in_backward": plan.optimizer_in_backward,
         "precision": plan.precision,
         "microbatches": plan.microbatches,
+        "chunked_loss": bool(plan.chunked_loss),
         "compile": plan.compile,
         "compile_memory_budget": 1 if share is None else share,
     }

@@ -11,6 +11,7 @@ import torch
 from ..plan import Plan, PlanError
 from .channel import DeclinedError, Json, UserError
 from .check import is_exact
+from .chunking import Chunking
 from .costs import KEEP, OFFLOAD, SELECTIVE, WHOLE, Costs, Profiler, key_of
 from .description import describe_plan
 from .faults import OutOfMemoryError
@@ -28,7 +29,7 @@ CLOSE_ENOUGH = 0.01  # Of the budget: a prediction that is off by less is not co
 LEFT_OUT_BY_SEED = (None, SELECTIVE, WHOLE, OFFLOAD)
 
 
-def offered_knobs(bench: Bench) -> Json:
+def offered_knobs(bench: Bench, chunking: Chunking) -> Json:
     is_gpu = bench.workload.device.is_gpu
     return {
         "checkpoint": {"search": ["none", "balanced", "block", "sqrt", "solver"]},
@@ -40,6 +41,7 @@ def offered_knobs(bench: Bench) -> Json:
         },
         "compile": {"search": [False, True]},
         "compile_memory_budget": {"search": [1, 0.5]},
+        "chunked_loss": chunking.offer(),
         "microbatches": {},
         "precision": {"values": ["fp32", "tf32", "bf16"] if is_gpu else ["fp32", "bf16"]},
         "pruning": {},
@@ -59,6 +61,7 @@ class Planner:
     def __init__(self, bench: Bench, listed_precisions: Collection[str]) -> None:
         self.bench, self.profiler = bench, Profiler(bench)
         self.listed_precisions = listed_precisions
+        self.chunking = Chunking(bench)
         self.costs: dict[str, Costs] = {}
         self.outlooks: dict[str, Outlook] = {}
         self.plain_ms = 0.0
@@ -122,6 +125,7 @@ class Planner:
             compile=compiles,
             compile_memory_budget=share if compiles and share < 1 else None,
             compile_backend=os.environ.get("STEPTUNE_COMPILE_BACKEND", "inductor"),
+            chunked_loss=self.chunking.layer() if candidate.get("chunked_loss") else False,
             microbatches=parts,
             loss=self.normalisation() if parts > 1 else None,
             precision=precision,

@@ -104,7 +104,7 @@ class Server:
             | {
                 "version": PROTOCOL_VERSION,
                 "runner": "pytorch",
-                "knobs": offered_knobs(self.bench),
+                "knobs": offered_knobs(self.bench, self.planner.chunking),
                 "workload": workload.path.stem,
                 "batch": workload.size * loop.accumulate,
                 "fingerprint": fingerprint,

@@ -58,7 +58,7 @@ class Bench:
 def is_plain(plan: Json) -> bool:
     changes = ("checkpoint", "selective", "offload", "compile", "optimizer_in_backward", "pruning")
     return (
-        not any(map(plan.get, changes))
+        not any(map(plan.get, (*changes, "chunked_loss")))
         and plan.get("microbatches", 1) == 1
         and plan.get("precision", "fp32") == "fp32"
     )
