@@ -5,6 +5,7 @@
 #include "harness/mpi/launcher.h"
 #include "harness/protocol/protocol.h"
 #include "harness/runner/serve.h"
+#include "harness/runner/solving.h"
 #include "kernels/cpu/limits.h"
 
 #include <errno.h>
@@ -50,6 +51,10 @@ static st_status flush_output(st_error *error) {
 static st_status run_command_line(int count, char **arguments, bool *speaks, st_error *error) {
     if (count == 2 && strcmp(arguments[1], ST_RUNNER_COMMAND) == 0)
         return st_runner_main(error);
+    if (count == 2 && strcmp(arguments[1], ST_SOLVE_COMMAND) == 0) {
+        ST_TRY(st_solve_lines(stdin, stdout, error));
+        return flush_output(error);
+    }
     if (count == 2 && strcmp(arguments[1], ST_MANUAL_COMMAND) == 0) {
         st_print_manual();
         return flush_output(error);

@@ -12,6 +12,7 @@ from torch import nn
 
 from .chunking import chunk_loss
 from .compiling import compiled
+from .graphs.following import Follower
 from .microbatch import Microbatch, Microbatcher
 from .offload import Offloader
 from .plan import MODULE_LISTS, Plan, PlanError, suggest
@@ -38,7 +39,8 @@ def _called(module: nn.Module) -> list[nn.Module]:
 
 def _find_modules(model: nn.Module, plan: Plan) -> dict[str, list[nn.Module]]:
     modules = dict(model.named_modules(remove_duplicate=False))
-    named = dict.fromkeys(name for key in MODULE_LISTS for name in getattr(plan, key))
+    listed_names = (name for key in MODULE_LISTS for name in getattr(plan, key))
+    named = dict.fromkeys([*listed_names, *plan.traced()])
     missing = [name for name in named if name not in modules]
     if missing:
         listed = ", ".join(f'"{name}"{suggest(name, modules)}' for name in missing[:5])
@@ -154,8 +156,11 @@ def apply(
             guards.append(offloader.finishing)
             for module in modules["offload"]:
                 wrap_forward(module, offloader.offloaded, undo)
-        if plan.compile:
+        if plan.graphs:
+            Follower(plan, dict(model.named_modules(remove_duplicate=False)), undo)
+        elif plan.compile:
             wrap_forward(model, functools.partial(compiled, plan), undo)
+        if plan.graphs or plan.compile:
             # PyTorch compiles a function only so many times, and then runs it eagerly.
             undo.callback(torch.compiler.reset)
         if plan.microbatches > 1:

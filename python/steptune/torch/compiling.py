@@ -11,7 +11,7 @@ from .plan import Plan, PlanError, suggest
 from .wrapping import Forward
 
 
-def _draws(node: Any) -> bool:
+def draws(node: Any) -> bool:
     if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
         return False
     given = private.arguments_of(node.target, node.args, node.kwargs)
@@ -25,7 +25,7 @@ def _random_values(forward_nodes: list[Any]) -> list[Any]:
     return [
         each
         for node in forward_nodes
-        if _draws(node)
+        if draws(node)
         for each in (node, *(user for user in node.users if user.target is operator.getitem))
         if isinstance(each.meta.get("val"), Tensor)
     ]

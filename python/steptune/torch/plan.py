@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from .. import __version__
+from .graphs.decisions import read_decisions
 
 FORMAT = "steptune-pytorch-plan"
 FORMAT_VERSION = 4
 MODULE_LISTS = ("checkpoint", "selective", "offload")
 # Only a plan that uses one of these is written in format 4, so older packages read all others.
-_KEYS_OF_FORMAT_4 = ("chunked_loss",)
+_KEYS_OF_FORMAT_4 = ("graphs", "chunked_loss")
 _HEADER = ("format", "format_version", "version")
 _NOTES = ("candidate", "loop", "measured", "not_carried_over", "snippet")
 
@@ -55,6 +56,7 @@ def _is_list(value: Any, *kinds: type) -> bool:
 
 _NAMES: _Rule = ("a list of module names", lambda value: _is_list(value, str))
 _FLAG: _Rule = ("true or false", lambda value: isinstance(value, bool))
+_OBJECT: _Rule = ("null or an object", lambda value: value is None or isinstance(value, Mapping))
 _LOSS_RULES: dict[str, _Rule] = {
     "reduction": _one_of("mean", "sum"),
     "counted": (
@@ -73,6 +75,7 @@ _LOSS_RULES: dict[str, _Rule] = {
 }
 _RULES: dict[str, _Rule] = {
     **dict.fromkeys(MODULE_LISTS, _NAMES),
+    "graphs": _OBJECT,
     "compile": _FLAG,
     "compile_memory_budget": (
         "null or a number from 0 to 1",
@@ -84,7 +87,7 @@ _RULES: dict[str, _Rule] = {
         lambda value: isinstance(value, bool) or (isinstance(value, str) and value != ""),
     ),
     "microbatches": ("a whole number from 1", lambda value: type(value) is int and value >= 1),
-    "loss": ("null or an object", lambda value: value is None or isinstance(value, Mapping)),
+    "loss": _OBJECT,
     "precision": _one_of("fp32", "tf32", "bf16"),
     "enforce_precision": _FLAG,
     "optimizer_in_backward": _FLAG,
@@ -103,6 +106,7 @@ class Plan:
     checkpoint: Sequence[str] = ()
     selective: Sequence[str] = ()
     offload: Sequence[str] = ()
+    graphs: Mapping[str, Any] | None = field(default=None, hash=False, repr=False)  # `Decisions`.
     compile: bool = False
     compile_memory_budget: float | None = None
     compile_backend: str = "inductor"
@@ -138,6 +142,18 @@ class Plan:
         for name in self.checkpoint:
             if name in self.selective:
                 raise PlanError(f'"{name}" is under both "checkpoint" and "selective"')
+        if self.graphs is not None:
+            try:
+                read_decisions(self.graphs)
+            except ValueError as error:
+                raise PlanError(str(error)) from None
+            for key in (*MODULE_LISTS, "compile_memory_budget"):
+                if getattr(self, key) not in ((), None):
+                    raise PlanError(f'"graphs" decides what is kept, so "{key}" cannot go with it')
+
+    def traced(self) -> list[str]:
+        """The modules that run as graphs."""
+        return list(self.graphs["modules"]) if self.graphs else []
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Plan":

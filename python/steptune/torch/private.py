@@ -5,13 +5,13 @@ what it is for, and test_private.py tries each on the oldest and the newest PyTo
 """
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 from unittest import mock
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 __all__ = ["TorchDispatchMode"]
@@ -137,7 +137,7 @@ def unobserved_grad_mode() -> AbstractContextManager[Any]:
 
 def current_operation() -> int:
     """While a tensor is being saved: the number of the operation that saves it."""
-    return int(torch.autograd._get_sequence_nr()) - 1
+    return next_operation() - 1
 
 
 def is_result_of_current_operation(tensor: Tensor) -> bool:
@@ -231,3 +231,236 @@ def partitioning(
         mock.patch.object(partitioners, "choose_saved_values_set", choose_more),
     ):
         yield
+
+
+# ---- Joint graphs of a forward and a backward pass ----
+
+# Otherwise the gradients that a traced backward pass starts from stay alive until its end.
+BACKWARD_FREES_TANGENTS = hasattr(torch.autograd.Function, "boxed_grads_call")
+
+_PASS = "partitioner_tag"
+
+
+def tracing_whole_graphs(most_compilations: int) -> AbstractContextManager[Any]:
+    """In the meantime DDP cuts no graph into pieces, and a hook that was added is noticed."""
+    from torch._dynamo import config
+
+    context: AbstractContextManager[Any] = config.patch(
+        optimize_ddp=False,
+        skip_nnmodule_hook_guards=False,
+        recompile_limit=most_compilations,
+        accumulated_recompile_limit=most_compilations,
+    )
+    return context
+
+
+def compiler_errors() -> type[Exception]:
+    from torch._dynamo.exc import TorchDynamoException
+
+    kind: type[Exception] = TorchDynamoException
+    return kind
+
+
+def compile_passes(
+    module: fx.GraphModule,
+    inputs: Sequence[Any],
+    partition: Callable[[fx.GraphModule, int], tuple[Any, Any]],
+    lower: Callable[[fx.GraphModule, Sequence[Any], bool], Any],
+) -> Callable[..., Any]:
+    """Within a backend: traces the joint graph, which `partition` gets with the number of its
+    forward outputs. `lower` gets each of the two passes, and whether it is the backward one."""
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._functorch import config
+
+    backend = aot_autograd(
+        fw_compiler=lambda graph, examples: lower(graph, examples, False),
+        bw_compiler=lambda graph, examples: lower(graph, examples, True),
+        partition_fn=lambda graph, _, num_fwd_outputs, **__: partition(graph, num_fwd_outputs),
+    )
+    # A donated buffer may be overwritten, so PyTorch would refuse `retain_graph`.
+    settings = config.patch(enable_autograd_cache=False, donated_buffer=False)
+    with settings, tracing_backward_without_autocast():
+        compiled: Callable[..., Any] = backend(module, inputs)
+    return compiled
+
+
+def split_joint(
+    owner: fx.GraphModule,
+    graph: fx.Graph,
+    tensors: list[fx.Node],
+    numbers: list[fx.Node],
+    output_count: int,
+) -> tuple[fx.GraphModule, fx.GraphModule]:
+    """The two passes, between which those are saved. Nodes keep their order, and none is merged."""
+    from torch._functorch.partitioners import _extract_fwd_bwd_modules
+
+    joint = fx.GraphModule(owner, graph)
+    forward, backward = _extract_fwd_bwd_modules(joint, tensors, numbers, num_fwd_outputs=output_count)
+    return forward, backward
+
+
+def boxed(module: fx.GraphModule) -> Callable[[list[Any]], Any]:
+    """It takes its arguments as a list, which it empties."""
+    from torch.fx.graph import _BoxedCodeGen
+
+    module.graph.set_codegen(_BoxedCodeGen())
+    module.recompile()
+    return as_boxed(lambda args: module.forward(args))
+
+
+def as_boxed(function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+    function._boxed_call = True  # type: ignore[attr-defined]
+    return function
+
+
+def lower_with_inductor(
+    module: fx.GraphModule, inputs: Sequence[Any], is_backward: bool
+) -> Callable[[list[Any]], Any]:
+    """Compiles one pass as it stands, boxed. Its results keep their layouts, and its random numbers
+    are eager PyTorch's."""
+    from torch._dispatch.python import enable_python_dispatcher
+    from torch._inductor import compile_fx, config
+    from torch._inductor.decomposition import select_decomp_table
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    with config.patch(fallback_random=True, layout_optimization=False, comprehensive_padding=False):
+        with fake_mode_of(inputs), enable_python_dispatcher(), torch.no_grad():
+            run = fx.Interpreter(module).run
+            lowered = make_fx(lambda *args: run(*args), select_decomp_table())(*inputs)
+        lowered.graph.eliminate_dead_code()
+        lowered.recompile()
+        compile_fx._recursive_record_user_visible_output_idxs(lowered)
+        output = lowered.graph.output_node()
+        output.meta["user_visible_output_idxs"] = [
+            i for i, each in enumerate(output.args[0]) if isinstance(each, fx.Node)
+        ]
+        compiled: Callable[[list[Any]], Any] = compile_fx.compile_fx_inner(
+            lowered, inputs, is_backward=is_backward
+        )
+    return compiled
+
+
+def is_backward(node: fx.Node) -> bool:
+    """Whether it is a tangent, or was traced in the backward pass."""
+    if node.op == "placeholder":
+        return "tangents" in str(node.target)
+    return node.meta.get(_PASS) in ("is_backward", "must_be_in_backward")
+
+
+def pass_of(node: fx.Node) -> dict[str, Any]:
+    """The part of its `meta` that says which pass it is in."""
+    return {key: value for key, value in node.meta.items() if key == _PASS}
+
+
+def without_pass(node: fx.Node) -> dict[str, Any]:
+    return {key: value for key, value in node.meta.items() if key != _PASS}
+
+
+def overwritten_inputs(graph: fx.Graph) -> list[fx.Node]:
+    """Those that get new values once the forward graph has run."""
+    described = graph.output_node().meta["desc"]
+    changed = [each.mutated_input for each in described if hasattr(each, "mutated_input")]
+    return [node for node in graph.find_nodes(op="placeholder") if node.meta["desc"] in changed]
+
+
+def tangent_places(graph: fx.Graph) -> dict[fx.Node, int]:
+    """For each tangent, the forward output of which it is the gradient; or -1."""
+    described = list(graph.output_node().meta["desc"])
+    return {
+        node: described.index(output) if output in described else -1
+        for node in graph.find_nodes(op="placeholder")
+        if is_backward(node)
+        for output in [getattr(node.meta["desc"], "output", node)]
+    }
+
+
+def fake_mode_of(values: Any) -> AbstractContextManager[Any]:
+    """Under it, operations on the traced stand-ins for tensors work out only shapes."""
+    from torch._guards import detect_fake_mode
+
+    return detect_fake_mode(list(values)) or nullcontext()
+
+
+def without_modes() -> AbstractContextManager[Any]:
+    """In the meantime tensors are real, also while the compiler traces."""
+    from torch.utils._python_dispatch import _disable_current_modes
+
+    context: AbstractContextManager[Any] = _disable_current_modes()
+    return context
+
+
+def storage_of(tensor: Tensor) -> int:
+    """The same for all views of one memory, whether real or traced."""
+    return int(tensor.untyped_storage()._cdata)
+
+
+def expression_of(size: Any) -> Any:
+    """An int, or else a formula of symbols."""
+    return size.node.expr if isinstance(size, torch.SymInt) else size
+
+
+def hint_of(size: Any) -> int:
+    """Its value in the call that is being traced."""
+    return int(size.node.hint)
+
+
+def symbols_among(inputs: Sequence[Any]) -> dict[Any, int]:
+    """Each symbol, with the place of the input that gives its value."""
+    sizes = {expression_of(each): i for i, each in enumerate(inputs) if isinstance(each, torch.SymInt)}
+    return {size: place for size, place in sizes.items() if size.is_Symbol}
+
+
+def evaluate(expression: Any, symbols: dict[Any, int]) -> int:
+    return expression if isinstance(expression, int) else int(expression.subs(symbols))
+
+
+def derive_size(node: fx.Node) -> None:
+    """Replaces a node that gives a size by arithmetic on the graph's symbols."""
+    from torch.utils._sympy.interp import sympy_interp
+    from torch.utils._sympy.reference import PythonReferenceAnalysis
+
+    graph, size = node.graph, node.meta["val"]
+    tracer, first = fx.proxy.GraphAppendingTracer(graph), node.prev
+    symbols = {
+        expression_of(each.meta["val"]): fx.Proxy(each, tracer)
+        for each in graph.find_nodes(op="placeholder")
+        if isinstance(each.meta.get("val"), torch.SymInt)
+    }
+    if not size.node.expr.free_symbols <= symbols.keys():
+        return
+    with graph.inserting_before(node):
+        derived = sympy_interp(PythonReferenceAnalysis, symbols, size.node.expr)
+    while (first := first.next) is not node:
+        first.meta["val"] = first.target(*fx.map_arg(first.args, lambda each: each.meta["val"]))
+    for user in list(node.users):
+        replaced = getattr(derived, "node", derived)
+        user.args, user.kwargs = fx.map_arg(
+            (user.args, user.kwargs), lambda each, new=replaced: new if each is node else each
+        )
+    graph.erase_node(node)
+
+
+# ---- Autograd's own graph ----
+
+
+def next_operation() -> int:
+    """The number that autograd's next node gets in this thread."""
+    return int(torch.autograd._get_sequence_nr())
+
+
+def number_of(node: Any) -> int:
+    """-1 for a node that only adds to a weight's gradient."""
+    return -1 if hasattr(node, "variable") else int(node._sequence_nr())
+
+
+def is_traced(node: Any) -> bool:
+    return bool(node.name() == "CompiledFunctionBackward")
+
+
+def may_save(node: Any) -> bool:
+    return any(name.startswith("_raw_saved_") for name in dir(type(node)))
+
+
+def running_node() -> Any:
+    """During a backward pass."""
+    return torch._C._current_autograd_node()

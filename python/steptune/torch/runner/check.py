@@ -28,10 +28,13 @@ SIGNS = 65521  # A prime, so that they repeat in no step with a weight's rows.
 
 NOTHING = [0.0] * (1 + PROJECTIONS)
 
+Sketches = dict[str, list[float]]  # By parameter.
+
 
 def is_exact(plan: Json) -> bool:
     """Whether it does the plain loop's arithmetic, and draws the same random numbers."""
-    return not (plan.get("compile") or plan.get("chunked_loss") or plan.get("microbatches", 1) > 1)
+    reorders = plan.get("compile") or plan.get("chunked_loss") or plan.get("microbatches", 1) > 1
+    return not reorders and (not plan.get("graphs") or bool(plan["graphs"]["exact"]))
 
 
 def least_tolerance(bench: Bench, plan: Json, exact: bool) -> float | None:
@@ -173,35 +176,37 @@ def _other_random_numbers(device: torch.device) -> Iterator[None]:
         snapshot.write(state)
 
 
+def gradients_of(stepper: Stepper) -> Sketches:
+    """Of one step with dropout on, from weights among which none is all zero."""
+    found: Sketches = {}
+    stepper.restart()
+    place_weights(stepper.workload, STEPS)
+    stepper.watcher = lambda name, gradient: found.update({name: sketch(gradient)})
+    stepper.step([stepper.workload.batch])
+    stepper.watcher = None
+    return found
+
+
+def distance(plain: Sketches, other: Sketches) -> tuple[float, str]:
+    """The largest error of any gradient, as a share of its norm, and whose that is."""
+    least_norm = 1e-3 * math.hypot(*(each[0] for each in plain.values())) or 1
+    return max(
+        (math.dist(own, other.get(name, NOTHING)) / max(own[0], least_norm), name)
+        for name, own in plain.items()
+    )
+
+
 def redraws(stepper: Stepper) -> str | None:
     """Says so if the backward pass does not keep to the random numbers of its own forward pass.
 
     One that does gives the same gradients whatever becomes of the generators in between.
     """
-
-    def gradients(is_disturbed: bool) -> dict[str, list[float]]:
-        found: dict[str, list[float]] = {}
-        stepper.restart()
-        place_weights(stepper.workload, STEPS)
-        stepper.watcher = lambda name, gradient: found.update({name: sketch(gradient)})
-        if is_disturbed:
-            stepper.around_backward = lambda: _other_random_numbers(stepper.workload.device.place)
-        stepper.step([stepper.workload.batch])
-        stepper.watcher, stepper.around_backward = None, nullcontext
-        return found
-
-    plain = gradients(False)
-    least_norm = 1e-3 * math.hypot(*(each[0] for each in plain.values())) or 1
-
-    def distance(other: dict[str, list[float]]) -> tuple[float, str]:
-        return max(
-            (math.dist(own, other.get(name, NOTHING)) / max(own[0], least_norm), name)
-            for name, own in plain.items()
-        )
-
-    error, name = distance(gradients(True))
+    plain = gradients_of(stepper)
+    stepper.around_backward = lambda: _other_random_numbers(stepper.workload.device.place)
+    error, name = distance(plain, gradients_of(stepper))
+    stepper.around_backward = nullcontext
     if error <= LEAST_TOLERANCE or error <= min(
-        MOST_TOLERANCE, MARGIN * distance(gradients(False))[0]
+        MOST_TOLERANCE, MARGIN * distance(plain, gradients_of(stepper))[0]
     ):
         return None
     return (

@@ -71,7 +71,7 @@ def profile_step(stepper: Stepper) -> Profile:
     """It must not be the optimizer's first step, in which that makes its state."""
     device = stepper.workload.device
     # Hooks would split compiled graphs.
-    blocks = {} if stepper.plan.get("compile") else stepper.bench.survey.blocks
+    blocks = {} if stepper.compiles else stepper.bench.survey.blocks
     marks: list[tuple[str | None, str, Any]] = []
 
     def mark(block: str | None = None, phase: str = BETWEEN) -> None:

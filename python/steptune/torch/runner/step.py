@@ -43,30 +43,34 @@ class Bench:
     stateful: list[Tensor] = field(default_factory=list)  # What the optimizer keeps state for.
 
     @contextmanager
-    def running(self, plan: Json) -> Iterator["Stepper"]:
-        """From the initial state. Only without any plan is an exception the user's fault."""
+    def running(self, plan: Json, traces: bool = False) -> Iterator["Stepper"]:
+        """From the initial state. Only without any plan is an exception the user's fault.
+
+        `traces` says that the caller has put modules under the compiler, beside the plan.
+        """
         source = self.workload.source
         if plan.get("enforce_precision"):
             source += f", with precision={plan['precision']} in place of its own"
-        with blaming(source if is_plain(plan) else None), ExitStack() as undo:
+        with blaming(source if is_plain(plan) and not traces else None), ExitStack() as undo:
             undo.callback(self.workload.device.empty_host_cache)
             undo.callback(self.workload.release)
             self.workload.reset()
-            yield Stepper(self, plan, undo)
+            yield Stepper(self, plan, undo, traces)
 
 
 def is_plain(plan: Json) -> bool:
     changes = ("checkpoint", "selective", "offload", "compile", "optimizer_in_backward", "pruning")
     return (
-        not any(map(plan.get, (*changes, "chunked_loss")))
+        not any(map(plan.get, (*changes, "graphs", "chunked_loss")))
         and plan.get("microbatches", 1) == 1
         and plan.get("precision", "fp32") == "fp32"
     )
 
 
 class Stepper:
-    def __init__(self, bench: Bench, plan: Json, undo: ExitStack) -> None:
+    def __init__(self, bench: Bench, plan: Json, undo: ExitStack, traces: bool) -> None:
         self.bench, self.workload, self.plan = bench, bench.workload, plan
+        self.compiles = traces or bool(plan.get("compile") or plan.get("graphs"))
         self.watcher: Watcher | None = None
         self.around_backward: Callable[[], AbstractContextManager[None]] = nullcontext
         self.seconds = 0.0  # Of the last step.
@@ -89,13 +93,13 @@ class Stepper:
 
     def announce(self) -> None:
         """A heartbeat, before a step or before waiting for another rank's."""
-        compiles = self.plan.get("compile")  # Any step may, if a guard fails.
-        self.bench.expect(COMPILE_SECONDS if compiles else self.seconds or FIRST_STEP_SECONDS)
+        # Any step may compile, if a guard fails.
+        self.bench.expect(COMPILE_SECONDS if self.compiles else self.seconds or FIRST_STEP_SECONDS)
 
     def warm_up(self) -> None:
         """Has the optimizer make its state; once it is known for what, without a whole step."""
         optimizer = self.workload.optimizer
-        if self.bench.stateful and not self.plan.get("compile"):
+        if self.bench.stateful and not self.compiles:
             stateful = self.bench.stateful
             one_by_one = self.plan.get("optimizer_in_backward")  # All gradients may not fit.
             for parameters in [[each] for each in stateful] if one_by_one else [stateful]:
@@ -103,7 +107,7 @@ class Stepper:
                     parameter.grad = torch.zeros_like(parameter)
                 optimizer.step()
                 optimizer.zero_grad()
-        if not optimizer.state or not self.bench.stateful or self.plan.get("compile"):
+        if not optimizer.state or not self.bench.stateful or self.compiles:
             self.step()
             if not any(getattr(m, "sparse", False) for m in self.workload.model.modules()):
                 self.bench.stateful = list(optimizer.state)

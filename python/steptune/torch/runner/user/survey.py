@@ -25,6 +25,13 @@ CPU_ATTENTION = {  # PyTorch counts only the GPU's.
 }
 
 
+def flop_counter() -> FlopCounterMode:
+    counter = FlopCounterMode(display=False, custom_mapping=CPU_ATTENTION)
+    # Its own hooks on modules fail on a parameter that is passed in under no_grad.
+    counter.mod_tracker = NoModules()
+    return counter
+
+
 def is_composite(module: nn.Module) -> bool:
     return any(True for _ in module.children()) and any(True for _ in module.parameters())
 
@@ -113,10 +120,7 @@ class Survey:
         return pickle.dumps([s.tolist() if isinstance(s, torch.Tensor) else s for s in states])
 
     def watch_forward(self) -> None:
-        workload, counter = (
-            self.workload,
-            FlopCounterMode(display=False, custom_mapping=CPU_ATTENTION),
-        )
+        workload, counter = self.workload, flop_counter()
         running: list[tuple[nn.Module, int]] = [(workload.model, 0)]
         state = b""
         self.flops.clear()
@@ -140,8 +144,6 @@ class Survey:
             note_draws()
             self.flops[module] += counter.get_total_flops() - running.pop()[1]
 
-        # Its own hooks on modules fail on a parameter that is passed in under no_grad.
-        counter.mod_tracker = NoModules()
         with workload.leaving_no_trace(), ExitStack() as hooks, counter, _Roundings(self):
             state = self.random_state()
             for module in workload.model.modules():

@@ -1,0 +1,183 @@
+"""Traces some modules, and records a step in which their graphs keep as little as they can."""
+
+import copy
+import functools
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import fx
+
+from ... import private
+from ...graphs.dataflow import Dataflow, Schedule
+from ...graphs.following import bytes_of, result_bytes
+from ...graphs.joint import Joint
+from ...graphs.tracing import Graph, Traced, as_it_is, called, eager_operations, given, nodes_since
+from ...wrapping import Forward, wrap_forward
+from ..channel import DeclinedError, Json
+from ..check import Sketches, gradients_of, place_weights
+from ..profile import BACKWARD, BETWEEN, FORWARD
+from ..step import Bench, Stepper
+from .gauging import Gauge, Gauges
+
+
+@dataclass(eq=False)
+class Call:
+    """One run of a graph, forward and then backward."""
+
+    graph: Graph
+    flow: Dataflow
+    sizes: list[int]
+    gauges: dict[int, Gauge] = field(default_factory=dict)  # By operation.
+    has_backward: bool = False
+
+
+@dataclass
+class Visit:
+    """One call of a traced module."""
+
+    name: str
+    input_bytes: int
+    calls: list[Call] = field(default_factory=list)
+    output_bytes: int = 0
+    eager_operations: int = 0
+
+
+@dataclass
+class Stretch:
+    """Of the step: a pass of one call, or what lies between two."""
+
+    phase: str
+    call: Call | None
+    start_bytes: int
+    peak_bytes: int
+
+
+@dataclass
+class Recording:
+    visits: list[Visit]
+    stretches: list[Stretch]
+    gradients: Sketches  # Of `gradients_of`.
+
+
+class _Recorder:
+    def __init__(self, bench: Bench) -> None:
+        self.device = bench.workload.device
+        self.gauges = Gauges(self.device, self.mark)
+        self.visits: list[Visit] = []
+        self.call: Call | None = None  # The one that is about to run.
+        self.marks = 0
+        self.starts: list[tuple[int, str, Call | None]] = []  # Of stretches, with their marks.
+
+    def mark(self) -> int:
+        self.device.mark()
+        self.marks += 1
+        return self.marks - 1
+
+    def begin(self, phase: str, call: Call | None = None) -> None:
+        if self.gauges.is_metering:
+            self.starts.append((self.mark(), phase, call))
+
+    def watch(self, name: str, backend: Any, forward: Forward) -> Forward:
+        traced = Traced(name, backend, forward)
+
+        @torch.compiler.disable
+        def run(*args: Any, **kwargs: Any) -> Any:
+            if private.is_in_backward():
+                raise DeclinedError(f"the model itself recomputes {called(name)}")
+            if not torch.is_grad_enabled():
+                return forward(*args, **kwargs)
+            visit, first = Visit(name, bytes_of(given(args, kwargs))), private.next_operation()
+            self.visits.append(visit)
+            results = traced(*args, **kwargs)
+            visit.output_bytes = result_bytes(results)
+            visit.eager_operations = eager_operations(first, results)
+            return results
+
+        result: Forward = run
+        return result
+
+    def compile(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        def thriftiest(_: Graph, joint: Joint) -> tuple[Schedule, Sequence[int]]:
+            return joint.flow.keeping(lambda _: False), ()
+
+        graph = Graph(module, inputs, thriftiest, self.lower)
+        return graph if graph.flow is None else functools.partial(self.run, graph)
+
+    def lower(self, module: fx.GraphModule, inputs: Sequence[Any], is_backward: bool) -> Any:
+        plain = as_it_is(fx.GraphModule(module, copy.deepcopy(module.graph)), inputs, is_backward)
+
+        def run(args: list[Any]) -> Any:
+            call, self.call = self.call, None
+            if call is None:  # Nothing in this graph needs a gradient.
+                return plain(args)
+            call.has_backward |= is_backward
+            self.begin(BACKWARD if is_backward else FORWARD, call)
+            results = self.gauges.run(module, call.flow, call.gauges, args)
+            self.begin(BETWEEN)
+            return results
+
+        return private.as_boxed(run)
+
+    def run(self, graph: Graph, *args: Any) -> Any:
+        assert graph.flow
+        call = self.call = Call(graph, graph.flow, graph.sizes(graph.shape_of(args)))
+        self.visits[-1].calls.append(call)
+        first = private.next_operation()
+        results = graph(*args)
+        for node in filter(private.is_traced, nodes_since(first, (results, args))):
+            node.register_prehook(lambda _: setattr(self, "call", call))
+        return results
+
+    def outline(self) -> list[Any]:
+        """Of the last step, which it forgets."""
+        visits, self.visits = self.visits, []
+        return [(v.name, [(call.graph, call.sizes) for call in v.calls]) for v in visits]
+
+    def record(self, stepper: Stepper) -> Recording:
+        workload = stepper.workload
+        gradients = gradients_of(stepper)
+        self.outline()
+        # The first step may fill caches. From the second on, other values must change nothing.
+        place_weights(workload, 2)
+        stepper.step([workload.resampled(1)] * workload.loop.accumulate)
+        usual = self.outline()
+        place_weights(workload, 1)
+        resident_bytes = sum(workload.resident_bytes().values())
+        with self.gauges.metering(), self.device.metering(resident_bytes):
+            self.begin(BETWEEN)
+            stepper.step()
+            self.begin(BETWEEN)
+        visits = self.visits
+        if self.outline() != usual:
+            raise DeclinedError(
+                "its graphs change from step to step, as they do where shapes or branches depend on "
+                "the data, on chance or on a counter"
+            )
+        readings = self.device.readings
+        stretches = [
+            Stretch(phase, call, readings[start].level_bytes, max(r.peak_bytes for r in readings[start + 1 : end + 1]))
+            for (start, phase, call), (end, _, _) in zip(self.starts, self.starts[1:], strict=False)
+        ]
+        return Recording(visits, stretches, gradients)
+
+
+def record(bench: Bench, setting: Json, names: Sequence[str]) -> Recording:
+    """Declines, with the cause, where the modules cannot be traced."""
+    recorder, modules = _Recorder(bench), dict(bench.workload.model.named_modules())
+    backend = functools.partial(recorder.compile)
+    with ExitStack() as undo:
+        undo.callback(torch.compiler.reset)
+        for name in names:
+            wrap_forward(modules[name], functools.partial(recorder.watch, name, backend), undo)
+        with bench.running(setting, traces=True) as stepper:
+            recording = recorder.record(stepper)
+    counts: dict[str, int] = {}
+    for visit in recording.visits:
+        if counts.setdefault(visit.name, len(visit.calls)) != len(visit.calls):
+            raise DeclinedError(f"{called(visit.name)} runs other graphs each time that it is called")
+    if not any(counts.values()):
+        raise DeclinedError("PyTorch's compiler is turned off, or makes no graph of it")
+    return recording
