@@ -15,6 +15,8 @@ FORMATS = ROOT / "tests" / "formats"
 # The models are tiny, and other tests run beside these.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["HF_HUB_OFFLINE"] = "1"
+PROGRAM = Path(os.environ.get("STEPTUNE", ROOT / "build/steptune")).resolve()
+os.environ["STEPTUNE_PROGRAM"] = str(PROGRAM)  # For the solver of a runner in this process.
 
 
 class WithoutTorch(pytest.Module):
@@ -29,10 +31,9 @@ def pytest_pycollect_makemodule(module_path, parent):
 @pytest.fixture
 def program(tmp_path):
     """Runs $STEPTUNE, or else build/steptune, in `tmp_path`, and asserts its exit status."""
-    path = Path(os.environ.get("STEPTUNE", ROOT / "build/steptune")).resolve()
 
     def run(*arguments, status=0):
-        command = [path, *map(str, arguments)]
+        command = [PROGRAM, *map(str, arguments)]
         done = subprocess.run(
             command, cwd=tmp_path, capture_output=True, text=True, timeout=120, check=False
         )

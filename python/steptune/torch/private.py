@@ -295,7 +295,9 @@ def split_joint(
     from torch._functorch.partitioners import _extract_fwd_bwd_modules
 
     joint = fx.GraphModule(owner, graph)
-    forward, backward = _extract_fwd_bwd_modules(joint, tensors, numbers, num_fwd_outputs=output_count)
+    forward, backward = _extract_fwd_bwd_modules(
+        joint, tensors, numbers, num_fwd_outputs=output_count
+    )
     return forward, backward
 
 
@@ -406,7 +408,9 @@ def hint_of(size: Any) -> int:
 
 def symbols_among(inputs: Sequence[Any]) -> dict[Any, int]:
     """Each symbol, with the place of the input that gives its value."""
-    sizes = {expression_of(each): i for i, each in enumerate(inputs) if isinstance(each, torch.SymInt)}
+    sizes = {
+        expression_of(each): i for i, each in enumerate(inputs) if isinstance(each, torch.SymInt)
+    }
     return {size: place for size, place in sizes.items() if size.is_Symbol}
 
 

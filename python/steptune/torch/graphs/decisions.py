@@ -51,7 +51,9 @@ def _read(kind: Any, value: Any, place: str) -> Any:
         return {k: _read(get_args(kind)[1], each, f'{place}["{k}"]') for k, each in value.items()}
     kinds = {each.name: each.type for each in fields(kind)}
     if odd := sorted(map(str, kinds.keys() ^ value.keys())):
-        raise ValueError(f'{place} {"lacks the" if odd[0] in kinds else "has an unknown"} key "{odd[0]}"')
+        raise ValueError(
+            f'{place} {"lacks the" if odd[0] in kinds else "has an unknown"} key "{odd[0]}"'
+        )
     make: Any = kind
     return make(**{key: _read(kinds[key], value[key], f'{place}["{key}"]') for key in kinds})
 
@@ -67,5 +69,7 @@ def read_decisions(graphs: Any) -> Decisions:
             raise ValueError(f"{place} runs operation {last}, but has only {count}")
     for name, module in decisions.modules.items():
         if (last := max(module.calls, default=-1)) >= len(decisions.schedules):
-            raise ValueError(f'"graphs"["modules"]["{name}"] calls schedule {last}, which is missing')
+            raise ValueError(
+                f'"graphs"["modules"]["{name}"] calls schedule {last}, which is missing'
+            )
     return decisions

@@ -19,7 +19,8 @@ class _Emitter:
         self.joint, self.graph = joint, fx.Graph()
         # By node of the old graph, for inputs, operations and the results of those.
         self.latest = {
-            node: self.graph.node_copy(node) for node in joint.module.graph.find_nodes(op="placeholder")
+            node: self.graph.node_copy(node)
+            for node in joint.module.graph.find_nodes(op="placeholder")
         }
 
     def copy(self, node: fx.Node) -> fx.Node:
@@ -65,8 +66,13 @@ def emit(joint: Joint, schedule: Schedule) -> tuple[fx.GraphModule, fx.GraphModu
     for module, runs in zip(passes, schedule, strict=True):
         own = set(runs)
         module.graph.eliminate_dead_code(
-            lambda node, own=own: node.op in ("placeholder", "output")
-            or (node.meta.get(OPERATION) in own and joint.flow.operations[node.meta[OPERATION]].once)
+            lambda node, own=own: (
+                node.op in ("placeholder", "output")
+                or (
+                    node.meta.get(OPERATION) in own
+                    and joint.flow.operations[node.meta[OPERATION]].once
+                )
+            )
         )
         module.recompile()
     return passes

@@ -66,12 +66,20 @@ class _Account:
     def overdraft(self, footprint: Footprint) -> tuple[int, int]:
         """By how much the next graph would miss the budget: while this module works, and later."""
         planned, owed = self.next_graph(), self.debt_bytes + self.excess_bytes
-        held, peak = footprint.held_bytes - planned.held_bytes, footprint.peak_bytes - planned.peak_bytes
-        now, later = owed + max(held, peak) - self.planned.room_bytes, owed + held - self.spare_bytes
+        held, peak = (
+            footprint.held_bytes - planned.held_bytes,
+            footprint.peak_bytes - planned.peak_bytes,
+        )
+        now, later = (
+            owed + max(held, peak) - self.planned.room_bytes,
+            owed + held - self.spare_bytes,
+        )
         return max(0, now), max(0, later)
 
     def refuse(self, cause: str) -> NoReturn:
-        raise PlanError(f"{called(self.name)} would miss the plan's budget, since {cause}; {ADVICE}")
+        raise PlanError(
+            f"{called(self.name)} would miss the plan's budget, since {cause}; {ADVICE}"
+        )
 
 
 class Follower:
@@ -107,7 +115,9 @@ class Follower:
                 self.running.pop()
             account.excess_bytes -= sum(g.held_bytes for g in account.graphs[account.calls :])
             if result_bytes(results) > planned.output_bytes:
-                account.refuse("its results are larger than on the batch that the plan was made for")
+                account.refuse(
+                    "its results are larger than on the batch that the plan was made for"
+                )
             if eager_operations(first, results) > planned.eager_operations:
                 account.refuse(
                     "PyTorch no longer traces all of it, and keeps every activation of the rest "
@@ -124,10 +134,15 @@ class Follower:
 
         def adapted(graph: Graph, joint: Joint) -> tuple[Schedule, Sequence[int]]:
             nonlocal is_settled
-            adaptation, sizes = Adaptation(account.next_graph(), joint.flow), graph.sizes(graph.example)
+            adaptation, sizes = (
+                Adaptation(account.next_graph(), joint.flow),
+                graph.sizes(graph.example),
+            )
 
             def overdraft(schedule: Schedule) -> tuple[int, int]:
-                return account.overdraft(joint.flow.footprint(schedule, sizes, adaptation.workspaces))
+                return account.overdraft(
+                    joint.flow.footprint(schedule, sizes, adaptation.workspaces)
+                )
 
             schedule = min(adaptation.schedules(), key=overdraft)
             is_settled = not any(overdraft(schedule)) and (adaptation.is_same or not graph.example)

@@ -44,7 +44,7 @@ def _split_dropout(node: fx.Node) -> None:
     if like.device.type == "cpu":  # There eager dropout rounds its factor, and draws like this.
         with private.without_modes():
             scale = torch.ones((), dtype=like.dtype, device="cpu").div_(1 - chance).item()
-        for user in mask.users:
+        for user in list(mask.users):
             if user.target is ATEN.native_dropout_backward.default:
                 user.update_arg(2, scale)
         blank = _add_before(node, node, ATEN.empty_like.default, source, dtype=torch.bool)
@@ -62,7 +62,9 @@ def _split_dropout(node: fx.Node) -> None:
 def _derive_sizes_from_inputs(graph: fx.Graph) -> None:
     """A tensor whose size is read would have to be kept, or recomputed, for that alone."""
     for node in list(graph.nodes):
-        reads_tensor = any(isinstance(n.meta.get("val"), torch.Tensor) for n in node.all_input_nodes)
+        reads_tensor = any(
+            isinstance(n.meta.get("val"), torch.Tensor) for n in node.all_input_nodes
+        )
         if reads_tensor and isinstance(node.meta.get("val"), torch.SymInt):
             private.derive_size(node)
 

@@ -93,7 +93,9 @@ def nodes_since(first: int, results: Any) -> Iterator[Any]:
 
 def eager_operations(first: int, results: Any) -> int:
     """How many operations since then have saved tensors outside any traced graph."""
-    return sum(private.may_save(n) and not private.is_traced(n) for n in nodes_since(first, results))
+    return sum(
+        private.may_save(n) and not private.is_traced(n) for n in nodes_since(first, results)
+    )
 
 
 def given(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
@@ -117,7 +119,9 @@ class Traced:
         self.first_shapes = self.first_shapes or shapes
         with private.tracing_whole_graphs(MOST_COMPILATIONS):
             try:
-                return (self.fixed if shapes == self.first_shapes else self.varying)(*args, **kwargs)
+                return (self.fixed if shapes == self.first_shapes else self.varying)(
+                    *args, **kwargs
+                )
             except private.compiler_errors() as error:
                 cause = getattr(error, "inner_exception", error)
                 if isinstance(cause, PlanError | MemoryError | torch.OutOfMemoryError):

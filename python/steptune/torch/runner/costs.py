@@ -77,11 +77,15 @@ class Costs:
     def everywhere(self, treatment: str) -> Profile:
         return self.profiler.profile(self.plan([treatment] * len(self.blocks)))
 
-    def thriftiest(self) -> Profile:
+    def thriftiest_plan(self) -> Json:
         try:
-            return self.everywhere(WHOLE)
+            self.everywhere(WHOLE)
         except DeclinedError:
-            return self.everywhere(KEEP)
+            return self.plan([KEEP] * len(self.blocks))
+        return self.plan([WHOLE] * len(self.blocks))
+
+    def thriftiest(self) -> Profile:
+        return self.profiler.profile(self.thriftiest_plan())
 
     def overhead_bytes(self) -> int:
         """A guess at what an allocator reserves beyond the tensors, for a plan that has not run."""

@@ -3,6 +3,7 @@ those of steptune's own executor, in strategies/description.c."""
 
 from collections.abc import Collection, Sequence
 
+from ..graphs.decisions import Decisions, read_decisions
 from ..plan import Plan
 
 
@@ -14,7 +15,18 @@ def which(modules: Sequence[str], blocks: Collection[str]) -> str:
     return f"{len(names)} module{'s' * (len(names) > 1)}"
 
 
+def solution(decisions: Decisions) -> str:
+    calls = [decisions.schedules[i] for module in decisions.modules.values() for i in module.calls]
+    again = sum(len({*each.forward} & {*each.backward}) for each in calls)
+    total = sum(len({*each.forward}) for each in calls)
+    return (
+        f"recomputes {again} of {total} operations" if again else "reorders the traced operations"
+    )
+
+
 def recomputation(plan: Plan, blocks: Collection[str]) -> str:
+    if plan.graphs:
+        return solution(read_decisions(plan.graphs))
     if plan.checkpoint and plan.selective:
         more = len(set(plan.selective))
         return f"recomputes {which(plan.checkpoint, blocks)} and cheap operations in {more} more"

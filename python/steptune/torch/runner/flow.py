@@ -75,13 +75,20 @@ def probe_step(
     return rows | {"output_norms": [math.sqrt(squares[layer]) for layer in layers]}
 
 
+def for_any_batch(bench: Bench, plan: Json) -> Json:
+    """Graphs are planned for the one batch, and without hooks. Blocks do in their place."""
+    blocks = {"graphs": None, "checkpoint": list(bench.survey.blocks)}
+    return plan | blocks if plan.get("graphs") else plan
+
+
 def probe(bench: Bench, plan: Json, steps: int, group: Group) -> Json:
     layers = find_layers(bench)
     if not layers:
         raise DeclinedError("the model has no module with trained parameters of its own")
     names = {module: name for name, module in bench.workload.model.named_modules()}
     # Hooks see nothing inside compiled code, and updates would change the weights.
-    with bench.running(plan | EAGER | {"optimizer_in_backward": False}) as stepper:
+    plan = for_any_batch(bench, plan) | EAGER | {"optimizer_in_backward": False}
+    with bench.running(plan) as stepper:
         torch.manual_seed((bench.workload.seed + group.rank) % 2**64)
         batches = itertools.islice(bench.workload.batches(group.rank, group.size), steps)
         rows = [probe_step(stepper, layers, batch, group) for batch in batches]
@@ -104,7 +111,7 @@ def quality(bench: Bench, plan: Json, steps: int, group: Group) -> Json:
     reply = scores(flow["averaged_norms"][0], flow["output_norms"][0])
     if workload.validation_batches is None:
         return reply
-    with bench.running(plan) as stepper, ExitStack() as undo:
+    with bench.running(for_any_batch(bench, plan)) as stepper, ExitStack() as undo:
         batches = workload.batches(group.rank, group.size)
         for _ in range(steps):
             stepper.step(list(itertools.islice(batches, workload.loop.accumulate)), group)

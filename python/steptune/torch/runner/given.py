@@ -11,7 +11,9 @@ def candidate_of(file: Json) -> Json:
     plan = Plan.from_dict(file)
     noted = plan.candidate or {}
     strategy = noted.get("checkpoint", "none")
-    if not (plan.checkpoint or plan.selective):
+    if plan.graphs:
+        strategy = "solver"
+    elif not (plan.checkpoint or plan.selective):
         strategy = "none"
     elif strategy not in ("balanced", "block", "sqrt"):
         strategy = "solver"  # Which stands for any choice of modules.

@@ -4,29 +4,36 @@ import hashlib
 import math
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import torch
 
 from ..plan import Plan, PlanError
+from .aiming import Outlook, best_of, close_in
 from .channel import DeclinedError, Json, UserError
 from .check import is_exact
 from .chunking import Chunking
 from .costs import KEEP, OFFLOAD, SELECTIVE, WHOLE, Costs, Profiler, key_of
 from .description import describe_plan
 from .faults import OutOfMemoryError
+from .graphs.planning import GraphPlanner
 from .normalising import find_normalisation
 from .solver import solve
 from .step import EAGER, Bench
 from .user.workload import Loop
 
 SWAPPING_MODES = ("default_mem_opt", "heuristics", "swapping_heuristics")
-CORRECTIONS = 3  # The most plans that are measured for one choice,
-CORRECTIONS_UNTIL_FIT = 8  # unless none of them fits, since an allocator's gaps vary by the plan.
-CLOSE_ENOUGH = 0.01  # Of the budget: a prediction that is off by less is not corrected upward.
 
-# Timings are noisy, so the other seeds each do without one treatment, and the race decides.
+# Timings are noisy, so the other seeds go by blocks, each without one treatment. The race decides.
 LEFT_OUT_BY_SEED = (None, SELECTIVE, WHOLE, OFFLOAD)
+
+
+def left_out_by(candidate: Json) -> str | None:
+    return LEFT_OUT_BY_SEED[int(candidate.get("solver_seed", 0)) % len(LEFT_OUT_BY_SEED)]
+
+
+def solves_graphs(candidate: Json) -> bool:
+    return candidate.get("checkpoint") == "solver" and left_out_by(candidate) is None
 
 
 def offered_knobs(bench: Bench, chunking: Chunking) -> Json:
@@ -49,19 +56,11 @@ def offered_knobs(bench: Bench, chunking: Chunking) -> Json:
     }
 
 
-@dataclass
-class Outlook:
-    plan: Json
-    peak_bytes: int
-    step_ms: float
-    resident_bytes: dict[str, int]
-
-
 class Planner:
     def __init__(self, bench: Bench, listed_precisions: Collection[str]) -> None:
         self.bench, self.profiler = bench, Profiler(bench)
         self.listed_precisions = listed_precisions
-        self.chunking = Chunking(bench)
+        self.chunking, self.graphs = Chunking(bench), GraphPlanner(bench, self.measured_peak)
         self.costs: dict[str, Costs] = {}
         self.outlooks: dict[str, Outlook] = {}
         self.plain_ms = 0.0
@@ -89,15 +88,19 @@ class Planner:
         return outlook
 
     def needs_no_choice(self, candidate: Json, budget_bytes: int | None) -> bool:
-        return budget_bytes is None or all(len(each) == 1 for each in self.allowed(candidate))
+        is_fixed = all(len(each) == 1 for each in self.allowed(candidate))
+        return budget_bytes is None or (is_fixed and not solves_graphs(candidate))
 
     def check_file(self, plan: Json) -> None:
         try:
-            Plan.from_dict(plan)
+            traced = Plan.from_dict(plan).traced()
         except PlanError as error:
             raise UserError(str(error)) from None
         modules = dict(self.bench.workload.model.named_modules(remove_duplicate=False))
-        for name in (name for key in (WHOLE, SELECTIVE, OFFLOAD) for name in plan.get(key, ())):
+        for name in (
+            *traced,
+            *(n for key in (WHOLE, SELECTIVE, OFFLOAD) for n in plan.get(key, ())),
+        ):
             if name not in modules:
                 raise UserError(f'the plan names a module "{name}", which the model lacks')
 
@@ -152,10 +155,10 @@ class Planner:
     def allowed(self, candidate: Json) -> list[list[str]]:
         """For each block, its treatments. The first is for when memory is no object."""
         count, strategy = len(self.bench.survey.blocks), candidate.get("checkpoint", "none")
-        if strategy != "none" and not count:
+        if strategy != "none" and not count and not solves_graphs(candidate):
             raise DeclinedError("the model has no repeated modules to checkpoint")
         kept = [KEEP, OFFLOAD] if candidate.get("mem_opt") in SWAPPING_MODES else [KEEP]
-        left_out = LEFT_OUT_BY_SEED[candidate.get("solver_seed", 0) % len(LEFT_OUT_BY_SEED)]
+        left_out = left_out_by(candidate)
         last = math.isqrt(count)
         return {
             "none": [kept] * count,
@@ -200,36 +203,40 @@ class Planner:
                 peak_bytes = self.measured_peak(plan, peak_bytes)
             return Outlook(plan, peak_bytes, step_ms * self.plain_ms / own_ms, resident_bytes)
 
+        def by_blocks() -> Outlook:
+            unusable = {
+                t
+                for t in (SELECTIVE, WHOLE, OFFLOAD)
+                if any(t in each[1:] for each in allowed) and not works(eager, t)
+            }
+            choices = [
+                {t: eager.cost(i, t) for t in each if t not in unusable or t == each[0]}
+                for i, each in enumerate(allowed)
+            ]
+
+            def attempt(aim: float) -> tuple[int, Outlook]:
+                treatments = solve(choices, aim)
+                predicted = eager.predict(treatments)[0]
+                return predicted, foresee(treatments, checks=predicted <= aim or budget_bytes == 1)
+
+            # The solver aims in eager tensors, so it is told what compiler and allocator change.
+            aim = budget_bytes + eager.predict([each[0] for each in allowed])[0] - first.peak_bytes
+            return close_in(attempt, aim, budget_bytes)
+
         first = foresee([each[0] for each in allowed], checks=False)
-        if first.peak_bytes <= budget_bytes or all(len(each) == 1 for each in allowed):
-            return first
-        unusable = {
-            t
-            for t in (SELECTIVE, WHOLE, OFFLOAD)
-            if any(t in each[1:] for each in allowed) and not works(eager, t)
-        }
-        choices = [
-            {t: eager.cost(i, t) for t in each if t not in unusable or t == each[0]}
-            for i, each in enumerate(allowed)
-        ]
-        # The solver aims in eager tensors, so it is told what compiler and allocator change.
-        tried, fitting = [first], []
-        aim = budget_bytes + eager.predict([each[0] for each in allowed])[0] - first.peak_bytes
-        for attempt in range(1, CORRECTIONS_UNTIL_FIT + 1):
-            treatments = solve(choices, aim)
-            predicted = eager.predict(treatments)[0]
-            tried.append(foresee(treatments, checks=predicted <= aim or budget_bytes == 1))
-            spare = budget_bytes - tried[-1].peak_bytes
-            fitting += tried[-1:] if spare >= 0 else []
-            is_close = spare >= 0 and predicted + spare < aim * (1 + CLOSE_ENOUGH)
-            is_lowest = predicted > aim and spare < 0
-            if is_lowest or is_close or (fitting and attempt >= CORRECTIONS):
-                break
-            # Each miss beyond the usual number counts double, so that small ones do not drag on.
-            aim = predicted + spare * 2 ** max(0, attempt - CORRECTIONS)
-        if fitting:
-            return min(fitting, key=lambda each: each.step_ms)
-        return min(tried, key=lambda each: each.peak_bytes)
+        tried, notices = [first], []
+        if first.peak_bytes > budget_bytes and solves_graphs(candidate) and not is_hopeless:
+            plain = replace(first, plan=first.plan | {"compile_memory_budget": None})
+            try:
+                tried.append(
+                    self.graphs.choose(plain, eager, candidate.get("solver_seed", 0), budget_bytes)
+                )
+            except DeclinedError as error:
+                way = "goes by whole blocks" if allowed else "can recompute nothing"
+                notices.append(f"checkpoint=solver {way}, as it cannot trace the model: {error}")
+        if tried[-1].peak_bytes > budget_bytes and any(len(each) > 1 for each in allowed):
+            tried.append(by_blocks())
+        return replace(best_of(tried, budget_bytes), notices=notices)
 
     def describe(self, outlook: Outlook) -> Json:
         """The reply to a request to plan."""
@@ -245,12 +252,13 @@ class Planner:
             "persistent_bytes": resident["parameters"] + resident["optimizer_state"],
             "trained_parameters": sum(p.numel() for p in workload.trained().values()),
             "flops": 3 * batches * survey.forward_flops,  # A backward pass has twice the work.
-            "recomputed_flops": batches * recomputed,
+            "recomputed_flops": batches * recomputed + outlook.recomputed_flops,
             "swapped_bytes": self.swapped_bytes(plan),
             "sparsity": self.sparsity(plan),
         }
         program = hashlib.sha256(key_of(plan).encode()).hexdigest()[:16]
-        return {"summary": summary, "file": plan, "program": program, "exact": is_exact(plan)}
+        reply = {"summary": summary, "file": plan, "program": program, "exact": is_exact(plan)}
+        return reply | {"notices": list(outlook.notices)}
 
     def swapped_bytes(self, plan: Json) -> int:
         """What the offloaded blocks would hold if they were kept, where that has been profiled."""

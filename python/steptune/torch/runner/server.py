@@ -85,8 +85,8 @@ class Server:
         if not self.bench.survey.blocks:
             warnings.append(
                 f"{source}: the model has no repeated modules to checkpoint or offload, so only "
-                "microbatches and the compiler can save memory; to change that, group its layers "
-                "into several modules of one class"
+                "checkpoint=solver, microbatches and the compiler can save memory; to change that, "
+                "group its layers into several modules of one class"
             )
         if workload.woken_modules:
             warnings.append(

@@ -2,5 +2,6 @@
 
 `recording` traces the model and takes a few steps, in which `gauging` measures each operation.
 `chain` works out from that what any choice of schedules would need. `options` has the C solver find
-schedules for each graph, through `problem`. `planning` chooses among them and writes the result.
+schedules for each graph, through `problem`. `choosing` picks among them, and
+`planning` measures the result.
 """

@@ -6,6 +6,7 @@ recorded memory, less what the graphs had by their recorded schedules.
 
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from ...graphs.dataflow import Dataflow, Footprint, Schedule
 from ..profile import BACKWARD, BETWEEN, FORWARD
@@ -56,7 +57,11 @@ class Link:
             outside + waiting * footprint.held_bytes + own[phase]
             for (phase, waiting), outside in self.outside_bytes.items()
         )
-        return Cost(self.most_waiting * footprint.held_bytes, max(peaks, default=0), self.backward_passes * ms)
+        return Cost(
+            self.most_waiting * footprint.held_bytes,
+            max(peaks, default=0),
+            self.backward_passes * ms,
+        )
 
     def limits(self, peak_bytes: int, held_bytes: int) -> tuple[int, int]:
         """The most that a schedule may hold, and its highest peak, for a cost within these."""
@@ -81,6 +86,16 @@ class Chain:
                 link_of |= zip(visit.calls, self.calls[name], strict=True)
         self.links = list(dict.fromkeys(link for each in self.calls.values() for link in each))
         self.share_out(recording, link_of)
+        self.held_outside_bytes = self.held_outside(recording)
+
+    def held_outside(self, recording: Recording) -> int:
+        """When the last graph starts, and apart from the graphs' own inputs."""
+        forward = list(takewhile(lambda each: each.phase != BACKWARD, recording.stretches))
+        *earlier, last = [each for each in forward if each.call]
+        calls = [each.call for each in earlier if each.call]
+        own = sum(Subject.of(call).footprint(call.graph.schedule).held_bytes for call in calls)
+        own += sum(visits[0].input_bytes for visits in self.visits.values())
+        return last.start_bytes - forward[0].start_bytes - own
 
     def share_out(self, recording: Recording, link_of: dict[Call, Link]) -> None:
         """Each stretch counts for the last link that has memory in it."""
@@ -95,7 +110,9 @@ class Chain:
             having = [link_of[each] for each in (*waiting, call) if each]
             link = max(having, key=order.__getitem__, default=self.links[0])
             if call and link_of[call] is link:
-                level = stretch.start_bytes - (recorded[call].entry_bytes if phase == BACKWARD else 0)
+                level = stretch.start_bytes - (
+                    recorded[call].entry_bytes if phase == BACKWARD else 0
+                )
             else:
                 level, phase = stretch.peak_bytes, BETWEEN
             level -= sum(recorded[each].held_bytes for each in waiting)
@@ -105,4 +122,6 @@ class Chain:
             if call and call.has_backward and stretch.phase == FORWARD:
                 waiting.append(call)
                 own = link_of[call]
-                own.most_waiting = max(own.most_waiting, sum(link_of[each] is own for each in waiting))
+                own.most_waiting = max(
+                    own.most_waiting, sum(link_of[each] is own for each in waiting)
+                )

@@ -58,7 +58,9 @@ class Gauges:
         times = map(self.device.elapsed_ms, ticks, ticks[1:])
         return Gauge(statistics.median(times), counter.get_total_flops())
 
-    def run(self, module: fx.GraphModule, flow: Dataflow, found: dict[int, Gauge], args: list[Any]) -> Any:
+    def run(
+        self, module: fx.GraphModule, flow: Dataflow, found: dict[int, Gauge], args: list[Any]
+    ) -> Any:
         """Runs one pass, and puts its operations' gauges into `found`."""
         gauges = self
 
@@ -67,7 +69,10 @@ class Gauges:
                 index, run = node.meta.get(OPERATION), super().run_node
                 if index is None or node.op != "call_function":
                     return run(node)
-                key = node.target, repr(fx.node.map_aggregate(self.fetch_args_kwargs_from_env(node), _kind))
+                key = (
+                    node.target,
+                    repr(fx.node.map_aggregate(self.fetch_args_kwargs_from_env(node), _kind)),
+                )
                 if key not in gauges.known:
                     gauges.known[key] = gauges.gauge(lambda: run(node), flow.operations[index].once)
                 gauge = found[index] = gauges.known[key]

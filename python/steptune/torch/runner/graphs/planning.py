@@ -1,144 +1,96 @@
-"""Chooses a schedule for each graph of a recorded step, and writes the choice down for a plan."""
+"""From a budget to a plan with `graphs`: which modules to trace, and whether the result holds."""
 
-import itertools
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 
-from ...graphs.decisions import Decisions, PlannedGraph, PlannedModule
-from ..channel import Expect, Json
-from ..solver import Cost, peak_of, solve
-from ..step import FIRST_STEP_SECONDS
-from .chain import Chain, Link, Subject, reruns
-from .options import Option, Options
-from .recording import Recording
+from ..aiming import Outlook, best_of, close_in
+from ..channel import DeclinedError, Json
+from ..check import MOST_TOLERANCE, distance, gradients_of
+from ..costs import Costs, key_of
+from ..faults import OutOfMemoryError
+from ..step import Bench
+from .choosing import Chooser
+from .recording import Recording, record
 
-MOST_SCHEDULES = 3  # For one repeated graph, since each is traced and compiled by itself.
+WHOLE_MODEL = ("",)
+# Blocks are traced one by one, which is quick and lets gradients leave as they are ready. The whole
+# model is tried too if more than this share of the activations lies outside them.
+MOST_OUTSIDE_SHARE = 0.1
 
 
 @dataclass
-class Choice:
-    options: dict[Link, Option]
+class Traces:
+    """Of some modules, under one setting of all else in a plan."""
 
-    def costs(self) -> list[Cost]:
-        return [link.cost(each.footprint, each.ms) for link, each in self.options.items()]
-
-    def levels(self) -> list[int]:
-        """The step's peak while each link works."""
-        costs = self.costs()
-        before = itertools.accumulate((each.held_bytes for each in costs), initial=0)
-        return [held + cost.peak_bytes for held, cost in zip(before, costs, strict=False)]
-
-    @property
-    def peak_bytes(self) -> int:
-        return peak_of(self.costs())
-
-    @property
-    def extra_ms(self) -> float:
-        return sum(each.ms for each in self.costs())
-
-    @property
-    def recomputed_flops(self) -> int:
-        return sum(
-            link.backward_passes * link.subject.flops[index]
-            for link, option in self.options.items()
-            for index in reruns(option.schedule)
-        )
+    recording: Recording
+    exact: bool
+    choosers: dict[int, Chooser]  # By seed.
 
 
-class Chooser:
-    def __init__(self, recording: Recording, seed: int, expect: Expect) -> None:
-        self.chain, self.expect = Chain(recording), expect
-        self.uses = Counter(link.subject for link in self.chain.links)
-        self.known = {subject: Options(subject, seed) for subject in self.uses}
-        self.options = {link: self.known[link.subject] for link in self.chain.links}
-        self.has_lowest = False
+class GraphPlanner:
+    def __init__(self, bench: Bench, measure: Callable[[Json, int], int]) -> None:
+        """`measure` gives a plan's peak, and is told the predicted one."""
+        self.bench, self.measure = bench, measure
+        self.known: dict[tuple[str, Sequence[str]], Traces | str] = {}  # Or why there are none.
 
-    def prepare(self) -> None:
-        for options in self.known.values():
-            self.expect(FIRST_STEP_SECONDS)
-            if not self.has_lowest:
-                least = options.thriftiest.footprint
-                options.seek_lowest([(0, 0)])
-            options.climb_ladder()
-        self.has_lowest = True
+    def trace(self, eager: Costs, names: Sequence[str]) -> Traces:
+        recording = record(self.bench, eager.setting, names)
+        with self.bench.running(eager.thriftiest_plan()) as stepper:
+            error, name = distance(gradients_of(stepper), recording.gradients)
+        if not error <= MOST_TOLERANCE:
+            raise DeclinedError(f'tracing moves the gradient of "{name}" by {error:.2g}')
+        if error and self.bench.survey.is_always_random:
+            raise DeclinedError("it rounds otherwise when traced, and always draws random numbers")
+        return Traces(recording, error == 0, {})
 
-    def best(self, allowed: dict[Link, Sequence[Option]], aim_bytes: float) -> Choice:
-        choices = [
-            {str(i): link.cost(each.footprint, each.ms) for i, each in enumerate(options)}
-            for link, options in allowed.items()
-        ]
-        picks = zip(allowed.items(), solve(choices, aim_bytes), strict=True)
-        return Choice({link: options[int(pick)] for (link, options), pick in picks})
+    def traces(self, eager: Costs, names: Sequence[str]) -> Traces:
+        key = key_of(eager.setting), names
+        if key not in self.known:
+            try:
+                self.known[key] = self.trace(eager, names)
+            except (DeclinedError, OutOfMemoryError) as error:
+                self.known[key] = str(error)
+        found = self.known[key]
+        if isinstance(found, str):
+            raise DeclinedError(found)
+        return found
 
-    def best_known(self, aim_bytes: float) -> Choice:
-        return self.best({link: each.found for link, each in self.options.items()}, aim_bytes)
+    def chooser(self, traces: Traces, seed: int) -> Chooser:
+        if seed not in traces.choosers:
+            traces.choosers[seed] = Chooser(traces.recording, seed, self.bench.expect)
+        return traces.choosers[seed]
 
-    def polish(self, choice: Choice, link: Link, aim_bytes: int) -> None:
-        """Solves a graph again, for just the memory that the others leave it."""
-        place, costs, levels = self.chain.links.index(link), choice.costs(), choice.levels()
-        peak_bytes = aim_bytes - sum(each.held_bytes for each in costs[:place])
-        held_bytes = costs[place].held_bytes + aim_bytes - max(levels[place + 1 :], default=0)
-        self.expect(FIRST_STEP_SECONDS)
-        self.options[link].seek(*link.limits(peak_bytes, held_bytes))
+    def fit(
+        self, traces: Traces, plain: Outlook, eager: Costs, seed: int, budget_bytes: float
+    ) -> Outlook:
+        chooser, overhead_bytes = self.chooser(traces, seed), eager.overhead_bytes()
 
-    def simplified(self, choice: Choice, aim_bytes: float) -> Choice:
-        """Takes away the schedule that is missed least, until few are left."""
-        while True:
-            used = Counter((self.options[link], each) for link, each in choice.options.items())
-            counts = Counter(options for options, _ in used)
-            rivals = [
-                self.best(
-                    {
-                        link: [each for owner, each in used if owner is options and (owner, each) != gone]
-                        for link, options in self.options.items()
-                    },
-                    aim_bytes,
-                )
-                for gone in used
-                if counts[gone[0]] > MOST_SCHEDULES
-            ]
-            rivals = [each for each in rivals if each.peak_bytes <= max(aim_bytes, choice.peak_bytes)]
-            if not rivals:
-                return choice
-            choice = min(rivals, key=lambda each: each.extra_ms)
+        def attempt(aim: float) -> tuple[int, Outlook]:
+            choice = chooser.choose(aim) if budget_bytes > 1 else chooser.smallest()
 
-    def choose(self, aim_bytes: float) -> Choice:
-        """The fastest choice whose tensors stay within that; or else the smallest."""
-        if len(self.chain.links) > 1:
-            self.prepare()
-        choice = self.best_known(aim_bytes)
-        for link in self.chain.links:
-            if self.uses[link.subject] == 1 and (choice.options[link].ms or choice.peak_bytes > aim_bytes):
-                self.polish(choice, link, int(aim_bytes))
-                choice = self.best_known(aim_bytes)
-        return self.simplified(choice, aim_bytes)
+            def plan(room_bytes: int) -> Json:
+                graphs = chooser.decisions(choice, room_bytes, traces.exact)
+                return plain.plan | {"graphs": graphs, "format_version": 4}
 
-    def decisions(self, choice: Choice, room_bytes: int, exact: bool) -> Json:
-        """`room_bytes` is what the tensors may come to, as `choice` counts them."""
-        numbers: dict[tuple[Subject, Option], int] = {}
-        for link, option in choice.options.items():
-            numbers.setdefault((link.subject, option), len(numbers))
-        schedules = [
-            PlannedGraph(
-                subject.flow.names(),
-                list(subject.workspaces),
-                *map(list, option.schedule),
-                option.footprint.held_bytes,
-                option.footprint.peak_bytes,
+            peak_bytes = choice.peak_bytes + overhead_bytes
+            if choice.peak_bytes <= aim or budget_bytes == 1:
+                peak_bytes = self.measure(plan(0), peak_bytes)
+            room_bytes = int(budget_bytes) - max(0, peak_bytes - choice.peak_bytes)
+            step_ms = plain.step_ms + choice.extra_ms
+            return choice.peak_bytes, Outlook(
+                plan(room_bytes), peak_bytes, step_ms, plain.resident_bytes, choice.recomputed_flops
             )
-            for subject, option in numbers
-        ]
-        levels = dict(zip(choice.options, choice.levels(), strict=True))
-        modules = {
-            name: PlannedModule(
-                calls=[numbers[link.subject, choice.options[link]] for link in links],
-                eager_operations=max(each.eager_operations for each in visits),
-                input_bytes=max(each.input_bytes for each in visits),
-                output_bytes=max(each.output_bytes for each in visits),
-                room_bytes=max(0, room_bytes - max(map(levels.__getitem__, links), default=choice.peak_bytes)),
-            )
-            for name, links in self.chain.calls.items()
-            for visits in [self.chain.visits[name]]
-        }
-        return asdict(Decisions(schedules, modules, max(0, room_bytes - choice.peak_bytes), exact))
+
+        return close_in(attempt, budget_bytes - overhead_bytes, budget_bytes)
+
+    def choose(self, plain: Outlook, eager: Costs, seed: int, budget_bytes: float) -> Outlook:
+        """`plain` keeps everything. Declines, with the cause, if the model cannot be traced."""
+        blocks = tuple(self.bench.survey.blocks)
+        traces = self.traces(eager, blocks or WHOLE_MODEL)
+        tried = [self.fit(traces, plain, eager, seed, budget_bytes)]
+        if blocks and self.chooser(traces, seed).outside_share() > MOST_OUTSIDE_SHARE:
+            with suppress(DeclinedError):
+                whole = self.traces(eager, WHOLE_MODEL)
+                tried.append(self.fit(whole, plain, eager, seed, budget_bytes))
+        return best_of(tried, budget_bytes)

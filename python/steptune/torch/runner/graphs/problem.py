@@ -19,8 +19,8 @@ class Question:
     peak_bytes: int
     ms: Sequence[float]  # Of each operation.
     starts: Sequence[Schedule]
+    moves: int  # The annealer's effort.
     seed: int = 0
-    moves: int = 0  # 0 leaves the effort to the solver.
 
 
 class Problem:
@@ -39,13 +39,12 @@ class Problem:
         subject, flow = self.subject, self.subject.flow
         passed, begun = len(subject.sizes), len(subject.sizes) + 1  # Values of no size.
         output_bytes = sum(subject.sizes[value] for value in flow.outputs)
-        peak_bytes = max(1, question.peak_bytes)
         nodes: list[Json] = []
         last_once: list[int] = []
         late = set(flow.tangents)
         for node, index in enumerate(self.operations):
             if node == self.barrier:
-                between = max(0, peak_bytes - max(0, question.held_bytes) - output_bytes)
+                between = max(0, question.peak_bytes - question.held_bytes - output_bytes)
                 stated = {"inputs": flow.outputs, "outputs": [passed], "workspace_bytes": between}
             elif index < 0:
                 stated = {"inputs": [passed], "outputs": [begun, *flow.tangents]}
@@ -64,10 +63,13 @@ class Problem:
             last_once = [node] if once else last_once
         lasting = set(flow.lasting)
         return {
-            "values": [{"bytes": size, "kept": v in lasting} for v, size in enumerate((*subject.sizes, 0, 0))],
+            "values": [
+                {"bytes": size, "kept": v in lasting}
+                for v, size in enumerate((*subject.sizes, 0, 0))
+            ],
             "nodes": nodes,
             "starts": [self.runs_of(each) for each in question.starts],
-            "budget_bytes": peak_bytes,
+            "budget_bytes": max(1, question.peak_bytes),
             "seed": question.seed,
             "moves": question.moves,
         }

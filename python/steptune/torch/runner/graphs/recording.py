@@ -63,11 +63,12 @@ class Recording:
 
 
 class _Recorder:
-    def __init__(self, bench: Bench) -> None:
-        self.device = bench.workload.device
+    def __init__(self, bench: Bench, names: Sequence[str]) -> None:
+        self.device, self.names = bench.workload.device, names
         self.gauges = Gauges(self.device, self.mark)
         self.visits: list[Visit] = []
         self.call: Call | None = None  # The one that is about to run.
+        self.seen: set[str] = set()  # The modules of the last step, also those under no_grad.
         self.marks = 0
         self.starts: list[tuple[int, str, Call | None]] = []  # Of stretches, with their marks.
 
@@ -87,6 +88,7 @@ class _Recorder:
         def run(*args: Any, **kwargs: Any) -> Any:
             if private.is_in_backward():
                 raise DeclinedError(f"the model itself recomputes {called(name)}")
+            self.seen.add(name)
             if not torch.is_grad_enabled():
                 return forward(*args, **kwargs)
             visit, first = Visit(name, bytes_of(given(args, kwargs))), private.next_operation()
@@ -134,6 +136,9 @@ class _Recorder:
     def outline(self) -> list[Any]:
         """Of the last step, which it forgets."""
         visits, self.visits = self.visits, []
+        if skipped := [name for name in self.names if name not in self.seen]:
+            raise DeclinedError(f"it does not call {called(skipped[0])} in every step")
+        self.seen.clear()
         return [(v.name, [(call.graph, call.sizes) for call in v.calls]) for v in visits]
 
     def record(self, stepper: Stepper) -> Recording:
@@ -158,7 +163,12 @@ class _Recorder:
             )
         readings = self.device.readings
         stretches = [
-            Stretch(phase, call, readings[start].level_bytes, max(r.peak_bytes for r in readings[start + 1 : end + 1]))
+            Stretch(
+                phase,
+                call,
+                readings[start].level_bytes,
+                max(r.peak_bytes for r in readings[start + 1 : end + 1]),
+            )
             for (start, phase, call), (end, _, _) in zip(self.starts, self.starts[1:], strict=False)
         ]
         return Recording(visits, stretches, gradients)
@@ -166,7 +176,7 @@ class _Recorder:
 
 def record(bench: Bench, setting: Json, names: Sequence[str]) -> Recording:
     """Declines, with the cause, where the modules cannot be traced."""
-    recorder, modules = _Recorder(bench), dict(bench.workload.model.named_modules())
+    recorder, modules = _Recorder(bench, names), dict(bench.workload.model.named_modules())
     backend = functools.partial(recorder.compile)
     with ExitStack() as undo:
         undo.callback(torch.compiler.reset)
@@ -177,7 +187,9 @@ def record(bench: Bench, setting: Json, names: Sequence[str]) -> Recording:
     counts: dict[str, int] = {}
     for visit in recording.visits:
         if counts.setdefault(visit.name, len(visit.calls)) != len(visit.calls):
-            raise DeclinedError(f"{called(visit.name)} runs other graphs each time that it is called")
+            raise DeclinedError(
+                f"{called(visit.name)} runs other graphs each time that it is called"
+            )
     if not any(counts.values()):
         raise DeclinedError("PyTorch's compiler is turned off, or makes no graph of it")
     return recording
