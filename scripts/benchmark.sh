@@ -13,6 +13,7 @@
 #   scripts/benchmark.sh planning [SHAPE...] [--nodes N...] [--set KNOB=VALUE...]
 #   scripts/benchmark.sh packing [--shared FOLDER] [--effort N]
 #   scripts/benchmark.sh torch [--rounds N] [--threads N] [--compile]
+#   scripts/benchmark.sh graphs PART [--models MODEL...] [--rounds N]
 #   scripts/benchmark.sh finetune [--budget SIZE] [--steps N] [--set KNOB=VALUE...]
 #
 #   speed   every target for speed, against PyTorch. That is installed into
@@ -30,6 +31,8 @@
 #   packing   the arena against the live peak, on models and on public traces
 #   torch   a plan tuned in PyTorch against checkpointing every block, and whether PyTorch ranks
 #           plans as steptune's own executor does
+#   graphs  checkpoint=solver and chunked_loss in PyTorch, against its own ways to save memory.
+#           PART is budget, compiled, winner, chunks or deep
 #   finetune  python/examples/finetune.py, tuned on two ranks and trained with and without its plan
 
 caller=$PWD
@@ -37,7 +40,7 @@ caller=$PWD
 source "$(dirname -- "${BASH_SOURCE[0]}")/common.sh"
 
 answer_help "$@"
-[[ ${1:-} =~ ^(speed|memory|budgets|bf16|search|noise|compare|scale|solver|planning|packing|torch|finetune)$ ]] || refuse "expected the name of a benchmark; see $script --help"
+[[ ${1:-} =~ ^(speed|memory|budgets|bf16|search|noise|compare|scale|solver|planning|packing|torch|graphs|finetune)$ ]] || refuse "expected the name of a benchmark; see $script --help"
 answer_help "${@:2}"
 
 if [[ $1 == scale ]]; then
@@ -70,11 +73,12 @@ elif [[ $1 == speed ]]; then
     scripts/setup.sh test
     [[ " $* " == *" --python"[\ =]* ]] || scripts/setup.sh benchmarks
     build_preset release >&2 # For benchmark_stepper and benchmark_gemm_rate.
-elif [[ $1 == torch || $1 == finetune ]]; then
+elif [[ $1 == torch || $1 == graphs || $1 == finetune ]]; then
     scripts/setup.sh build
     scripts/setup.sh pytorch
     python=$PWD/.venv-pytorch/bin/python
-    [[ $1 == torch ]] && name=torch_tuning || name=fine_tuning
+    declare -A files=([torch]=torch_tuning [graphs]=torch_solver [finetune]=fine_tuning)
+    name=${files[$1]}
     export PYTHONPATH=$PWD/python:$PWD/python/examples${PYTHONPATH:+:$PYTHONPATH}
 elif [[ $1 == bf16 ]]; then
     scripts/setup.sh test

@@ -1,0 +1,171 @@
+"""The solver on PyTorch's graphs, against what PyTorch itself offers. Its parts are:
+
+  budget    at 60% of the memory above weights and state: peaks, and the extra time of each way
+  compiled  the same under inductor, against `activation_memory_budget`
+  winner    what `tune` finds with compiling, against eager with every block checkpointed
+  chunks    `gpt` in 260 MiB, and what chunked_loss saves on distilgpt2
+  deep      how long 32 layers take
+
+The program makes the plans. They are applied, timed in turns and measured here, on one thread.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+import torch_setups
+from common import STEPTUNE, interleave, positive, print_table, run_json, spread
+from steptune.torch import apply
+from torch_rivals import Loop, checkpointed, compiled, fewest_blocks, largest_share
+
+MIB = 1 << 20
+SHARE = 0.6
+NO_OTHER_HELP = ("mem_opt=no_mem_opt", "microbatches=1")
+
+
+def steptune(command: str, name: str, knobs: Sequence[str], *more: str) -> dict[str, float]:
+    source = ["--torch", f"{torch_setups.__file__}:{name}", "--python", sys.executable]
+    settings = [word for knob in (*knobs, *NO_OTHER_HELP) for word in ("--set", knob)]
+    common = ["--device", "cpu", "--threads", "1", "--json"]
+    return dict(run_json([STEPTUNE, command, *source, *settings, *common, *more]))
+
+
+def following(name: str, plan: Path, label: str) -> Loop:
+    loop = Loop(name, label)
+    apply(loop.model, plan)
+    return loop
+
+
+def planned(name: str, budget_bytes: int | None, *knobs: str) -> tuple[Loop, float]:
+    """With the peak that was planned."""
+    with tempfile.TemporaryDirectory() as folder:
+        path, budget = Path(folder, "plan.json"), ["--budget", f"{budget_bytes}B"]
+        summary = steptune("plan", name, knobs, "-o", str(path), *budget * bool(budget_bytes))
+        return following(name, path, " ".join(knobs)), summary["planned_peak_bytes"]
+
+
+def budget_of(plain: Loop) -> int:
+    peak_bytes = plain.peak_bytes
+    return int(SHARE * peak_bytes + (1 - SHARE) * plain.resident_bytes())
+
+
+def ratios(loops: Sequence[Loop], rounds: int) -> list[list[float]]:
+    """Of each one's steps to the first one's, round by round."""
+    sides = {each.label: each.step_ms for each in loops if each.peak_bytes}  # Which warms it up.
+    times = list(interleave(loops[0].name, sides, rounds).values())
+    return [[b / a for a, b in zip(times[0], each, strict=True)] for each in times]
+
+
+def against_rivals(
+    plain: Loop, budget_bytes: int, rivals: Sequence[Loop | None], rounds: int, *knobs: str
+) -> None:
+    solved, planned_bytes = planned(plain.name, budget_bytes, "checkpoint=solver", *knobs)
+    loops = [plain, solved, *filter(None, rivals)]
+    times = ratios(loops, rounds)
+    print(
+        f"\n{plain.name} in {budget_bytes / MIB:.2f} MiB; planned: {planned_bytes / MIB:.2f} MiB\n"
+    )
+    rows = [
+        [e.label, f"{e.peak_bytes / MIB:.2f}", spread(t, 3)]
+        for e, t in zip(loops, times, strict=True)
+    ]
+    print_table([["Way", "Peak, MiB", "Time"], *rows])
+    own, *others = (statistics.median(each) - 1 for each in times[1:])
+    print(
+        f"\nExtra time, of the best rival's: {own / min(others):.2f}"
+        if others
+        else "\nNo rival fits."
+    )
+
+
+def budget(name: str, rounds: int) -> None:
+    plain = Loop(name, "eager")
+    limit = budget_of(plain)
+    rivals = [fewest_blocks(name, limit, selective) for selective in (False, True)]
+    against_rivals(plain, limit, [*rivals, largest_share(name, limit, "aot_eager")], rounds)
+
+
+def under_inductor(name: str, rounds: int) -> None:
+    limit = budget_of(Loop(name))
+    rivals = [largest_share(name, limit, "inductor")]
+    against_rivals(compiled(name, "inductor"), limit, rivals, rounds, "compile=true")
+
+
+def winner(name: str, rounds: int) -> None:
+    """Of the solver's candidates alone, which keeps the tuning short."""
+    by_hand = checkpointed(name)
+    with tempfile.TemporaryDirectory() as folder:
+        results, path = str(Path(folder, "run.h5")), Path(folder, "plan.json")
+        knobs = ("checkpoint=solver", "compile_memory_budget=1")
+        steptune("tune", name, knobs, "--budget", f"{by_hand.peak_bytes}B", "-o", results)
+        plan = run_json([STEPTUNE, "export", results, "--to", "pytorch"])
+        path.write_text(json.dumps(plan))
+        tuned = following(name, path, "tuned")
+    speeds = ratios([tuned, by_hand], rounds)[1]
+    keys = [key for key in ("graphs", "checkpoint", "compile", "chunked_loss") if plan.get(key)]
+    print(
+        f"{name}: {spread(speeds, 2)} times as fast, in {tuned.peak_bytes / MIB:.1f} MiB against "
+        f"{by_hand.peak_bytes / MIB:.1f}, by {', '.join(keys)}"
+    )
+
+
+def chunks(rounds: int) -> None:
+    gpt = [
+        Loop("gpt", "eager"),
+        planned("gpt", 260 * MIB, "checkpoint=solver", "chunked_loss=true")[0],
+    ]
+    distilgpt2 = [Loop("distilgpt2", "eager"), planned("distilgpt2", None, "chunked_loss=true")[0]]
+    rows = [
+        [loop.name, loop.label, f"{loop.peak_bytes / MIB:.1f}", spread(times, 2)]
+        for loops in (gpt, distilgpt2)
+        for loop, times in zip(loops, ratios(loops, rounds), strict=True)
+    ]
+    print_table([["Model", "Way", "Peak, MiB", "Time"], *rows])
+
+
+def deep() -> None:
+    limit, seconds = budget_of(Loop("deep")), []
+    for budget_bytes, knob in ((None, "checkpoint=none"), (limit, "checkpoint=solver")):
+        start = time.monotonic()
+        loop, planned_bytes = planned("deep", budget_bytes, knob)
+        seconds.append(time.monotonic() - start)
+    first_ms = loop.step_ms()
+    print(
+        f"32 layers: `plan` takes {seconds[1]:.1f} s, against {seconds[0]:.1f} s without the solver. "
+        f"The first step takes {first_ms / 1e3:.1f} s. In {limit / MIB:.2f} MiB it planned "
+        f"{planned_bytes / MIB:.2f}, and takes {loop.peak_bytes / MIB:.2f}."
+    )
+
+
+def main() -> None:
+    by_model = {"budget": budget, "compiled": under_inductor, "winner": winner}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("part", choices=[*by_model, "chunks", "deep"])
+    parser.add_argument(
+        "--models", nargs="+", choices=torch_setups.BLOCKS, default=torch_setups.BLOCKS
+    )
+    parser.add_argument("--rounds", type=positive, default=15, help="default: 15")
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    torch._dynamo.config.recompile_limit = 64  # The rivals share their functions.
+    if args.part in by_model:
+        for name in args.models:
+            torch.compiler.reset()
+            by_model[args.part](name, args.rounds)
+    elif args.part == "chunks":
+        chunks(args.rounds)
+    else:
+        deep()
+
+
+if __name__ == "__main__":
+    main()
