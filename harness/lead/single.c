@@ -240,7 +240,12 @@ static st_status tune(st_single *self, st_error *error) {
 
 st_status st_single_run(st_single *self, const st_settings *given, st_ranks *ranks,
                         st_error *error) {
-    *self = (st_single){0};
+    return st_single_run_file(self, given, NULL, ranks, error);
+}
+
+st_status st_single_run_file(st_single *self, const st_settings *given, json_t *file,
+                             st_ranks *ranks, st_error *error) {
+    *self = (st_single){.given_file = json_incref(file)};
     ST_TRY(st_tuning_begin(&self->tuning, given, ranks, error));
     ST_TRY(end_outputs(self, tune(self, error), error));
     self->report = given->command == ST_FOR_RUN
@@ -248,7 +253,7 @@ st_status st_single_run(st_single *self, const st_settings *given, st_ranks *ran
                        : describe_plan(self);
     if (!self->report)
         return ST_OUT_OF_MEMORY(error);
-    json_t *file = json_object_get(self->plan, "file");
+    file = json_object_get(self->plan, "file");
     if (given->output && st_settings_name_runner(given))
         ST_TRY(st_plan_file_annotate(file, &self->candidate, budget_of(self), error));
     return given->output ? st_plan_file_save(given->output, file, error) : ST_OK;

@@ -27,6 +27,10 @@ typedef struct {
 st_status st_single_run(st_single *self, const st_settings *given, st_ranks *ranks,
                         st_error *error);
 
+/* The same for a plan `file` that is not on disk, or without one if that is NULL. */
+st_status st_single_run_file(st_single *self, const st_settings *given, json_t *file,
+                             st_ranks *ranks, st_error *error);
+
 /* Whether `run` failed since the gradients were not the reference's. `row` then has the figures. */
 bool st_single_failed_check(const st_single *self);
 
