@@ -104,8 +104,8 @@ static st_status check_complete(const st_command *command, const st_settings *se
     if (command->bit == ST_FOR_COMPARE && !settings->second_operand)
         return ST_FAIL(error, ST_BAD_INPUT, "compare needs two results files, as in: %s",
                        command->example);
-    if (command->operand && !st_settings_name_runner(settings) &&
-        (!settings->operand || !*settings->operand))
+    bool runner_has_model = (command->bit & ST_FOR_MODELS) && st_settings_name_runner(settings);
+    if (command->operand && !runner_has_model && (!settings->operand || !*settings->operand))
         return ST_FAIL(error, ST_BAD_INPUT, "%s needs a %s, as in: %s", command->name,
                        command->operand, command->example);
     if (command->required && !st_settings_given(settings, command->required))

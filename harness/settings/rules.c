@@ -3,6 +3,7 @@
 
 #include "harness/settings/framework.h"
 #include "harness/settings/values.h"
+#include "results/export/export.h"
 #include "suite/suite_file.h"
 
 #include <string.h>
@@ -42,6 +43,18 @@ static st_status check_given(const st_settings *settings, st_error *error) {
     return ST_OK;
 }
 
+static st_status check_export(const st_settings *settings, st_error *error) {
+    if (settings->torch && !st_export_is_pytorch(settings->to))
+        return ST_FAIL(error, ST_BAD_INPUT,
+                       "--torch proves a plan in PyTorch, so it needs --to pytorch");
+    for (int32_t i = 0; !settings->torch && i < settings->given.count; i++)
+        if (settings->given.items[i].row->traits & ST_NEEDS_TORCH)
+            return ST_FAIL(error, ST_BAD_INPUT,
+                           "%s is for proving the plan in PyTorch, so it needs --torch",
+                           settings->given.items[i].row->name);
+    return ST_OK;
+}
+
 static st_status refuse_lists(const st_settings *settings, st_error *error) {
     bool lists = settings->budgets.count > 1;
     for (int32_t i = 0; i < settings->dims.count; i++)
@@ -78,6 +91,8 @@ st_status st_settings_finish(st_settings *settings, st_error *error) {
     else if (settings->runner)
         return ST_FAIL(error, ST_BAD_INPUT, "%s is a suite file, which cannot go with --runner",
                        settings->operand);
+    if (settings->command == ST_FOR_EXPORT)
+        ST_TRY(check_export(settings, error));
     ST_TRY(check_given(settings, error));
     if (settings->command != ST_FOR_TUNE)
         ST_TRY(refuse_lists(settings, error));

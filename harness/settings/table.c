@@ -34,6 +34,9 @@ static st_names optimizers(void) {
 #define TYPED(number) QUOTED(number)
 #define AS(kind_, field) .kind = ST_##kind_, offsetof(st_settings, field)
 #define OUTPUT(field) AS(TEXT, field), .traits = ST_IS_OUTPUT
+#define FOR_TORCH(kind_, field) AS(kind_, field), .traits = ST_NEEDS_TORCH
+
+enum { MAX_ACCUMULATE = 65536, MAX_THREADS = 4096 };
 
 enum {
     IN_SUITES = ST_OF_WORKLOAD | ST_OF_SUITE,
@@ -77,6 +80,32 @@ const st_setting st_setting_table[] = {
      AS(INTEGER, chosen_trial), .unset = -1, .high = INT64_MAX},
     {"--log-level", "LEVEL", ST_FOR_EXPORT, "for burn: disabled, basic, medium or full",
      AS(CHOICE, log_level), .usual = "disabled", .choices = st_log_levels, .what = "level"},
+
+    /* Proving an exported plan in PyTorch. Their fields are those of `run`, whose rows follow */
+    {"--torch", "FILE:FUNCTION", ST_FOR_EXPORT,
+     "with --to pytorch: fit the plan to its budget on what the function returns, and check it "
+     "there, as run --torch does; a plan with a budget needs this, unless PyTorch tuned it",
+     AS(TEXT, torch)},
+    {"--python", "PYTHON", ST_FOR_EXPORT, "with --torch: the interpreter (default: python3)",
+     FOR_TORCH(TEXT, python)},
+    {"--clip-norm", "X", ST_FOR_EXPORT,
+     "with --torch: your loop scales the gradients down to this total norm (default: as tuned)",
+     FOR_TORCH(POSITIVE, workload.training.clip_norm)},
+    {"--accumulate", "N", ST_FOR_EXPORT,
+     "with --torch: your loop adds up the gradients of N batches (default: as tuned)",
+     FOR_TORCH(INTEGER, accumulate), .low = 1, .high = MAX_ACCUMULATE},
+    {"--seed", "N", ST_FOR_EXPORT, "with --torch: of its random numbers",
+     FOR_TORCH(INTEGER, workload.seed), .usual = "0", .high = INT64_MAX},
+    {"--steps", "N", ST_FOR_EXPORT, "with --torch: timed steps (default: 20)",
+     FOR_TORCH(INTEGER, steps), .unset = -1, .low = 1, .high = ST_MAX_STEPS},
+    {"--warmup", "N", ST_FOR_EXPORT, "with --torch: untimed steps before them (default: 2)",
+     FOR_TORCH(INTEGER, warmup), .unset = -1, .high = ST_MAX_STEPS},
+    {"--swap-dir", "FOLDER", ST_FOR_EXPORT, "with --torch: on a disk, for what a CPU offloads",
+     FOR_TORCH(TEXT, swap_folder)},
+    {"--device", "KIND", ST_FOR_EXPORT, "with --torch: auto, cpu or cuda",
+     FOR_TORCH(WORD, device), .usual = "auto", .choices = st_device_kinds, .what = "device"},
+    {"--threads", "N", ST_FOR_EXPORT, "with --torch: how many (default: one for each core)",
+     FOR_TORCH(INTEGER, threads), .low = 1, .high = MAX_THREADS},
 
     /* What is tried */
     {"--budget", "SIZE", ST_FOR_PLANNING,
@@ -191,7 +220,8 @@ const st_setting st_setting_table[] = {
      AS(POSITIVE, workload.training.clip_norm), "clip_norm", OF_MODEL | ST_NOT_FOR_RUNNER},
     {"--accumulate", "N", ST_FOR_PLANNING,
      "with --torch: your loop adds up the gradients of N batches for each update",
-     AS(INTEGER, accumulate), "accumulate", OF_MODEL, .usual = "1", .low = 1, .high = 65536},
+     AS(INTEGER, accumulate), "accumulate", OF_MODEL, .usual = "1", .low = 1,
+     .high = MAX_ACCUMULATE},
     {"--freeze", "GLOB", ST_FOR_MODELS,
      "do not train these parameters or modules; !GLOB makes an exception; may be repeated",
      AS(PATTERNS, workload.freeze), "freeze", OF_OUR_MODEL},
@@ -213,7 +243,7 @@ const st_setting st_setting_table[] = {
      AS(WORD, device), "device", ST_SENT | ST_REPEATED, .usual = "auto",
      .choices = st_device_kinds, .what = "device"},
     {"--threads", "N", ST_FOR_DEVICES, "default: one for each core that the process may use",
-     AS(INTEGER, threads), "threads", ST_SENT | ST_REPEATED, .low = 1, .high = 4096},
+     AS(INTEGER, threads), "threads", ST_SENT | ST_REPEATED, .low = 1, .high = MAX_THREADS},
 
     {"--json", NULL, ST_FOR_ALL & ~ST_FOR_REPORT, "print one JSON object and nothing else",
      AS(SWITCH, json)},

@@ -37,6 +37,7 @@ enum {
     ST_SHAPES = 1 << 7,   /* as typed, among a workload's "options" and "arguments" */
     ST_REPEATED = 1 << 8, /* as typed, among its "arguments" alone */
     ST_IS_OUTPUT = 1 << 9,
+    ST_NEEDS_TORCH = 1 << 10,
 };
 
 typedef struct st_setting {

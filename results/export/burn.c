@@ -9,7 +9,8 @@
 static bool saves_memory(const st_exporter *self) {
     const char *checkpoint = st_export_choice(self, "checkpoint", "none");
     if (self->from_pytorch)
-        return json_array_size(json_object_get(self->plan, "checkpoint")) > 0 ||
+        return st_export_has_graphs(self->plan) ||
+               json_array_size(json_object_get(self->plan, "checkpoint")) > 0 ||
                json_array_size(json_object_get(self->plan, "selective")) > 0;
     /* The solver recomputes nothing where the budget is ample. */
     return self->trial->recomputed_flops > 0 ||
@@ -34,9 +35,9 @@ static void note_differences(st_exporter *self, bool balanced) {
             "only with its Cargo feature `fusion`, on the backends that have it.",
             st_export_switch(self, "operator_fusion") ? "true" : "false");
     st_export_note(self, "The time, the peak and the budget: nothing was measured in Burn.");
-    st_export_leave_out(self,
-                        (const char *const[]){"microbatches", "optimizer_in_backward", "precision",
-                                              "pruning", "distillation", "compile", NULL});
+    st_export_leave_out(self, (const char *const[]){"microbatches", "optimizer_in_backward",
+                                                    "precision", "pruning", "distillation",
+                                                    "compile", "chunked_loss", NULL});
 }
 
 json_t *st_export_burn(st_exporter *self) {

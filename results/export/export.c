@@ -19,9 +19,11 @@ typedef struct {
     bool is_snippet;
 } target_row;
 
+enum { PYTORCH = 1 };
+
 static const target_row targets[] = {
     {"plan", NULL, NULL, NULL, false},
-    {"pytorch", st_export_pytorch, "PyTorch", "#", false},
+    [PYTORCH] = {"pytorch", st_export_pytorch, "PyTorch", "#", false},
     {"tensorflow", st_export_tensorflow, "TensorFlow", "#", true},
     {"burn", st_export_burn, "Burn", "//", true},
 };
@@ -39,6 +41,19 @@ static const char *text_at(const json_t *object, const char *key, const char *ot
     return text && *text ? text : otherwise;
 }
 
+bool st_export_is_pytorch(int target) {
+    return target == PYTORCH;
+}
+
+bool st_export_ran_in_pytorch(const json_t *plan) {
+    return strcmp(st_json_text_at(plan, "format"), ST_PYTORCH_PLAN_FORMAT) == 0;
+}
+
+bool st_export_had_budget(const json_t *workload) {
+    const json_t *budgets = json_object_get(workload, "budgets");
+    return json_array_size(budgets) > 0 && !st_json_lists(budgets, "default");
+}
+
 static json_t *if_known(int64_t value) {
     return value < 0 ? json_null() : json_integer(value);
 }
@@ -52,15 +67,14 @@ static const char *host_of(const st_results *results, const st_trial_row *trial)
     return NULL;
 }
 
-static json_t *describe_measurement(const st_exporter *self, const st_results *results,
-                                    const json_t *settings) {
-    const st_trial_row *trial = self->trial;
+static json_t *describe_measurement(const st_trial_row *trial, const json_t *settings,
+                                    const char *host) {
     /* clang-format off */
     json_t *measured = json_pack("{ss ss? ss? ss? sO? sI ss sI ss so so so so}",
         "runner", text_at(settings, "runner", "steptune"),
         "device", text_at(settings, "device", NULL),
         "device_name", text_at(settings, "device_name", NULL),
-        "host", host_of(results, trial),
+        "host", host,
         "threads", json_object_get(settings, "threads"),
         "ranks", (json_int_t)trial->ranks,
         "workload", trial->workload,
@@ -144,6 +158,30 @@ static json_t *make_document(st_exporter *self, const target_row *target) {
     return document;
 }
 
+/* False when memory runs out. Release it in any case. */
+static bool begin(st_exporter *self, const st_results *results, const st_trial_row *trial,
+                  json_t *plan) {
+    *self =
+        (st_exporter){.trial = trial,
+                      .plan = plan,
+                      .from_executor = strcmp(text_at(plan, "format", ""), "steptune-plan") == 0,
+                      .from_pytorch = st_export_ran_in_pytorch(plan),
+                      .notes = json_array()};
+    if (!st_json_parse(trial->candidate, &self->candidate) ||
+        !st_json_parse(results->run.settings, &self->settings))
+        return false;
+    self->candidate = self->candidate ? self->candidate : json_object();
+    self->workload = st_settings_of_workload(self->settings, trial);
+    return true;
+}
+
+static void release(st_exporter *self) {
+    json_t *held[] = {self->settings, self->candidate, self->measured, self->notes};
+    for (int i = 0; i < ST_COUNT(held); i++)
+        json_decref(held[i]);
+    st_pool_release(&self->pool);
+}
+
 json_t *st_export(int target, const st_results *results, const st_trial_row *trial, json_t *plan,
                   const char *log_level) {
     const char *format = text_at(plan, "format", "");
@@ -156,26 +194,46 @@ json_t *st_export(int target, const st_results *results, const st_trial_row *tri
                                : json_integer(trial->budget_bytes));
     if (!targets[target].write)
         return json_incref(plan);
-    json_t *candidate, *settings;
-    if (!st_json_parse(trial->candidate, &candidate) ||
-        !st_json_parse(results->run.settings, &settings)) {
-        json_decref(candidate);
-        return NULL;
+    st_exporter self;
+    json_t *document = NULL;
+    if (begin(&self, results, trial, plan)) {
+        self.log_level = log_level;
+        self.measured = describe_measurement(trial, self.settings, host_of(results, trial));
+        document = make_document(&self, &targets[target]);
     }
-    st_exporter self = {.trial = trial,
-                        .plan = plan,
-                        .workload = st_settings_of_workload(settings, trial),
-                        .log_level = log_level,
-                        .candidate = candidate ? candidate : json_object(),
-                        .from_executor = strcmp(format, "steptune-plan") == 0,
-                        .from_pytorch = strcmp(format, ST_PYTORCH_PLAN_FORMAT) == 0,
-                        .notes = json_array()};
-    self.measured = describe_measurement(&self, results, settings);
-    json_t *document = make_document(&self, &targets[target]);
-    json_decref(settings);
-    json_decref(self.candidate);
-    json_decref(self.measured);
-    json_decref(self.notes);
-    st_pool_release(&self.pool);
+    release(&self);
+    return document;
+}
+
+json_t *st_export_pytorch_plan(const st_results *results, const st_trial_row *trial, json_t *plan) {
+    st_exporter self;
+    json_t *carried = begin(&self, results, trial, plan) ? st_export_to_pytorch(&self) : NULL;
+    carried = st_json_put(carried, "candidate", json_incref(self.candidate));
+    release(&self);
+    return carried;
+}
+
+/* The notes are about the trial, and all else is about what ran in PyTorch. */
+static bool take_proof(st_exporter *self, const st_export_proof *proof) {
+    self->proof = proof;
+    json_decref(st_export_to_pytorch(self));
+    if (json_array_extend(self->notes, proof->notes) != 0)
+        return false;
+    self->trial = &proof->row;
+    self->plan = proof->plan;
+    self->workload = st_settings_of_workload(proof->settings, &proof->row);
+    self->measured = describe_measurement(&proof->row, proof->settings, proof->host);
+    json_decref(self->candidate);
+    self->candidate = NULL;
+    return st_json_parse(proof->row.candidate, &self->candidate);
+}
+
+json_t *st_export_proved(const st_results *results, const st_trial_row *trial, json_t *plan,
+                         const st_export_proof *proof) {
+    st_exporter self;
+    json_t *document = begin(&self, results, trial, plan) && take_proof(&self, proof)
+                           ? make_document(&self, &targets[PYTORCH])
+                           : NULL;
+    release(&self);
     return document;
 }

@@ -12,11 +12,37 @@ st_names st_export_names(void);
 /* Whether users of the target mostly want the snippet, rather than the whole document. */
 bool st_export_is_snippet(int target);
 
+bool st_export_is_pytorch(int target);
+
+/* Whether the plan is one that PyTorch ran. Any other is translated. */
+bool st_export_ran_in_pytorch(const json_t *plan);
+
+/* Whether a workload, as the settings store it, had a budget other than the free memory. */
+bool st_export_had_budget(const json_t *workload);
+
 /* The document for that target. Unless it is the plan file itself, it has `measured`,
  * `not_carried_over` and `snippet`. `log_level` is the name of the autodiff log's. NULL when memory
  * runs out. */
 json_t *st_export(int target, const st_results *results, const st_trial_row *trial, json_t *plan,
                   const char *log_level);
+
+/* What became of a trial in PyTorch, where it passed the check. */
+typedef struct {
+    st_trial_row row; /* with PyTorch's figures */
+    json_t *plan;     /* that ran */
+    json_t *settings; /* of that run, as results would store them */
+    const char *host;
+    bool is_refitted; /* PyTorch's runner chose what to recompute and offload */
+    json_t *notes;    /* sentences on what had to be given up there */
+} st_export_proof;
+
+/* Of the document for PyTorch, only the plan and its `candidate`. NULL when memory runs out. */
+json_t *st_export_pytorch_plan(const st_results *results, const st_trial_row *trial, json_t *plan);
+
+/* The document for PyTorch, with the plan and the figures of the proof. NULL when memory runs out.
+ */
+json_t *st_export_proved(const st_results *results, const st_trial_row *trial, json_t *plan,
+                         const st_export_proof *proof);
 
 /* The lines of Python that train with `applied`, as the loop that was measured did. A plan that
  * PyTorch ran describes it under "loop". `workload` is the trial's entry in the settings. NULL when

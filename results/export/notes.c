@@ -13,6 +13,7 @@ static const struct {
     {"pruning", "0.0", "the model stays whole"},
     {"distillation", "0.0", "the plan is a student's, with fewer blocks; the model stays whole"},
     {"compile", "false", "torch.compile exists only in PyTorch"},
+    {"chunked_loss", "false", "the output layer and the loss are computed whole"},
 };
 
 void st_export_fail(st_exporter *self) {
@@ -55,6 +56,10 @@ const char *st_export_choice(const st_exporter *self, const char *knob, const ch
 
 bool st_export_switch(const st_exporter *self, const char *knob) {
     return json_is_true(json_object_get(self->candidate, knob));
+}
+
+bool st_export_has_graphs(const json_t *plan) {
+    return json_object_size(json_object_get(plan, "graphs")) > 0;
 }
 
 const char *st_export_join(st_exporter *self, const json_t *names) {

@@ -1,4 +1,4 @@
-/* The plan that `steptune.torch.apply` takes. docs/pytorch.md describes it. */
+/* The plan that `steptune.torch.apply` takes. docs/carrying-over.md says how it comes about. */
 #include "core/text/json.h"
 #include "results/export/export.h"
 #include "results/export/source.h"
@@ -15,9 +15,10 @@ static bool prunes_channels(const st_exporter *self) {
 }
 
 static void note_differences(st_exporter *self) {
-    st_export_note(self, "The time and the peak are not PyTorch's, whose kernels, order of work "
-                         "and allocator differ, so the plan may miss the budget there. `steptune "
-                         "tune --torch` measures in PyTorch itself.");
+    if (!self->proof)
+        st_export_note(self, "The time and the peak are not PyTorch's, whose kernels, order of "
+                             "work and allocator differ. With --torch, `steptune export` measures "
+                             "and checks the plan there.");
     if (st_export_switch(self, "operator_fusion"))
         st_export_note(self,
                        "operator_fusion=true: eager PyTorch fuses nothing. torch.compile makes "
@@ -31,11 +32,11 @@ static void note_differences(st_exporter *self) {
                              "residual sums, and adds a bfloat16 copy of the weights.");
     if (prunes_channels(self))
         st_export_note(self, "pruning_pattern=channel would change the shapes of the parameters, "
-                             "so the model stays whole. The plan was measured on the smaller one.");
+                             "so the model stays whole. The trial was run on the smaller one.");
     else if (prunes(self))
         st_export_note(self, "Which weights are pruned is decided again, from those that the model "
                              "has when the plan is applied.");
-    st_export_leave_out(self, (const char *const[]){"distillation", NULL});
+    st_export_leave_out(self, (const char *const[]){"distillation", "chunked_loss", NULL});
 }
 
 /* A precision that the user chose takes the place of the script's own TF32 and autocast. Only such
@@ -50,7 +51,11 @@ static json_t *enforce_listed_precision(const st_exporter *self, json_t *plan) {
 static json_t *translate(st_exporter *self) {
     json_t *plan = json_pack("{ss si ss}", "format", ST_PYTORCH_PLAN_FORMAT, "format_version", 1,
                              "version", STEPTUNE_VERSION);
-    plan = st_json_merge(plan, st_export_modules(self));
+    if (self->proof && self->proof->is_refitted)
+        st_export_note(self, "Which tensors the trial recomputed or swapped: PyTorch keeps other "
+                             "ones, so that was decided anew there, for the same budget.");
+    else
+        plan = st_json_merge(plan, st_export_modules(self));
     plan = st_json_merge(plan, json_pack("{sb sn ss}", "compile", false, "compile_memory_budget",
                                          "compile_backend", "inductor"));
     /* These knobs mean the same in both. An outside runner's candidate may lack some. */
@@ -110,24 +115,38 @@ char *st_export_pytorch_loop(st_pool *pool, const json_t *plan, const json_t *wo
                           stars, backward, clip, indent, indent);
 }
 
-json_t *st_export_pytorch(st_exporter *self) {
+json_t *st_export_to_pytorch(st_exporter *self) {
     /* json_copy would leave out what memory does not suffice for. */
     json_t *plan = self->from_pytorch ? st_json_merge(json_object(), json_incref(self->plan))
                                       : translate(self);
-    plan = drop_unasked_stepping(self, plan);
-    json_object_del(plan, "candidate"); /* `apply` has no use for it */
-    double clip_norm = json_number_value(json_object_get(self->workload, "clip_norm"));
-    fprintf(self->code,
-            "%simport steptune.torch\n\nplan = ", clip_norm > 0 ? "import torch\n\n" : "");
+    return drop_unasked_stepping(self, plan);
+}
+
+/* Graphs take tens of kilobytes, which nobody would paste, so the code then loads the file. */
+static void write_applying(st_exporter *self, const json_t *plan) {
+    if (st_export_has_graphs(plan)) {
+        fputs("# plan.json is what `steptune export --to pytorch` printed.\n"
+              "applied = steptune.torch.apply(model, \"plan.json\", optimizer=optimizer)\n",
+              self->code);
+        return;
+    }
+    fputs("plan = ", self->code);
     if (!st_source_python(self->code, plan))
         st_export_fail(self);
     fputs("\napplied = steptune.torch.apply(model, plan, optimizer=optimizer)\n", self->code);
-    st_pool pool = {0};
-    const char *loop = st_export_pytorch_loop(&pool, self->plan, self->workload);
+}
+
+json_t *st_export_pytorch(st_exporter *self) {
+    json_t *plan = self->proof ? st_json_merge(json_object(), json_incref(self->proof->plan))
+                               : st_export_to_pytorch(self);
+    json_object_del(plan, "candidate"); /* `apply` has no use for it */
+    double clip_norm = json_number_value(json_object_get(self->workload, "clip_norm"));
+    fprintf(self->code, "%simport steptune.torch\n\n", clip_norm > 0 ? "import torch\n\n" : "");
+    write_applying(self, plan);
+    const char *loop = st_export_pytorch_loop(&self->pool, self->plan, self->workload);
     if (loop)
         fprintf(self->code, "%s\n", loop);
     else
         st_export_fail(self);
-    st_pool_release(&pool);
     return plan;
 }

@@ -1,7 +1,7 @@
 /* What the targets of an export work with. */
 #pragma once
 
-#include "results/results.h"
+#include "results/export/export.h"
 
 #include <jansson.h>
 #include <stdio.h>
@@ -13,7 +13,8 @@ typedef struct {
     st_pool pool;
     const st_trial_row *trial;
     json_t *plan, *candidate, *measured;
-    json_t *workload; /* the stored settings of the trial's; may be NULL */
+    json_t *settings, *workload;  /* as stored, of the run and of the trial's; may be NULL */
+    const st_export_proof *proof; /* or NULL */
     const char *log_level;
     bool from_executor; /* the plan is one of steptune's own executor */
     bool from_pytorch;  /* or one that PyTorch ran */
@@ -25,6 +26,9 @@ typedef struct {
 json_t *st_export_pytorch(st_exporter *self);
 json_t *st_export_tensorflow(st_exporter *self);
 json_t *st_export_burn(st_exporter *self);
+
+/* The trial's plan for PyTorch and its notes, without any code. */
+json_t *st_export_to_pytorch(st_exporter *self);
 
 /* What the targets share: notes.c. */
 
@@ -38,6 +42,9 @@ void st_export_leave_out(st_exporter *self, const char *const *names);
 
 const char *st_export_choice(const st_exporter *self, const char *knob, const char *otherwise);
 bool st_export_switch(const st_exporter *self, const char *knob);
+
+/* Whether a plan that PyTorch ran decides tensor by tensor, and not by modules. */
+bool st_export_has_graphs(const json_t *plan);
 
 /* "a, b, c" from an array of strings, in the pool. NULL stands for an array that memory did not
  * suffice for. */

@@ -91,9 +91,9 @@ static void note_differences(st_exporter *self) {
     if (!self->from_executor)
         st_export_note(self, "Its runner did not try fusion, folding or simplification, so they "
                              "keep TensorFlow's defaults.");
-    st_export_leave_out(self,
-                        (const char *const[]){"microbatches", "optimizer_in_backward", "precision",
-                                              "pruning", "distillation", "compile", NULL});
+    st_export_leave_out(self, (const char *const[]){"microbatches", "optimizer_in_backward",
+                                                    "precision", "pruning", "distillation",
+                                                    "compile", "chunked_loss", NULL});
 }
 
 json_t *st_export_tensorflow(st_exporter *self) {

@@ -1,9 +1,13 @@
-/* steptune export: one trial's plan, by default the best. */
+/* steptune export: one trial's plan, by default the best. With --torch it is first proved in
+ * PyTorch, by rank 0 alone. */
 #include "results/export/export.h"
 #include "core/text/json.h"
 #include "core/text/json_io.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/print/output.h"
+#include "harness/cli/print/progress.h"
+#include "harness/cli/print/single.h"
+#include "harness/lead/carrying.h"
 #include "harness/settings/table.h"
 #include "results/store/recorder.h"
 
@@ -97,39 +101,80 @@ static st_status print_document(const st_settings *settings, json_t *document, s
     return ST_OK;
 }
 
-static st_status export_plan(const st_settings *settings, st_results *results, st_error *error) {
-    const st_trial_row *trial;
-    ST_TRY(choose_trial(settings, results, &trial, error));
-    const char *text = st_results_find_plan(results, trial->id);
-    const char *status = st_row_status_names[trial->status];
+/* The caller owns `plan`. */
+static st_status choose_plan(const st_settings *settings, st_results *results,
+                             const st_trial_row **trial, json_t **plan, st_error *error) {
+    ST_TRY(choose_trial(settings, results, trial, error));
+    const st_trial_row *row = *trial;
+    const char *text = st_results_find_plan(results, row->id);
     if (!text)
-        return ST_FAIL(error, ST_BAD_INPUT, "trial %" PRId64 " has no plan (%s: %s)", trial->id,
-                       status, trial->message);
-    json_t *plan;
-    if (!st_json_parse(text, &plan))
+        return ST_FAIL(error, ST_BAD_INPUT, "trial %" PRId64 " has no plan (%s: %s)", row->id,
+                       st_row_status_names[row->status], row->message);
+    if (!st_json_parse(text, plan))
         return ST_OUT_OF_MEMORY(error);
-    if (!plan)
+    if (!*plan)
         return ST_FAIL(error, ST_BAD_INPUT, "the file is damaged: /plans/%" PRId64 " is not JSON",
-                       trial->id);
-    if (trial->status != ST_STATUS_OK && trial->status != ST_STATUS_DUPLICATE)
+                       row->id);
+    return st_export_is_pytorch(settings->to) && !settings->torch
+               ? st_carrying_check_unproved(results, row, *plan, error)
+               : ST_OK;
+}
+
+/* With --torch, a plan that is wrong or misses its budget is not printed at all. */
+static void warn_of_choice(const st_settings *settings, const st_results *results,
+                           const st_trial_row *trial) {
+    if (trial->status != ST_STATUS_OK && trial->status != ST_STATUS_DUPLICATE && !settings->torch)
         st_warn("trial %" PRId64 " is not ok (%s: %s), so its plan may be wrong or miss the "
                 "budget; without --trial you get the best plan",
-                trial->id, status, trial->message);
+                trial->id, st_row_status_names[trial->status], trial->message);
     else if (settings->chosen_trial < 0 && (!results->complete || results->cut_short))
         st_warn("%s, so this is only the best plan so far; `tune --resume` goes on with the search",
                 results->complete ? "the time limit cut the run short" : "the run is unfinished");
-    json_t *document = st_export(settings->to, results, trial, plan,
-                                 st_names_at(st_log_levels(), settings->log_level));
+}
+
+/* The settings are the first member of a `st_carrying`. */
+static st_status lead(const st_settings *settings, st_ranks *ranks, st_error *error) {
+    st_carrying *carrying = (st_carrying *)settings;
+    json_t *document;
+    st_status status = st_carrying_prove(carrying, ranks, &document, error);
+    return status == ST_OK ? print_document(settings, document, error)
+                           : st_print_failure(&carrying->single, status);
+}
+
+static st_status export_proved(const st_settings *settings, const st_results *results,
+                               const st_trial_row *trial, json_t *plan, st_error *error) {
+    st_progress progress = st_progress_start(false);
+    progress.drops_repeats = true;
+    st_carrying carrying;
+    st_status status = st_carrying_begin(&carrying, settings, results, trial, plan, error);
+    if (status == ST_OK)
+        status = st_lead_ranks(&carrying.settings, &progress.display, lead, error);
+    st_carrying_release(&carrying);
+    return status;
+}
+
+static st_status export_plan(const st_settings *settings, st_results *results, st_error *error) {
+    const st_trial_row *trial;
+    json_t *plan = NULL;
+    st_status status = choose_plan(settings, results, &trial, &plan, error);
+    if (status == ST_BAD_INPUT)
+        st_error_locate(error, "%s", settings->operand);
+    if (status == ST_OK) {
+        warn_of_choice(settings, results, trial);
+        const char *level = st_names_at(st_log_levels(), settings->log_level);
+        status = settings->torch
+                     ? export_proved(settings, results, trial, plan, error)
+                     : print_document(settings,
+                                      st_export(settings->to, results, trial, plan, level), error);
+    }
     json_decref(plan);
-    return print_document(settings, document, error);
+    return status;
 }
 
 st_status st_command_export(const st_settings *settings, st_error *error) {
     st_results results = {0};
     ST_TRY(st_results_load(settings->operand, &results, error));
     st_status status = export_plan(settings, &results, error);
-    if (status == ST_BAD_INPUT)
-        st_error_locate(error, "%s", settings->operand);
     st_results_release(&results);
     return status;
 }

@@ -2,6 +2,7 @@
 #include "harness/cli/print/progress.h"
 
 #include "core/base/clock.h"
+#include "core/base/hash.h"
 #include "core/text/utf8.h"
 #include "harness/cli/print/output.h"
 #include "harness/cli/print/ranking.h"
@@ -60,14 +61,26 @@ static void note_trial(st_display *display, const st_trial_row *trial) {
             st_trial_name(trial).text, st_text_tame(outcome));
 }
 
+static bool is_repeat(st_progress *progress, const char *text) {
+    uint64_t hash = st_hash_text(0, text);
+    for (int i = 0; i < progress->shown_count; i++)
+        if (progress->shown_hashes[i] == hash)
+            return true;
+    if (progress->drops_repeats && progress->shown_count < ST_MAX_REMEMBERED_TEXTS)
+        progress->shown_hashes[progress->shown_count++] = hash;
+    return false;
+}
+
 static void warn(st_display *display, const char *text) {
     clear((st_progress *)display);
-    st_warn("%s", text);
+    if (!is_repeat((st_progress *)display, text))
+        st_warn("%s", text);
 }
 
 static void note(st_display *display, const char *lines) {
     clear((st_progress *)display);
-    st_note(lines);
+    if (!is_repeat((st_progress *)display, lines))
+        st_note(lines);
 }
 
 st_progress st_progress_start(bool shows_progress) {

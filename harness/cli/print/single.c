@@ -94,18 +94,22 @@ st_status st_print_miss(const st_tuning *tuning, st_status status) {
     return status;
 }
 
+st_status st_print_failure(const st_single *single, st_status status) {
+    const st_trial_row *row = &single->row;
+    if (st_single_failed_check(single) && single->tuning.settings->json)
+        st_print_json(json_pack("{ss so so so}", "outcome", "check_failed", "message",
+                                st_json_text(row->message), "gradient_error",
+                                st_json_measurement(row->gradient_error), "gradient_tolerance",
+                                st_json_measurement(row->gradient_tolerance)),
+                      &(st_error){0});
+    return st_print_miss(&single->tuning, status);
+}
+
 st_status st_lead_single(const st_settings *settings, st_ranks *ranks, st_single_printer *print,
                          st_error *error) {
     st_single single;
     st_status status = st_single_run(&single, settings, ranks, error);
-    status = status == ST_OK ? print(&single, error) : st_print_miss(&single.tuning, status);
-    if (settings->json && st_single_failed_check(&single))
-        st_print_json(json_pack("{ss so so so}", "outcome", "check_failed", "message",
-                                st_json_text(single.row.message), "gradient_error",
-                                st_json_measurement(single.row.gradient_error),
-                                "gradient_tolerance",
-                                st_json_measurement(single.row.gradient_tolerance)),
-                      &(st_error){0});
+    status = status == ST_OK ? print(&single, error) : st_print_failure(&single, status);
     st_single_release(&single);
     return status;
 }
