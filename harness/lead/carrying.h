@@ -6,18 +6,14 @@
  */
 #pragma once
 
-#include "harness/lead/single.h"
+#include "harness/lead/fitting.h"
 
 typedef struct {
-    st_settings settings; /* the command line's, with the trial's budget, knobs and loop */
-    st_single single;     /* the last attempt */
-
+    st_fitting fitting; /* whose settings are the command line's, with what the trial had */
     const st_results *results;
     const st_trial_row *trial;
     json_t *plan;    /* the trial's own */
     json_t *carried; /* that, for PyTorch */
-    bool refits;
-    json_t *notes; /* sentences on what had to be given up */
     st_budget budget;
 } st_carrying;
 

@@ -132,13 +132,13 @@ static void warn_of_choice(const st_settings *settings, const st_results *result
                 results->complete ? "the time limit cut the run short" : "the run is unfinished");
 }
 
-/* The settings are the first member of a `st_carrying`. */
+/* The settings come first in a `st_carrying`. */
 static st_status lead(const st_settings *settings, st_ranks *ranks, st_error *error) {
     st_carrying *carrying = (st_carrying *)settings;
     json_t *document;
     st_status status = st_carrying_prove(carrying, ranks, &document, error);
     return status == ST_OK ? print_document(settings, document, error)
-                           : st_print_failure(&carrying->single, status);
+                           : st_print_failure(&carrying->fitting.single, status);
 }
 
 static st_status export_proved(const st_settings *settings, const st_results *results,
@@ -148,7 +148,7 @@ static st_status export_proved(const st_settings *settings, const st_results *re
     st_carrying carrying;
     st_status status = st_carrying_begin(&carrying, settings, results, trial, plan, error);
     if (status == ST_OK)
-        status = st_lead_ranks(&carrying.settings, &progress.display, lead, error);
+        status = st_lead_ranks(&carrying.fitting.settings, &progress.display, lead, error);
     st_carrying_release(&carrying);
     return status;
 }
