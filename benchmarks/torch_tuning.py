@@ -88,6 +88,7 @@ def export(results: Path, *arguments: str) -> Plan:
 
 
 def transferable_plans(results: Path, tiny: bool, threads: int, rounds: int) -> dict[str, Plan]:
+    """Tuned without a budget, so that each is exported with the blocks that it recomputed."""
     model = "gpt:" + ",".join(f"{k}={v}" for k, v in TINY.items()) if tiny else "gpt"
     search = ("--search", "exhaustive", "--warmup", "1", "--steps", str(rounds))
     trials = tune(results, threads, TRANSFERABLE + FIXED, model, *search)["trials"]

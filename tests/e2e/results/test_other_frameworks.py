@@ -22,13 +22,15 @@ ODD = "a\"b'''\nraise SystemExit\r*/ </script> coding: x 層\U0001f600\u2028\u20
 
 @pytest.fixture
 def store(tmp_path):
-    """Makes a results file whose trial 1, the best, has this plan."""
+    """Makes a results file without a budget, whose trial 1, the best, has this plan."""
 
     def make(plan, name=None, **settings):
         path = shutil.copyfile(STORED, tmp_path / "run.h5")
         with h5py.File(path, "r+") as file:
             file["plans/1"][()] = json.dumps(plan)
-            file.attrs["settings"] = json.dumps(json.loads(file.attrs["settings"]) | settings)
+            stored = json.loads(file.attrs["settings"])
+            stored["workloads"][0]["budgets"] = ["default"]
+            file.attrs["settings"] = json.dumps(stored | settings)
             if name:
                 file["trials/workload"][1] = name
                 file["ranks/host"][:] = name
@@ -154,6 +156,19 @@ def test_a_plan_that_pytorch_ran_is_kept_as_it_is(steptune, store):
     assert execute(plan["snippet"])["plan"] == stored
     assert plan["not_carried_over"] == []
     assert plan["measured"]["runner"] == "pytorch"
+
+
+def test_graphs_stay_in_the_file_and_out_of_the_snippet(steptune, store):
+    stored = {"format": "steptune-pytorch-plan", "format_version": 4, "chunked_loss": "head"}
+    stored |= {"checkpoint": [], "graphs": {"blocks.0": {"kept": list(range(7000, 7500))}}}
+    path = store(stored, "net", workloads=[{"name": "net", "listed": ["precision"]}])
+    plan = export(steptune, path, "pytorch")
+    assert stored.items() <= plan.items()
+    assert "7000" not in plan["snippet"]
+    apply = execute(plan["snippet"])["steptune"].torch.apply
+    apply.assert_called_once_with(None, "plan.json", optimizer=None)
+    assert "`graphs`" in notes(export(steptune, path, "tensorflow"))
+    assert export(steptune, path, "burn")["checkpoint_strategy"] == "BalancedCheckpointing"
 
 
 def test_what_apply_cannot_do_is_left_out(steptune):

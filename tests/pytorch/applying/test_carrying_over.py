@@ -1,8 +1,12 @@
 """From `steptune tune` through `export --to pytorch` to a model that trains under the plan."""
 
 import copy
+import itertools
 import json
+import runpy
+import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,6 +15,7 @@ from conftest import FORMATS
 from torch import nn
 from torch.testing import assert_close
 
+import peer_models
 from peer_models import GPT
 from steptune.torch import Plan, apply
 
@@ -113,6 +118,97 @@ def test_the_own_executors_precision_is_enforced_only_if_it_was_listed(program, 
     plan = json.loads(tune(program, model, checkpoint="none", **knobs).stdout)
     assert Plan.from_dict(plan).enforce_precision == bool(knobs)
     assert plan["format_version"] == (3 if knobs else 1)
+
+
+TORCH = ("--torch", "train.py:setup", "--python", sys.executable, "--device", "cpu", "--threads", 1)
+BRIEF = ("--warmup", 0, "--steps", 1)
+BUILT_IN = "gpt:layers=3,width=32,heads=2,seq=64,batch=4,vocab=32"
+SCRIPT = f"""
+import sys
+import torch
+sys.path.append({str(Path(peer_models.__file__).parent)!r})
+from peer_models import GPT
+
+def loss_function(logits, target):
+    return torch.nn.functional.cross_entropy(logits.flatten(0, 1), target.flatten())
+
+def setup():
+    print("what a script prints is no part of the plan")
+    torch.manual_seed(0)
+    model, batch = GPT(3, 32, 2, 64, 32), tuple(torch.randint(32, (2, 4, 64)))
+    return model, batch, loss_function, torch.optim.SGD(model.parameters(), 0.5)
+"""
+# Each sample then depends on the whole batch, so the batch cannot be cut.
+CENTRED = """
+plain = setup
+def setup():
+    model, *rest = plain()
+    model.norm.register_forward_pre_hook(lambda _, x: (x[0] - x[0].mean(0),))
+    return model, *rest
+"""
+
+
+def prove(program, folder, *options, script=SCRIPT, status=0, **knobs):
+    (folder / "train.py").write_text(script)
+    settings = [word for pair in (FIXED | knobs).items() for word in ("--set", "=".join(pair))]
+    tuned = program("tune", BUILT_IN, *settings, *options, "--steps", 1, "-o", "run.h5", "--json")
+    printed = program("export", "run.h5", "--to", "pytorch", *TORCH, *BRIEF, status=status)
+    (folder / "plan.json").write_text(printed.stdout)
+    return json.loads(tuned.stdout)["best"][0], printed
+
+
+def train(folder, plan):
+    """The weights after two steps, and the most bytes of tensors in the second."""
+    model, batch, loss, optimizer = runpy.run_path(str(folder / "train.py"))["setup"]()
+
+    def step():
+        for part in applied.microbatches(*batch):
+            (loss(model(part.inputs), part.target) * part.weight).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    with apply(model, plan, optimizer=optimizer) as applied:
+        step()
+        with torch.profiler.profile(profile_memory=True) as profile:
+            step()
+    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    held = sum(tensor.nbytes for tensor in (*model.parameters(), *batch))
+    return model.state_dict(), held + max(itertools.accumulate(e.nbytes() for e in events))
+
+
+def test_a_plan_holds_its_budget_in_pytorch_and_gives_the_same_weights(program, tmp_path):
+    options = ("--budget", "60%", "--optimizer", "sgd", "--set", "microbatches=1")
+    best, printed = prove(program, tmp_path, *options, checkpoint="solver")
+    measured = json.loads(printed.stdout)["measured"]
+    assert (measured["runner"], measured["budget_bytes"]) == ("pytorch", best["budget_bytes"])
+    assert "another model" not in printed.stderr
+    weights, peak = train(tmp_path, tmp_path / "plan.json")
+    plain_weights, plain_peak = train(tmp_path, {})
+    assert peak <= best["budget_bytes"] < plain_peak
+    assert measured["peak_bytes"] == pytest.approx(peak, rel=0.02)
+    assert_close(weights, plain_weights)
+
+
+def test_microbatches_that_would_change_the_step_are_left_behind(program, tmp_path):
+    knobs = {"checkpoint": "none", "microbatches": "2"}
+    _, printed = prove(program, tmp_path, "--budget", "1GiB", script=SCRIPT + CENTRED, **knobs)
+    assert json.loads(printed.stdout)["microbatches"] == 1
+    assert "not carried over: microbatches=2" in printed.stderr
+
+
+def test_a_plan_without_a_budget_is_checked_as_it_is(program, tmp_path):
+    _, printed = prove(program, tmp_path, "--recompute", "blocks.1", checkpoint="none", mem_opt="2")
+    plan = json.loads(printed.stdout)
+    assert (plan["checkpoint"], plan["measured"]["runner"]) == (["blocks.1"], "pytorch")
+    assert plan["loop"]["inputs"] == "one"
+
+
+def test_a_plan_that_fails_the_check_is_not_printed(program, tmp_path):
+    knobs = {"checkpoint": "none", "microbatches": "2"}
+    _, printed = prove(program, tmp_path, script=SCRIPT + CENTRED, status=1, **knobs)
+    assert printed.stdout == ""
+    assert "does not pass the check" in printed.stderr
 
 
 def test_a_stored_plan_of_format_1_still_applies():
