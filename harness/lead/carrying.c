@@ -181,8 +181,8 @@ st_status st_carrying_prove(st_carrying *self, st_ranks *ranks, json_t **documen
         return (*document = make_document(self, ranks)) ? ST_OK : ST_OUT_OF_MEMORY(error);
     if (status == ST_NO_FIT)
         advise_tuning(self, error);
-    if (self->fitting.single
-            .survey) /* else the script or the options are at fault, and not the trial */
+    /* Until the model is open, the script or the options are at fault, and not the trial. */
+    if (self->fitting.single.survey)
         st_error_locate(error, "%s: trial %" PRId64 " in PyTorch", self->fitting.settings.operand,
                         self->trial->id);
     return status;

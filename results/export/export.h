@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/text/names.h"
+#include "results/export/proof.h"
 #include "results/results.h"
 
 #include <jansson.h>
@@ -25,16 +26,6 @@ bool st_export_had_budget(const json_t *workload);
  * runs out. */
 json_t *st_export(int target, const st_results *results, const st_trial_row *trial, json_t *plan,
                   const char *log_level);
-
-/* What became of a trial in PyTorch, where it passed the check. */
-typedef struct {
-    st_trial_row row; /* with PyTorch's figures */
-    json_t *plan;     /* that ran */
-    json_t *settings; /* of that run, as results would store them */
-    const char *host;
-    bool is_refitted; /* PyTorch's runner chose what to recompute and offload */
-    json_t *notes;    /* sentences on what had to be given up there */
-} st_export_proof;
 
 /* Of the document for PyTorch, only the plan and its `candidate`. NULL when memory runs out. */
 json_t *st_export_pytorch_plan(const st_results *results, const st_trial_row *trial, json_t *plan);

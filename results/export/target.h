@@ -1,7 +1,8 @@
 /* What the targets of an export work with. */
 #pragma once
 
-#include "results/export/export.h"
+#include "results/export/proof.h"
+#include "results/results.h"
 
 #include <jansson.h>
 #include <stdio.h>

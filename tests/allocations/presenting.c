@@ -85,6 +85,20 @@ static st_status export_plan(void *context, st_error *error) {
     return self->document ? ST_OK : ST_OUT_OF_MEMORY(error);
 }
 
+/* The plan stands for both the trial's and the one that PyTorch ran. */
+static st_status export_proved_plan(void *context, st_error *error) {
+    presenting *self = context;
+    const st_results *results = &self->runs[ST_AFTER];
+    st_export_proof proof = {results->trials.items[0], .host = "host", .is_refitted = true,
+                             .notes = json_pack("[s]", "A note.")};
+    proof.row.candidate = "{\"checkpoint\": \"solver\"}";
+    if (proof.notes && st_json_parse(self->plan, &proof.plan))
+        self->document = st_export_proved(results, results->trials.items, proof.plan, &proof);
+    json_decref(proof.plan);
+    json_decref(proof.notes);
+    return self->document ? ST_OK : ST_OUT_OF_MEMORY(error);
+}
+
 static const char *const plans[] = {
     "{\"format\": \"steptune-plan\", \"by_module\": {\"elsewhere\": {\"swapped_bytes\": 9}, "
     "\"blocks\": [{\"module\": \"a\", \"expensive_flops\": 4, \"expensive_recomputed_flops\": 3},"
@@ -105,6 +119,8 @@ TEST_EACH(a_plan_is_exported_rightly_or_not_at_all, ST_COUNT(plans)) {
                  st_names_at(targets, self.target));
         test_sweep(&(test_work){name, &self, export_plan, .conclude = conclude});
     }
+    test_sweep(
+        &(test_work){"exporting a proved plan", &self, export_proved_plan, .conclude = conclude});
     tear_down(&self);
 }
 

@@ -1,12 +1,13 @@
 """Answers in place of PyTorch's runner, as the object in $STAND_IN says, and trains nothing.
 
 A plan takes `fixed` bytes, and `activations` over the number of microbatches. A chunked loss halves
-the first. The knobs under `declines` are declined unless they are off. Each `open` and each trial is
-noted in requests.jsonl.
+the first. The knobs under `declines` are declined unless they are off. Each `open` and each trial
+is noted in requests.jsonl.
 """
 
 import json
 import os
+from pathlib import Path
 
 STORY = {"fixed": 1000, "activations": 0, "declines": [], "parameters": 0, "gradient": 1.0}
 STORY |= json.loads(os.environ.get("STAND_IN", "{}"))
@@ -57,7 +58,7 @@ with open(3, "rb") as requests:
     for line in requests:
         asked = json.loads(line)
         if asked["request"] in ("open", "trial"):
-            with open("requests.jsonl", "ab") as log:
+            with Path("requests.jsonl").open("ab") as log:
                 log.write(line)
         answer = ANSWERS.get(asked["request"], lambda _: {"declined": "it has no gradients"})
         os.write(3, json.dumps(answer(asked)).encode() + b"\n")

@@ -1,5 +1,5 @@
-"""What `export --torch` asks of PyTorch's runner, and what it makes of the answers. A stand-in gives
-those. tests/pytorch/applying/test_carrying_over.py has PyTorch itself."""
+"""What `export --torch` asks of PyTorch's runner, and what it makes of the answers. A stand-in
+gives those. tests/pytorch/applying/test_carrying_over.py has PyTorch itself."""
 
 import json
 import shlex
