@@ -122,27 +122,16 @@ json_t *st_export_to_pytorch(st_exporter *self) {
     return drop_unasked_stepping(self, plan);
 }
 
-/* Graphs take tens of kilobytes, which nobody would paste, so the code then loads the file. */
-static void write_applying(st_exporter *self, const json_t *plan) {
-    if (st_export_has_graphs(plan)) {
-        fputs("# plan.json is what `steptune export --to pytorch` printed.\n"
-              "applied = steptune.torch.apply(model, \"plan.json\", optimizer=optimizer)\n",
-              self->code);
-        return;
-    }
-    fputs("plan = ", self->code);
-    if (!st_source_python(self->code, plan))
-        st_export_fail(self);
-    fputs("\napplied = steptune.torch.apply(model, plan, optimizer=optimizer)\n", self->code);
-}
-
 json_t *st_export_pytorch(st_exporter *self) {
     json_t *plan = self->proof ? st_json_merge(json_object(), json_incref(self->proof->plan))
                                : st_export_to_pytorch(self);
     json_object_del(plan, "candidate"); /* `apply` has no use for it */
     double clip_norm = json_number_value(json_object_get(self->workload, "clip_norm"));
     fprintf(self->code, "%simport steptune.torch\n\n", clip_norm > 0 ? "import torch\n\n" : "");
-    write_applying(self, plan);
+    fputs("plan = ", self->code);
+    if (!st_source_python(self->code, plan))
+        st_export_fail(self);
+    fputs("\napplied = steptune.torch.apply(model, plan, optimizer=optimizer)\n", self->code);
     const char *loop = st_export_pytorch_loop(&self->pool, self->plan, self->workload);
     if (loop)
         fprintf(self->code, "%s\n", loop);

@@ -52,7 +52,7 @@ static void write_string(FILE *out, const char *text) {
     fputc('"', out);
 }
 
-/* Objects, and arrays of more than a few items, take a line for each. */
+/* Objects, and arrays of more than a few items other than whole numbers, take a line for each. */
 static bool write_value(FILE *out, const json_t *value, int indent) {
     bool whole = true;
     const char *key;
@@ -69,7 +69,7 @@ static bool write_value(FILE *out, const json_t *value, int indent) {
         }
         fprintf(out, "%*s}", indent, "");
     } else if (json_is_array(value)) {
-        bool tall = json_array_size(value) > 3;
+        bool tall = json_array_size(value) > 3 && !json_is_integer(json_array_get(value, 0));
         fputs(tall ? "[\n" : "[", out);
         json_array_foreach (value, index, item) {
             fprintf(out, "%*s", tall ? indent + 4 : 0, !tall && index > 0 ? ", " : "");

@@ -87,13 +87,23 @@ static st_status choose_trial(const st_settings *settings, st_results *results,
     return ST_OK;
 }
 
+/* A plan's graphs would fill many screens, so in their place it names the file. */
+static void show_snippet(const json_t *document, const char *snippet) {
+    const char *start = strstr(snippet, "\nplan = {"), *end = start ? strstr(start, "\n}\n") : NULL;
+    if (end && json_is_object(json_object_get(document, "graphs")))
+        fprintf(stderr, "%.*s\nplan = \"plan.json\"  # What this command prints.%s",
+                (int)(start - snippet), snippet, end + strlen("\n}"));
+    else
+        fputs(snippet, stderr);
+}
+
 /* Takes the document. */
 static st_status print_document(const st_settings *settings, json_t *document, st_error *error) {
     const char *snippet = json_string_value(json_object_get(document, "snippet"));
     if (!snippet || settings->json)
         return st_print_json(document, error);
     if (!st_export_is_snippet(settings->to)) {
-        fputs(snippet, stderr);
+        show_snippet(document, snippet);
         return st_print_json(document, error);
     }
     fputs(snippet, stdout);

@@ -272,12 +272,16 @@ def compile_passes(
     from torch._dynamo.backends.common import aot_autograd
     from torch._functorch import config
 
+    def lower_forward(graph: fx.GraphModule, examples: Sequence[Any]) -> Any:
+        # A donated buffer may be overwritten, so PyTorch would refuse `retain_graph`.
+        torch._guards.TracingContext.get().fw_metadata.bw_donated_idxs = []
+        return lower(graph, examples, False)
+
     backend = aot_autograd(
-        fw_compiler=lambda graph, examples: lower(graph, examples, False),
+        fw_compiler=lower_forward,
         bw_compiler=lambda graph, examples: lower(graph, examples, True),
         partition_fn=lambda graph, _, num_fwd_outputs, **__: partition(graph, num_fwd_outputs),
     )
-    # A donated buffer may be overwritten, so PyTorch would refuse `retain_graph`.
     settings = config.patch(enable_autograd_cache=False, donated_buffer=False)
     with settings, tracing_backward_without_autocast():
         compiled: Callable[..., Any] = backend(module, inputs)
@@ -301,16 +305,8 @@ def split_joint(
     return forward, backward
 
 
-def boxed(module: fx.GraphModule) -> Callable[[list[Any]], Any]:
-    """It takes its arguments as a list, which it empties."""
-    from torch.fx.graph import _BoxedCodeGen
-
-    module.graph.set_codegen(_BoxedCodeGen())
-    module.recompile()
-    return as_boxed(lambda args: module.forward(args))
-
-
 def as_boxed(function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+    """Marks a pass that takes its arguments as a list, which it empties."""
     function._boxed_call = True  # type: ignore[attr-defined]
     return function
 

@@ -158,14 +158,16 @@ def test_a_plan_that_pytorch_ran_is_kept_as_it_is(steptune, store):
     assert plan["measured"]["runner"] == "pytorch"
 
 
-def test_graphs_stay_in_the_file_and_out_of_the_snippet(steptune, store):
+def test_graphs_stay_in_the_file_and_off_the_screen(steptune, store):
     stored = {"format": "steptune-pytorch-plan", "format_version": 4, "chunked_loss": "head"}
     stored |= {"checkpoint": [], "graphs": {"blocks.0": {"kept": list(range(7000, 7500))}}}
     path = store(stored, "net", workloads=[{"name": "net", "listed": ["precision"]}])
     plan = export(steptune, path, "pytorch")
     assert stored.items() <= plan.items()
-    assert "7000" not in plan["snippet"]
-    apply = execute(plan["snippet"])["steptune"].torch.apply
+    assert execute(plan["snippet"])["plan"]["graphs"] == stored["graphs"]
+    shown = steptune("export", path, "--to", "pytorch").stderr
+    assert "7000" not in shown
+    apply = execute(shown[shown.index("import") :])["steptune"].torch.apply
     apply.assert_called_once_with(None, "plan.json", optimizer=None)
     assert "`graphs`" in notes(export(steptune, path, "tensorflow"))
     assert export(steptune, path, "burn")["checkpoint_strategy"] == "BalancedCheckpointing"

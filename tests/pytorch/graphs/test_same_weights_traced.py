@@ -159,6 +159,7 @@ def test_hugging_face_with_lora_padding_and_a_cache(tmp_path, family):
     import peft
 
     case = tiny_models.build(family)
+    inputs = {key: each.repeat(16, 2) for key, each in case.inputs.items()}
 
     def build():
         config = peft.LoraConfig(
@@ -168,11 +169,11 @@ def test_hugging_face_with_lora_padding_and_a_cache(tmp_path, family):
 
     training = Training(
         build,
-        lambda _: (case.inputs, case.target),
+        lambda _: (inputs, case.target.repeat(16, 2)),
         call=lambda model, inputs: model(**inputs),
         loss=lambda output, target: F.cross_entropy(output.logits.flatten(0, 1), target.flatten()),
     )
-    plan = solved(tmp_path, training, 0.6)
+    plan = solved(tmp_path, training, 0.2)
     assert_close(training.run(plan), training.run(), rtol=1e-5, atol=1e-7)
 
 

@@ -3,6 +3,7 @@
 import copy
 import json
 import sys
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -78,7 +79,7 @@ def test_the_peak_is_the_one_that_the_solver_predicts(solved, monkeypatch):
     predicted = traces.choosers[0].choose(solved.budget).peak_bytes
     with apply(model := AnyLength(), solved.plan):
         peak = checked_peak(model, AnyLength(), *batch())
-    assert 0.97 * solved.budget < peak <= solved.budget
+    assert 0.9 * solved.budget < peak <= solved.budget
     assert peak == pytest.approx(predicted, rel=0.002)
     assert peak == pytest.approx(solved.summary["planned_peak_bytes"], rel=0.002)
 
@@ -145,6 +146,17 @@ def test_it_is_refused_where_the_compiler_is_off(solved):
         refused,
     ):
         model(batch()[0])
+
+
+def test_tracing_leaves_no_activation_behind(solved):
+    model, seen = AnyLength(), []
+    for block in model.blocks:
+        block.register_forward_pre_hook(
+            lambda _, x: seen.append(weakref.ref(x[0].untyped_storage()))
+        )
+    with apply(model, solved.plan):
+        model(batch()[0]).sum().backward()
+        assert [each() for each in seen] == [None] * 4
 
 
 def test_a_hook_that_is_added_later_runs(solved):

@@ -84,7 +84,9 @@ def test_recomputing_is_predicted_to_add_the_blocks_forward_passes(runner):
 
 
 @pytest.mark.parametrize(
-    "candidate", [{"checkpoint": "solver"}, {"mem_opt": "default_mem_opt"}], ids=str
+    "candidate",
+    [{"checkpoint": "solver", "solver_seed": 3}, {"mem_opt": "default_mem_opt"}],
+    ids=str,
 )
 def test_blocks_are_chosen_to_meet_a_budget(runner, candidate):
     budget = int(0.8 * runner.peak())

@@ -1,5 +1,6 @@
 """Takes a forward graph from PyTorch's compiler, and makes it run by a schedule of our choice."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -23,8 +24,17 @@ Lower = Callable[[fx.GraphModule, Sequence[Any], bool], Callable[[list[Any]], An
 MOST_COMPILATIONS = 1024
 
 
+class _TakingList(fx.graph.CodeGen):
+    def gen_fn_def(self, free_vars: list[str], *_: Any, **__: Any) -> str:
+        names = "".join(each.partition(":")[0].strip() + ", " for each in free_vars)
+        return f"def forward(self, arguments):\n    [{names}] = arguments\n    arguments.clear()"
+
+
 def as_it_is(module: fx.GraphModule, _: Sequence[Any], __: bool) -> Callable[[list[Any]], Any]:
-    return private.boxed(module)
+    own = fx.GraphModule(module, copy.deepcopy(module.graph))
+    own.graph.set_codegen(_TakingList())
+    own.recompile()
+    return private.as_boxed(lambda arguments: own.forward(arguments))
 
 
 class Graph:
@@ -42,12 +52,14 @@ class Graph:
         lower: Lower,
     ) -> None:
         """`choose` gives the schedule, and each operation's workspace."""
+        # The compiler keeps `partition`, and would keep this call's activations with it.
+        numbers = [each if isinstance(each, torch.SymInt) else None for each in inputs]
 
         def partition(whole: fx.GraphModule, output_count: int) -> tuple[Any, Any]:
             joint = Joint(whole, output_count)
             self.flow, self.symbolic_sizes, self.tangents = joint.flow, joint.sizes, Tangents(joint)
-            self.symbols = private.symbols_among(inputs)
-            self.example = tuple(private.hint_of(inputs[place]) for place in self.symbols.values())
+            self.symbols = private.symbols_among(numbers)
+            self.example = tuple(private.hint_of(numbers[at]) for at in self.symbols.values())
             self.schedule, self.workspaces = choose(self, joint)
             return emit(joint, self.schedule)
 
@@ -106,30 +118,40 @@ def given(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
 
 
 class Traced:
-    """Stands in for a module's `forward`. The shapes that it sees first get graphs of their own,
-    which are the fastest. All others share graphs with symbolic sizes."""
+    """Stands in for a module's `forward`.
+
+    The shapes that it sees first get graphs of their own, which are the fastest. All others share
+    graphs with symbolic sizes. So do those too if they are traced again, as for a number that
+    changes with each call.
+    """
 
     def __init__(self, name: str, backend: Backend, forward: Forward) -> None:
-        self.name, self.first_shapes = name, None
+        self.name, self.fixed_tracings = name, 0
+        self.fixed_shapes: list[torch.Size] | None = None
         self.fixed = torch.compile(forward, backend=backend, dynamic=False)
         self.varying = torch.compile(forward, backend=backend)
 
+    def run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        shapes = [each.shape for each in given(args, kwargs)]
+        if self.fixed_tracings > 1 or self.fixed_shapes not in (None, shapes):
+            return self.varying(*args, **kwargs)
+        with private.noting_compiles() as compiles:
+            results = self.fixed(*args, **kwargs)
+        self.fixed_shapes, self.fixed_tracings = shapes, self.fixed_tracings + bool(compiles)
+        return results
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        shapes: Any = [each.shape for each in given(args, kwargs)]
-        self.first_shapes = self.first_shapes or shapes
-        with private.tracing_whole_graphs(MOST_COMPILATIONS):
-            try:
-                return (self.fixed if shapes == self.first_shapes else self.varying)(
-                    *args, **kwargs
-                )
-            except private.compiler_errors() as error:
-                cause = getattr(error, "inner_exception", error)
-                if isinstance(cause, PlanError | MemoryError | torch.OutOfMemoryError):
-                    raise cause from None
-                line = next(iter(str(cause).strip().splitlines()), "")
-                raise PlanError(
-                    f"{called(self.name)} cannot be traced ({type(cause).__name__}: {line[:300]})"
-                ) from error
+        try:
+            with private.tracing_whole_graphs(MOST_COMPILATIONS):
+                return self.run(args, kwargs)
+        except private.compiler_errors() as error:
+            cause = getattr(error, "inner_exception", error)
+            if isinstance(cause, PlanError | MemoryError | torch.OutOfMemoryError):
+                raise cause from None
+            line = next(iter(str(cause).strip().splitlines()), "")
+            raise PlanError(
+                f"{called(self.name)} cannot be traced ({type(cause).__name__}: {line[:300]})"
+            ) from error
 
 
 def called(name: str) -> str:

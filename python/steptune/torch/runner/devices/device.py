@@ -1,5 +1,6 @@
 """What the runner asks of a device, which is a clock and a memory meter, and those of a CPU."""
 
+import gc
 import os
 import platform
 import time
@@ -122,6 +123,7 @@ class Cpu(Device):
     @contextmanager
     def metering(self, resident_bytes: int) -> Iterator[None]:
         """The CPU's allocator keeps no statistics, but tells the profiler of all that it does."""
+        gc.collect()  # Or tensors that the compiler has left behind would go amid the step.
         with profiler.profile(profile_memory=True, use_kineto=True) as profile:
             yield
         events = [e for e in private.profiled_events(profile) if e.name() in ("[memory]", MARK)]

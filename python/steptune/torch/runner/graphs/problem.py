@@ -28,10 +28,8 @@ class Problem:
     that runs until the backward pass, so it limits what is held. The next makes the tangents."""
 
     def __init__(self, subject: Subject) -> None:
-        self.subject, operations = subject, subject.flow.operations
-        forward = [i for i, each in enumerate(operations) if not each.is_backward]
-        backward = [i for i, each in enumerate(operations) if each.is_backward]
-        self.barrier = len(forward)
+        forward, backward = subject.flow.keeping(lambda _: True)
+        self.subject, self.barrier = subject, len(forward)
         self.operations = [*forward, -1, -1, *backward]  # By node.
         self.nodes = {operation: node for node, operation in enumerate(self.operations)}
 
@@ -61,12 +59,14 @@ class Problem:
             cost = 0 if index < 0 else question.ms[index]
             nodes.append(stated | {"cost": cost, "once": once, "after": last_once if once else []})
             last_once = [node] if once else last_once
+        # The solver wants a maker for each value, also for those of operations that nothing needs.
+        made = {value for node in nodes for value in node["outputs"]}
+        idle = [value for value in range(passed) if value not in made]
+        nodes[self.barrier]["outputs"] += idle
+        sizes = [size if value in made else 0 for value, size in enumerate((*subject.sizes, 0, 0))]
         lasting = set(flow.lasting)
         return {
-            "values": [
-                {"bytes": size, "kept": v in lasting}
-                for v, size in enumerate((*subject.sizes, 0, 0))
-            ],
+            "values": [{"bytes": size, "kept": v in lasting} for v, size in enumerate(sizes)],
             "nodes": nodes,
             "starts": [self.runs_of(each) for each in question.starts],
             "budget_bytes": max(1, question.peak_bytes),
@@ -75,10 +75,8 @@ class Problem:
         }
 
     def runs_of(self, schedule: Schedule) -> list[int]:
-        """The solver runs every node, also one that nothing reads."""
         forward, backward = ([self.nodes[index] for index in runs] for runs in schedule)
-        runs = [*forward, self.barrier, self.barrier + 1, *backward]
-        return runs + sorted(set(range(len(self.operations))) - set(runs))
+        return [*forward, self.barrier, self.barrier + 1, *backward]
 
     def schedule_of(self, runs: list[int]) -> Schedule:
         cut, operations = runs.index(self.barrier), [self.operations[node] for node in runs]

@@ -1,6 +1,5 @@
 """Traces some modules, and records a step in which their graphs keep as little as they can."""
 
-import copy
 import functools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -21,6 +20,8 @@ from ..check import Sketches, gradients_of, place_weights
 from ..profile import BACKWARD, BETWEEN, FORWARD
 from ..step import Bench, Stepper
 from .gauging import Gauge, Gauges
+
+MOST_TRACING_STEPS = 4
 
 
 @dataclass(eq=False)
@@ -109,7 +110,7 @@ class _Recorder:
         return graph if graph.flow is None else functools.partial(self.run, graph)
 
     def lower(self, module: fx.GraphModule, inputs: Sequence[Any], is_backward: bool) -> Any:
-        plain = as_it_is(fx.GraphModule(module, copy.deepcopy(module.graph)), inputs, is_backward)
+        plain = as_it_is(module, inputs, is_backward)
 
         def run(args: list[Any]) -> Any:
             call, self.call = self.call, None
@@ -133,13 +134,22 @@ class _Recorder:
             node.register_prehook(lambda _: setattr(self, "call", call))
         return results
 
-    def outline(self) -> list[Any]:
+    def outline(self) -> set[Any]:
         """Of the last step, which it forgets."""
         visits, self.visits = self.visits, []
         if skipped := [name for name in self.names if name not in self.seen]:
             raise DeclinedError(f"it does not call {called(skipped[0])} in every step")
         self.seen.clear()
-        return [(v.name, [(call.graph, call.sizes) for call in v.calls]) for v in visits]
+        return {(v.name, *((call.flow, *call.sizes) for call in v.calls)) for v in visits}
+
+    def settles(self, stepper: Stepper) -> bool:
+        for _ in range(MOST_TRACING_STEPS):
+            with private.noting_compiles() as compiles:
+                stepper.step()
+            self.outline()
+            if not compiles:
+                return True
+        return False
 
     def record(self, stepper: Stepper) -> Recording:
         workload = stepper.workload
@@ -148,18 +158,20 @@ class _Recorder:
         # The first step may fill caches. From the second on, other values must change nothing.
         place_weights(workload, 2)
         stepper.step([workload.resampled(1)] * workload.loop.accumulate)
-        usual = self.outline()
+        other = self.outline()
         place_weights(workload, 1)
+        if not self.settles(stepper):
+            raise DeclinedError("PyTorch traces it anew in every step")
         resident_bytes = sum(workload.resident_bytes().values())
         with self.gauges.metering(), self.device.metering(resident_bytes):
             self.begin(BETWEEN)
             stepper.step()
             self.begin(BETWEEN)
         visits = self.visits
-        if self.outline() != usual:
+        if not other <= self.outline():
             raise DeclinedError(
-                "its graphs change from step to step, as they do where shapes or branches depend on "
-                "the data, on chance or on a counter"
+                "its graphs change from step to step, as they do where shapes or branches depend "
+                "on the data or on chance"
             )
         readings = self.device.readings
         stretches = [
