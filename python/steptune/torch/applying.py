@@ -140,14 +140,14 @@ def apply(
         if plan.optimizer_in_backward:
             stepper = StepInBackward(model, optimizer, plan.microbatches, undo)
         microbatcher = Microbatcher(model, plan, stepper)
+        guards = []  # These go around the whole model, outside the compiler.
+        if plan.chunked_loss:  # First, since it takes the place of the output layer's `forward`.
+            guards.append(chunk_loss(model, plan.chunked_loss, undo))
         restarts: list[Callable[[], None]] = []
         for key in ("checkpoint", "selective"):
             for module in modules[key]:
                 change = functools.partial(Recomputed, names[module], module, key == "selective")
                 restarts.append(wrap_forward(module, change, undo).restart)
-        guards = []  # These go around the whole model, outside the compiler.
-        if plan.chunked_loss:
-            guards.append(chunk_loss(model, plan.chunked_loss, undo))
         if plan.offload:
             # A model that is still on the CPU may be on its way to a GPU.
             offloader = Offloader(offload_folder, needs_disk=not torch.cuda.is_available())

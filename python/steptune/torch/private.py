@@ -82,6 +82,12 @@ class Hollow(Tensor):
         )
 
 
+def without_subclass_functions() -> AbstractContextManager[Any]:
+    """In the meantime no tensor's `__torch_function__` is called."""
+    context: AbstractContextManager[Any] = torch._C.DisableTorchFunctionSubclass()
+    return context
+
+
 # ---- Operations, as a dispatch mode or a traced graph has them ----
 
 

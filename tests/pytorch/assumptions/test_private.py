@@ -65,6 +65,19 @@ def test_a_hollow_tensor_passes_operations_on():
         hollow.sin()
 
 
+def test_a_subclass_can_be_kept_from_seeing_functions():
+    class Refusing(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, *_, **__):
+            raise KeyError
+
+    tensor = torch.ones(2).as_subclass(Refusing)
+    with private.without_subclass_functions():
+        assert tensor.sum() == 2
+    with pytest.raises(KeyError):
+        tensor.sum()
+
+
 def test_a_dispatch_mode_sees_operations_with_their_arguments():
     seen = []
 
