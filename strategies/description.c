@@ -40,6 +40,8 @@ static void add_the_rest(st_description *self, const st_candidate *candidate, in
     const double *knobs = candidate->values;
     if (swapped_bytes > 0)
         add_phrase(self, "swaps %s", st_format_bytes(swapped_bytes).text);
+    if (knobs[ST_KNOB_CHUNKED_LOSS] != 0)
+        add_phrase(self, "computes the loss in chunks");
     if (knobs[ST_KNOB_MICROBATCHES] > 1)
         add_phrase(self, "%.0f microbatches", knobs[ST_KNOB_MICROBATCHES]);
     if (knobs[ST_KNOB_OPTIMIZER_IN_BACKWARD] != 0)

@@ -104,7 +104,7 @@ static const knob_row knobs[ST_KNOB_COUNT] = {
                                        .outside = true},
     [ST_KNOB_CHUNKED_LOSS] = {"chunked_loss",
                               "compute the output layer and the loss in pieces, with --torch",
-                              SWITCH, ST_CLASS_MEMORY, switch_names, .thriftiest = 1,
+                              SWITCH, ST_CLASS_MEMORY, switch_names, .thriftiest = ST_TRY_EACH,
                               .on_request = true, .outside = true},
 };
 
