@@ -15,6 +15,7 @@ from .private import saved_by
 
 _MEAN, _SUM = 1, 2  # ATen's codes for a reduction.
 _FROM_MODEL = "steptune: the model's result"
+_CHUNKED = "ChunkedCrossEntropy"  # See chunking/graph.py.
 
 # These only scale, add or convert losses.
 _LINEAR = {
@@ -125,8 +126,18 @@ def _scaled(terms: list[Term], factor: float) -> list[Term]:
     return [replace(each, factors=(*each.factors, factor)) for each in terms]
 
 
+def _chunked(node: Any) -> Term:
+    divisor, class_weights, *_ = node.saved_tensors
+    known = {"ignore_index": node.ignore_index, "class_weights": class_weights}
+    if node.reduction == "mean":
+        return _by_count(_CHUNKED, divisor, **known)
+    return Term("sum" if node.reduction == "sum" else "unknown", _CHUNKED, **known)
+
+
 def _reduced(node: Any) -> Term:
     name, reduction = _name(node), saved_by(node, "reduction")
+    if name == _CHUNKED:
+        return _chunked(node)
     if name in ("NllLoss", "NllLoss2D"):
         known = {
             "ignore_index": saved_by(node, "ignore_index"),
@@ -164,3 +175,14 @@ def terms_of(loss: Tensor) -> list[Term]:
         return _read(loss.grad_fn)
     except RecursionError:  # A thousand losses, added one by one.
         return [Term("unknown", "Add")]
+
+
+def has_chunked_loss(loss: Tensor) -> bool:
+    waiting, seen = [loss.grad_fn], {None}
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            if _name(node) == _CHUNKED:
+                return True
+            seen.add(node)
+            waiting += _below(node)
+    return False

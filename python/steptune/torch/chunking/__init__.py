@@ -1,16 +1,11 @@
-"""Computes the output layer and the cross-entropy in pieces, so the logits never exist whole."""
+"""Computes the output layer and the cross-entropy in pieces, so the logits never exist whole.
 
-from collections.abc import Callable
-from contextlib import ExitStack
+In training, the output layer computes nothing (head.py). It returns a tensor without memory
+(logits.py), which remembers its factors (product.py) and how it has been viewed since (layout.py).
+`cross_entropy` of that tensor goes through its rows a chunk at a time (loss.py). Whatever else
+needs its values raises `PlanError`. docs/chunked-loss.md is the manual.
+"""
 
-from torch import nn
+from .head import chunk_loss
 
-from ..plan import PlanError
-from ..wrapping import Forward
-
-
-def chunk_loss(
-    model: nn.Module, layer: bool | str, undo: ExitStack
-) -> Callable[[Forward], Forward]:
-    """Returns what goes around the whole model, outside the compiler."""
-    raise PlanError("chunked_loss is not built yet")
+__all__ = ["chunk_loss"]

@@ -68,7 +68,7 @@ class _Watch(torch.overrides.TorchFunctionMode):
         return result
 
 
-def _shape_only(tensor: Tensor) -> Tensor:
+def shape_only(tensor: Tensor) -> Tensor:
     """In place of a saved tensor. The graph is only read, and must take no memory."""
     if tensor.ndim <= 1 or tensor.layout != torch.strided:
         return tensor.detach()
@@ -77,7 +77,7 @@ def _shape_only(tensor: Tensor) -> Tensor:
 
 def _evaluate(bench: Bench, batch: Batch) -> tuple[float, list[Term]]:
     bench.expect(FIRST_STEP_SECONDS)
-    keep = Tensor.detach if bench.survey.keeps_graph else _shape_only
+    keep = Tensor.detach if bench.survey.keeps_graph else shape_only
     with (
         torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor),
         CheckedIndices() if bench.workload.device.is_gpu else nullcontext(),
