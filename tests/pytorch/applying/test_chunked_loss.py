@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import gc
 from contextlib import nullcontext
 
 import pytest
@@ -14,6 +15,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from steptune.torch import PlanError, apply, private
+from steptune.torch.chunking.loss import Gradients
 from steptune.torch.nested import tensors_in
 
 CHUNKED = {"chunked_loss": True}
@@ -106,7 +108,7 @@ LOSSES = {
     "all are ignored": lambda z, y: flat(z, torch.full_like(y, -100), label_smoothing=0.1),
     "a sum over none": lambda z, y: flat(z, y * 0 - 100, reduction="sum") / (y > 99).sum(),
     "two losses": lambda z, y: flat(z, y) + 0.5 * flat(z[:, :-1], y[:, 1:]),
-    "a loss for the log": lambda z, y: flat(z.detach(), y) + flat(z, y).exp().log(),
+    "a loss for the log": lambda z, y: flat(z.detach(), y) + flat(z, y).exp().log() + z.new_ones(()),
 }  # fmt: skip
 
 
@@ -208,6 +210,18 @@ def test_no_product_is_computed_twice():
         factors = [e.input_shapes[e.name != "aten::mm" :][:2] for e in products]
         counts.append(sum(a[0] * a[1] * b[1] for a, b in factors))
     assert counts[0] == counts[1] > 0
+
+
+def test_many_losses_do_not_each_hold_a_gradient_of_the_weight():
+    def loss(logits, target):
+        total = sum(flat(logits[:, i], target[:, i]) for i in range(8))
+        held.append(sum(type(each) is Gradients for each in gc.get_objects()))
+        return total / 8
+
+    held = []
+    gc.collect()
+    assert_alike(loss)
+    assert held == [1, 0]
 
 
 # ---- Other reads of the logits ----

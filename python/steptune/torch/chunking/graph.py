@@ -98,10 +98,13 @@ class ChunkedCrossEntropy(torch.autograd.Function):
             count = loss.row_weights(product.wide_type).sum()
             divisor = count if reduction == "mean" else torch.ones_like(count)
             # The gradients of a single number are known now but for one factor. Making them while
-            # each chunk is at hand saves computing it again.
-            prepares = prepares and reduction != "none" and any(source.prepared)
-            context.prepared = [Gradients(product, source.prepared)] if prepares else []
-            losses = loss.run(product, 1 / divisor, context.prepared[0] if prepares else None)
+            # each chunk is at hand saves computing it again. They are as large as the weight, so
+            # only one of a step's losses does that.
+            context.prepared = None
+            if prepares and source.waiting is not None and not source.waiting:
+                context.prepared = Gradients(product, source.wanted)
+                source.waiting.add(context.prepared)
+            losses = loss.run(product, 1 / divisor, context.prepared)
         context.save_for_backward(divisor, weights, rows, target)
         context.set_materialize_grads(False)
         context.layer, context.pattern = source.layer, (logits.shape, logits.dtype, logits.device)
@@ -118,8 +121,8 @@ class ChunkedCrossEntropy(torch.autograd.Function):
         divisor, weights, rows, target = context.saved_tensors
         loss = CrossEntropy(rows, target, weights, context.ignore_index, context.smoothing)
         # A sum over no targets may have been divided by their number.
-        prepared = [(each, gradient.where(loss.counts.any(), 0)) for each in context.prepared]
-        context.prepared = []
+        made, context.prepared = context.prepared, None
+        prepared = [(made, gradient.where(loss.counts.any(), 0))] if made else []
         share = Share(loss, gradient / divisor, prepared)
         return LazyGradient(shaped(*context.pattern), context.layer, [share]), *[None] * 8
 

@@ -1,6 +1,7 @@
 """Stands in for the output layer's `forward`, and decides when its logits are lazy."""
 
 import functools
+import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -18,7 +19,8 @@ from .product import Factors, Product, autocast_type, refusal
 
 class Head:
     def __init__(self, name: str, layer: nn.Module, prepares: bool, forward: Forward) -> None:
-        self.name, self.layer, self.prepares, self.forward = name, layer, prepares, forward
+        self.name, self.layer, self.forward = name, layer, forward
+        self.waiting = weakref.WeakSet[Any]() if prepares else None  # See `Source`.
         self.is_in_training_pass = self.has_run = False
 
     @torch.compiler.disable
@@ -44,7 +46,7 @@ class Head:
             return self.forward(input)  # For PyTorch's own error.
         if not (is_first_run or any(each.requires_grad for each in given)):
             return self.forward(input)  # Nothing is being trained.
-        return lazy_logits(Product(self.name, factors, kinds.pop()[0]), self.prepares)
+        return lazy_logits(Product(self.name, factors, kinds.pop()[0]), self.waiting)
 
     def guarded(self, forward: Forward) -> Forward:
         """For the model's `forward`."""

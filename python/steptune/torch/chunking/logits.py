@@ -1,5 +1,6 @@
 """Logits that have a shape, a type and a place in the backward graph, but no memory."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -39,16 +40,26 @@ class LazyLogits(private.Hollow):
         )
 
     @classmethod
+    @torch.compiler.disable  # The compiler stops at each use, and so leaves the logits lazy.
     def __torch_function__(cls, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return _call(func, args, kwargs or {})
+        name = getattr(func, "__name__", str(func))
+        name = func.__self__.__name__ if name == "__get__" else name  # A property.
+        try:
+            with private.without_subclass_functions():
+                return _answer(name, func, args, kwargs or {})
+        except _UnsuitedError:
+            raise _needs_them_whole(name.strip("_"), (args, kwargs)) from None
 
     @classmethod
+    @torch.compiler.disable
     def __torch_dispatch__(cls, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return _dispatch(func, args, kwargs or {})
+        if args and isinstance(args[0], cls) and is_copy(func, args):
+            return cls(args[0], args[0].source, args[0].places)
+        raise _needs_them_whole(private.name_of(func) or str(func), (args, kwargs))
 
 
-def lazy_logits(product: Product, prepares: bool) -> Tensor:
-    source, sizes = Source(product, prepares), product.factors.hidden.shape[:-1]
+def lazy_logits(product: Product, waiting: weakref.WeakSet[Any] | None) -> Tensor:
+    source, sizes = Source(product, waiting), product.factors.hidden.shape[:-1]
     rows = torch.arange(sizes.numel(), device=product.device).view(*sizes, 1)
     make = _maker(source, Layout(rows, len(sizes), product.classes), product.dtype)
     logits: Tensor = ChunkedLinear.apply(source, make, *product.factors)
@@ -88,10 +99,10 @@ def _cross_entropy(
     if reduction not in ("mean", "sum", "none") or not 0 <= label_smoothing <= 1:
         raise ValueError(f"cross_entropy cannot take {reduction=} with {label_smoothing=}")
     # The gradients of a second run, for a checkpoint around the loss, would never be used.
-    prepares = torch.is_grad_enabled() and input.requires_grad and not private.is_in_backward()
+    trains = torch.is_grad_enabled() and input.requires_grad and not private.is_in_backward()
     loss: Tensor = ChunkedCrossEntropy.apply(
         input, source, rows.flatten(), target.flatten().long(), weight, ignore_index,
-        label_smoothing, reduction, prepares,
+        label_smoothing, reduction, trains and reduction != "none",
     )  # fmt: skip
     loss = loss.view(target.shape) if reduction == "none" else loss
     return loss.to(torch.float32 if autocast_type(input.dtype, input.device) else input.dtype)
@@ -142,35 +153,18 @@ def _answer(name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return _view(logits, logits.places)
     if name in _CASTS:
         return _cast(logits, on)
+    if name.startswith("new_"):
+        return on(torch.empty(0, dtype=logits.dtype, device=logits.device))
     if name == "argmax":
         return _argmax(*args, **kwargs)
-    return on(logits)  # If that needs any values, it comes to `_dispatch`.
+    return on(logits)  # If that needs any values, it comes to `__torch_dispatch__`.
 
 
 def _needs_them_whole(operation: str, arguments: Any) -> Exception:
     lazy = (each for each in tensors_in(arguments) if isinstance(each, LazyLogits))
     return refusal(
         next(lazy).source.layer,
-        f"{operation} needs its result whole, which is never stored. Only cross_entropy and argmax "
-        "may read it, after views that keep each row's classes together; for anything else, call "
-        "the model under torch.no_grad()",
+        f"{operation} needs the logits whole. Only cross_entropy and argmax may read them, after "
+        "views that keep each row's classes together; for anything else, call the model under "
+        "torch.no_grad()",
     )
-
-
-@torch.compiler.disable
-def _call(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """The compiler stops at this, and so leaves the logits lazy."""
-    name = getattr(func, "__name__", str(func))
-    name = func.__self__.__name__ if name == "__get__" else name  # A property.
-    try:
-        with private.without_subclass_functions():
-            return _answer(name, func, args, kwargs)
-    except _UnsuitedError:
-        raise _needs_them_whole(name.strip("_"), (args, kwargs)) from None
-
-
-@torch.compiler.disable
-def _dispatch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    if args and isinstance(args[0], LazyLogits) and is_copy(func, args):
-        return LazyLogits(args[0], args[0].source, args[0].places)
-    raise _needs_them_whole(private.name_of(func) or str(func), (args, kwargs))

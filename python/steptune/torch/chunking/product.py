@@ -1,6 +1,7 @@
 """The output layer's product, kept as its factors and computed a few rows at a time."""
 
 import math
+import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
@@ -79,15 +80,20 @@ class Product:
 
 
 class Source:
-    """One call of the output layer. Its factors must stay as they are until the logits are read."""
+    """One call of the output layer. Its factors must stay as they are until the logits are read.
 
-    def __init__(self, product: Product, prepares: bool) -> None:
+    `waiting` holds the gradients that the layer's losses have prepared, until a backward pass uses
+    them. With None, no loss prepares any.
+    """
+
+    def __init__(self, product: Product, waiting: weakref.WeakSet[Any] | None) -> None:
         hidden, weight, bias = product.factors
         self.layer, self.dtype = product.layer, product.dtype
-        # Which gradients a loss makes as it goes. In float16 they would underflow, since a
+        self.wanted = [each is not None and each.requires_grad for each in product.factors]
+        # Without a graph, `wanted` says nothing. In float16 the gradients would underflow, since a
         # GradScaler's factor is known only in the backward pass.
-        prepares = prepares and torch.is_grad_enabled() and product.dtype != torch.float16
-        self.prepared = [prepares and t is not None and t.requires_grad for t in product.factors]
+        is_known = torch.is_grad_enabled() and product.dtype != torch.float16
+        self.waiting = waiting if is_known else None
         self.product = Product(self.layer, Factors(hidden.detach(), weight, bias), self.dtype)
         self.weights = {"weight": weight} | ({} if bias is None else {"bias": bias})
         self.states, self.marks, self.has_loss = self.current_states(), Marks(self.weights), False
