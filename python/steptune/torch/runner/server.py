@@ -85,8 +85,8 @@ class Server:
         if not self.bench.survey.blocks:
             warnings.append(
                 f"{source}: the model has no repeated modules to checkpoint or offload, so only "
-                "microbatches and the compiler can save memory; to change that, group its layers "
-                "into several modules of one class"
+                "checkpoint=solver, microbatches and the compiler can save memory; to change that, "
+                "group its layers into several modules of one class"
             )
         if workload.woken_modules:
             warnings.append(
@@ -131,6 +131,7 @@ class Server:
         if (file := request.get("file")) is None:
             return reply
         notices = given.loop_differences(file, self.bench.workload.loop)
+        reply["file"] = reply["file"] | {"loop": self.bench.workload.describe_loop()}
         return reply | {"candidate": given.candidate_of(file), "notices": notices}
 
     def reference(self, request: Json) -> Json:
