@@ -108,7 +108,7 @@ LOSSES = {
     "all are ignored": lambda z, y: flat(z, torch.full_like(y, -100), label_smoothing=0.1),
     "a sum over none": lambda z, y: flat(z, y * 0 - 100, reduction="sum") / (y > 99).sum(),
     "two losses": lambda z, y: flat(z, y) + 0.5 * flat(z[:, :-1], y[:, 1:]),
-    "a loss for the log": lambda z, y: flat(z.detach(), y) + flat(z, y).exp().log() + z.new_ones(()),
+    "a loss for the log": lambda z, y: flat(z.detach(), y) + flat(z, y) * z.new_ones(()),
 }  # fmt: skip
 
 

@@ -77,7 +77,7 @@ def test_tune_finds_it_where_nothing_else_fits(program, tmp_path):
 
 
 def test_a_smallest_plan_is_found_for_a_model_that_declines_it(program, tmp_path):
-    write_job(tmp_path, "loss = lambda z, _: z.square().mean(); inputs, target = inputs[:7], None")
+    write_job(tmp_path, "loss = lambda z, _: z.square().mean()")
     done = program("plan", *TORCH, "--budget", "1KiB", status=3)
     assert "chunked_loss" not in done.stderr
     assert "no plan fits" not in done.stderr  # Which it says if it has found no smaller one.
