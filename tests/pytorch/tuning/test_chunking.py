@@ -37,6 +37,19 @@ def test_the_probe_leaves_no_trace(tmp_path):
     torch.testing.assert_close(model.state_dict(), fresh[0].state_dict(), rtol=0, atol=0)
 
 
+def test_gradient_flow_is_that_of_the_plain_model(tmp_path):
+    overlapping = """
+entropy = nn.functional.cross_entropy
+loss = lambda z, y: entropy(z, y) + entropy(z[100:], y[:-100], reduction="none").square().mean()
+"""
+    runner = Runner(tmp_path, WIDE + overlapping.strip())
+    plain, ours = (
+        runner.ask("probe", steps=1, candidate={"chunked_loss": c}) for c in (False, True)
+    )
+    for key in ("norms", "output_norms"):
+        assert ours[key][0] == pytest.approx(plain[key][0], rel=1e-5)
+
+
 def test_a_classifier_is_not_searched_but_may_be_listed(tmp_path):
     runner = Runner(tmp_path)
     assert runner.opened["knobs"]["chunked_loss"] == {}

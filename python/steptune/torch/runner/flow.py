@@ -1,9 +1,11 @@
 """Gradient flow as docs/gradient-flow.md defines it, and the quality of a lossy model."""
 
+import functools
 import itertools
 import math
 import statistics
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
@@ -11,6 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from .. import private
+from ..chunking.logits import LazyLogits
+from ..chunking.norm import squared_gradient_norm
 from ..cutting import Batch
 from ..nested import tensors_in
 from .channel import DeclinedError, Json
@@ -47,8 +51,12 @@ def probe_step(
     rows: dict[str, list[float]] = {}
 
     def watch(layer: nn.Module, _: Any, output: Any) -> None:
+        measure: Callable[[Any], float] = squared_norm
+        if isinstance(output, LazyLogits):
+            measure = functools.partial(squared_gradient_norm, output.source)
+
         def add(gradient: Tensor | None) -> None:
-            squares[layer] += 0 if gradient is None else squared_norm(gradient)
+            squares[layer] += 0 if gradient is None else measure(gradient)
 
         for tensor in [t for t in tensors_in(output) if t.grad_fn][:1]:
             # A hook on a view is lost if it is then changed in place; one on its base is not.
