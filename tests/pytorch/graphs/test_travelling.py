@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import torch.nn.functional as F
+from conftest import FORMATS
 from peer_models import GPT
 from solving import Solver, peak_of
 from torch.testing import assert_close
@@ -168,7 +169,19 @@ def test_a_hook_that_is_added_later_runs(solved):
         assert_close(model(ids), plain(ids))
 
 
-def test_a_model_without_a_module_of_the_plan_is_refused(solved):
+def test_the_stored_plan_of_format_4_holds_under_any_pytorch():
+    plan = Plan.load(FORMATS / "4/pytorch-plan.json")
+    assert plan.graphs and plan.chunked_loss == "head" and plan.measured
+    with apply(model := AnyLength(), plan):
+        assert checked_peak(model, AnyLength(), *batch()) <= plan.measured["budget_bytes"]
+
+
+def test_a_model_of_another_depth_is_refused(solved):
+    with (
+        apply(model := AnyLength(layers=5), solved.plan),
+        pytest.raises(PlanError, match='no graph for "blocks.4"'),
+    ):
+        model(batch()[0])
     with pytest.raises(PlanError, match=r'lacks: "blocks.3"'):
         apply(AnyLength(layers=3), solved.plan)
 

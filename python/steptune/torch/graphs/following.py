@@ -82,6 +82,28 @@ class _Account:
         )
 
 
+def _unplanned_twins(modules: Mapping[str, nn.Module], decisions: Decisions) -> list[str]:
+    """The further blocks of a model that is deeper than the one that was solved."""
+
+    def kind(name: str) -> tuple[str, type]:
+        return name.rpartition(".")[0], type(modules[name])
+
+    kinds = {kind(name) for name in decisions.modules if name}
+    planned = {modules[name] for name in decisions.modules}
+    return [name for name, each in modules.items() if kind(name) in kinds and each not in planned]
+
+
+def _only_evaluated(name: str, forward: Forward) -> Forward:
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if torch.is_grad_enabled():
+            raise PlanError(
+                f'the plan has no graph for "{name}", which would keep everything; {ADVICE}'
+            )
+        return forward(*args, **kwargs)
+
+    return run
+
+
 class Follower:
     def __init__(self, plan: Plan, modules: Mapping[str, nn.Module], undo: ExitStack) -> None:
         backend = plan.compile_backend if plan.compile else "eager"
@@ -95,6 +117,9 @@ class Follower:
         for place, account in enumerate(self.accounts):
             own = backends.setdefault(tuple(account.planned.calls), functools.partial(self.compile))
             wrap_forward(modules[account.name], functools.partial(self.follow, place, own), undo)
+
+        for name in _unplanned_twins(modules, decisions):
+            wrap_forward(modules[name], functools.partial(_only_evaluated, name), undo)
 
     def follow(self, place: int, backend: Any, forward: Forward) -> Forward:
         account = self.accounts[place]
