@@ -160,23 +160,23 @@ def test_16_bits_are_as_near_to_float32_as_in_the_plain_loop(kind):
     options = {"around": lambda: torch.autocast("cpu", dtype)}
     if kind == "weights":
         options = {"build": lambda: Model().to(dtype)}
-    # Without a GradScaler's factor, all of such a loss's gradients would underflow.
-    small, factor = (2.0**-24, 2.0**30) if kind == "float16" else (1, 1)
-    common = {
-        "loss": lambda z, y: flat(z, y) * small,
-        "backward": lambda v: (v * factor).backward(),
-    }
+    common = {}
+    if kind == "float16":  # Without a GradScaler's factor, all of its gradients would underflow.
+        tiny = functools.partial(flat, weight=CLASS_WEIGHTS * 2.0**-24, reduction="sum")
+        common = {"loss": tiny, "backward": lambda loss: (loss * 2.0**24).backward()}
     _, exact = outcome({}, **common)
     (loss, ours), (plain_loss, plain) = (outcome(p, **common, **options) for p in (CHUNKED, {}))
     assert_close(loss, plain_loss)
     assert (errors(ours, exact) < 1.5 * errors(plain, exact)).all()
 
 
-def test_a_grad_scaler_sees_an_overflow():
+def test_a_grad_scaler_sees_an_overflow_of_the_sum_over_the_chunks():
+    def loss(logits, target):
+        return 512 * flat(logits, torch.zeros_like(target), reduction="sum")
+
     for plan in ({}, CHUNKED):
-        around = functools.partial(torch.autocast, "cpu", torch.float16)
-        _, found = outcome(plan, around=around, backward=lambda loss: (loss * 2.0**30).backward())
-        assert not found["top.1.weight"].isfinite().all()
+        _, found = outcome(plan, loss, around=lambda: torch.autocast("cpu", torch.float16))
+        assert found["top.1.bias"][0].isinf()
 
 
 # ---- Memory and time ----
