@@ -61,7 +61,7 @@ class Loop:
             self.step_ms()
         events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
         events.sort(key=lambda each: each.start_ns())
-        return self.resident_bytes() + max(itertools.accumulate(each.nbytes() for each in events))
+        return self.resident_bytes() + int(max(itertools.accumulate(e.nbytes() for e in events)))
 
 
 def checkpointed(name: str, count: int | None = None, selective: bool = False) -> Loop:

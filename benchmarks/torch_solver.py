@@ -138,9 +138,9 @@ def deep() -> None:
         seconds.append(time.monotonic() - start)
     first_ms = loop.step_ms()
     print(
-        f"32 layers: `plan` takes {seconds[1]:.1f} s, against {seconds[0]:.1f} s without the solver. "
-        f"The first step takes {first_ms / 1e3:.1f} s. In {limit / MIB:.2f} MiB it planned "
-        f"{planned_bytes / MIB:.2f}, and takes {loop.peak_bytes / MIB:.2f}."
+        f"32 layers: `plan` takes {seconds[1]:.1f} s, against {seconds[0]:.1f} s without the "
+        f"solver. The first step takes {first_ms / 1e3:.1f} s. In {limit / MIB:.2f} MiB it "
+        f"planned {planned_bytes / MIB:.2f}, and takes {loop.peak_bytes / MIB:.2f}."
     )
 
 

@@ -91,6 +91,7 @@ def without_subclass_functions() -> AbstractContextManager[Any]:
 # ---- Operations, as a dispatch mode or a traced graph has them ----
 
 
+UNCHECKED_VIEW = torch.ops.aten._unsafe_view.default
 CPU_ATTENTION = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
 
 
@@ -327,13 +328,14 @@ def lower_with_inductor(
     from torch._inductor.decomposition import select_decomp_table
     from torch.fx.experimental.proxy_tensor import make_fx
 
+    def run(*args: Any) -> Any:
+        return fx.Interpreter(module).run(*args)
+
     with config.patch(fallback_random=True, layout_optimization=False, comprehensive_padding=False):
         with fake_mode_of(inputs), enable_python_dispatcher(), torch.no_grad():
-            run = fx.Interpreter(module).run
-            lowered = make_fx(lambda *args: run(*args), select_decomp_table())(*inputs)
+            lowered = make_fx(run, select_decomp_table())(*inputs)
         lowered.graph.eliminate_dead_code()
         lowered.recompile()
-        compile_fx._recursive_record_user_visible_output_idxs(lowered)
         output = lowered.graph.output_node()
         output.meta["user_visible_output_idxs"] = [
             i for i, each in enumerate(output.args[0]) if isinstance(each, fx.Node)
@@ -405,7 +407,7 @@ def expression_of(size: Any) -> Any:
 
 def hint_of(size: Any) -> int:
     """Its value in the call that is being traced."""
-    return int(size.node.hint)
+    return size if isinstance(size, int) else int(size.node.hint)
 
 
 def symbols_among(inputs: Sequence[Any]) -> dict[Any, int]:

@@ -14,6 +14,10 @@ from .samples import Samples
 _PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "_scaled_mm", "convolution", "_convolution"}
 
 
+def names_product(name: str) -> bool:
+    return name in _PRODUCTS or name.startswith("_scaled_dot_product_")
+
+
 def is_product(operation: Any, args: Any, kwargs: Any) -> bool:
     name = private.name_of(operation)
     if name.startswith("_scaled_dot_product_"):

@@ -115,7 +115,7 @@ def test_a_backward_pass_frees_its_tangents_where_that_is_assumed():
 def test_the_compiler_notices_new_hooks_up_to_its_limit_and_has_errors_of_one_kind():
     model, graphs = nn.Sequential(nn.Tanh()), []
     compiled = torch.compile(
-        lambda x: model(x), backend=lambda graph, _: graphs.append(graph) or graph
+        lambda x: 2 * model(x), backend=lambda graph, _: graphs.append(graph) or graph
     )
     with private.tracing_whole_graphs(10):
         for _ in range(12):
@@ -124,6 +124,11 @@ def test_the_compiler_notices_new_hooks_up_to_its_limit_and_has_errors_of_one_ki
     assert len(graphs) == 10
     with pytest.raises(private.compiler_errors()):
         torch.compile(lambda x: x.sin(), backend=lambda *_: 1 / 0)(torch.ones(1))
+
+
+def test_an_unchecked_view_is_one():
+    x = torch.ones(4)
+    assert private.storage_of(private.UNCHECKED_VIEW(x, [2, 2])) == private.storage_of(x)
 
 
 def test_autograds_nodes_have_numbers_and_kinds():

@@ -68,9 +68,9 @@ def test_any_runs_become_a_legal_schedule_whose_footprint_is_right(seed):
         indices = range(len(subject.ms))
         wishes = [dice.choices(indices, k=dice.randint(0, 20)) for _ in range(2)]
         dropped = set(dice.sample(indices, 3))
-        schedule = subject.flow.complete(*wishes, drops=dropped.__contains__)
+        schedule = subject.flow.complete(wishes, drops=dropped.__contains__)
         assert subject.footprint(schedule)[:3] == simulate(subject, schedule)
-        assert subject.flow.complete(*schedule) == schedule
+        assert subject.flow.complete(schedule) == schedule
 
 
 def test_the_solver_keeps_to_limits_that_can_be_met_at_no_more_than_their_cost():

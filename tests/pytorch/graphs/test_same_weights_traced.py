@@ -40,6 +40,11 @@ def with_dropout(self, x):
     return x + F.dropout(self.b(F.dropout(self.a(x).tanh().sin(), 0.1).cos()), 0.3)
 
 
+def with_dropout_across_memory(self, x):
+    y = F.dropout(self.a(x).tanh().view(4, -1, WIDTH).permute(2, 0, 1), 0.2).sin()
+    return x + self.b(F.dropout(y.cos(), 0.2, inplace=True).permute(1, 2, 0).reshape(x.shape))
+
+
 def normalised(self, x):
     x = x + self.b(self.norm(self.a(x)).relu_().sin().cos())
     self.mean.lerp_(x.detach().mean(0), 0.5)
@@ -76,6 +81,25 @@ def without_blocks():
     return nn.Sequential(*layers)
 
 
+class Transposing(nn.Sequential):
+    """Its blocks get inputs and gradients whose rows do not follow each other in memory."""
+
+    def forward(self, x):
+        x = x.view(16, -1, WIDTH).transpose(0, 1)
+        return super().forward(x).reshape(-1, WIDTH)
+
+
+class Convolving(nn.Sequential):
+    def __init__(self):
+        stages = [
+            (nn.Conv1d(c, 8, 3, padding=1), nn.BatchNorm1d(8), nn.ReLU(True)) for c in (1, 8, 8)
+        ]
+        super().__init__(*sum(stages, ()))
+
+    def forward(self, x):
+        return super().forward(x[:, None]).mean(1)
+
+
 def stateful(run):
     return lambda: stack(
         lambda: Block(run, {"mean": torch.zeros(WIDTH)}, norm=nn.BatchNorm1d(WIDTH))
@@ -84,6 +108,9 @@ def stateful(run):
 
 MODELS = {
     "dropout": lambda: stack(lambda: Block(with_dropout)),
+    "dropout on other layouts": lambda: stack(lambda: Block(with_dropout_across_memory)),
+    "transposed inputs": lambda: Transposing(*MODELS["dropout"]()),
+    "convolutions": Convolving,
     "batch norm": stateful(normalised),
     "a buffer that is read and advanced": stateful(reading_what_it_advances),
     "a graph break": lambda: stack(lambda: Block(broken)),

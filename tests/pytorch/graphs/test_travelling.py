@@ -4,16 +4,17 @@ import copy
 import json
 import sys
 import weakref
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
 import torch
 import torch.nn.functional as F
 from conftest import FORMATS
-from peer_models import GPT
 from solving import Solver, peak_of
 from torch.testing import assert_close
 
+from peer_models import GPT
 from steptune.torch import Plan, PlanError, apply
 
 BATCH, LENGTH, VOCAB = 8, 32, 16
@@ -121,6 +122,17 @@ def test_a_graph_with_further_operations_is_adapted_within_the_budget(solved):
         assert checked_peak(model, build(), *batch()) <= solved.budget
 
 
+def test_what_crosses_new_graph_breaks_is_counted(solved):
+    def build():
+        model = AnyLength()
+        for block in model.blocks:
+            block.up.register_forward_hook(torch.compiler.disable(lambda *_: None))
+        return model
+
+    with apply(model := build(), solved.plan), suppress(PlanError):
+        assert checked_peak(model, build(), *batch()) <= solved.budget
+
+
 def test_a_plan_with_unknown_operations_keeps_little_and_never_everything(solved):
     plan = copy.deepcopy(solved.plan)
     for schedule in plan["graphs"]["schedules"]:
@@ -179,7 +191,7 @@ def test_the_stored_plan_of_format_4_holds_under_any_pytorch():
 def test_a_model_of_another_depth_is_refused(solved):
     with (
         apply(model := AnyLength(layers=5), solved.plan),
-        pytest.raises(PlanError, match='no graph for "blocks.4"'),
+        pytest.raises(PlanError, match=r'no graph for "blocks.4"'),
     ):
         model(batch()[0])
     with pytest.raises(PlanError, match=r'lacks: "blocks.3"'):

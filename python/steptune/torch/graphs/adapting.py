@@ -4,6 +4,7 @@ was solved. Any schedule gives the same gradients, so a poor match costs only me
 import difflib
 from collections.abc import Iterator
 
+from ..products import names_product
 from .dataflow import Dataflow, Schedule
 from .decisions import PlannedGraph
 
@@ -26,11 +27,14 @@ class Adaptation:
             self.workspaces[new] = planned.workspace_bytes[old]
 
     def schedules(self) -> Iterator[Schedule]:
-        """From the most faithful: operations that the plan does not know are kept, or recomputed."""
+        """From the most faithful. Operations that the plan does not know are kept, or recomputed;
+        or else all are that cost little."""
         known = set(self.places.values())
         passes = [
             [self.places[i] for i in runs if i in self.places]
             for runs in (self.planned.forward, self.planned.backward)
         ]
-        yield self.flow.complete(*passes)
-        yield self.flow.complete(*passes, drops=lambda index: index not in known)
+        yield self.flow.complete(passes)
+        yield self.flow.complete(passes, drops=lambda index: index not in known)
+        names = self.flow.names()
+        yield self.flow.complete(passes, drops=lambda index: not names_product(names[index]))

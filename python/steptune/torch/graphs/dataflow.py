@@ -1,5 +1,6 @@
 """A joint graph as operations and sizes, the schedules that it allows, and what they need."""
 
+import itertools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -46,16 +47,16 @@ class Dataflow:
 
     def complete(
         self,
-        forward: Iterable[int],
-        backward: Iterable[int],
+        passes: Iterable[Iterable[int]],
         drops: Callable[[int], bool] = lambda _: False,
     ) -> Schedule:
-        """A legal schedule that keeps as close to these runs as it can, whatever they are.
+        """A legal schedule that keeps as close to these runs of the two passes as it can, whatever they are.
 
         What is missing runs just before its first reader. An operation that `drops` names is not
         kept from the forward pass, and so is missing in the backward pass.
         """
         operations, needs = self.operations, self.needs()
+        forward, backward = passes
         done: set[int] = set()
 
         def run(wished: Iterable[int], required: Iterable[int]) -> list[int]:
@@ -89,14 +90,14 @@ class Dataflow:
             [i for i, each in enumerate(self.operations) if each.is_backward == is_backward]
             for is_backward in (False, True)
         ]
-        return self.complete(*phases, drops=lambda i: not keeps(self.operations[i]))
+        return self.complete(phases, drops=lambda i: not keeps(self.operations[i]))
 
     def needs(self) -> list[set[int]]:
         """For each operation, those that must have run before. Random draws keep their order."""
         makers = {value: i for i, each in enumerate(self.operations) for value in each.writes}
         needs = [{makers[v] for v in each.reads if v in makers} for each in self.operations]
         single = [i for i, each in enumerate(self.operations) if each.once]
-        for earlier, later in zip(single, single[1:], strict=False):
+        for earlier, later in itertools.pairwise(single):
             needs[later].add(earlier)
         return needs
 
@@ -106,7 +107,7 @@ class Dataflow:
         return [i for i, each in enumerate(self.operations) if each.once or wanted & {*each.writes}]
 
     def without_idle_runs(self, runs: Sequence[int], wanted: set[int]) -> list[int]:
-        """`wanted` has the values that are read after these runs, and gets those read from before."""
+        """`wanted` has the values that are read after these runs, and gets those they read."""
         needed = []
         for index in reversed(runs):
             operation = self.operations[index]

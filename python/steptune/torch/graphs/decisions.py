@@ -20,6 +20,7 @@ class PlannedModule:
     calls: list[int]  # The graphs that it runs in turn. A graph break makes several.
     eager_operations: int  # Those between the graphs that save tensors.
     input_bytes: int
+    passed_bytes: int  # Of its graphs' other inputs.
     output_bytes: int
     room_bytes: int  # What the budget leaves at the step's peak while this module works.
 

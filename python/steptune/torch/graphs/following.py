@@ -1,85 +1,29 @@
-"""Runs a plan's modules by its schedules, and holds each call to the memory that was planned.
-
-A graph may differ from the one that was solved, by its shapes or by its operations. So before it
-runs, its footprint is worked out and set against the plan's. What a module holds beyond its plan
-weighs on all that follow it. Where the adapted schedule would not fit, one that keeps nothing takes
-its place, and where that would not either, the step is refused.
-"""
+"""Runs a plan's modules by its schedules, or by others that keep less if those would not fit."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
-from torch import Tensor, fx, nn
+from torch import fx, nn
 
 from .. import private
-from ..nested import tensors_in
 from ..plan import Plan, PlanError
 from ..wrapping import Forward, wrap_forward
+from .accounts import ADVICE, Account
 from .adapting import Adaptation
-from .dataflow import Footprint, Schedule
-from .decisions import Decisions, PlannedGraph, PlannedModule, read_decisions
+from .dataflow import Schedule
+from .decisions import Decisions, read_decisions
 from .joint import Joint
-from .tracing import Graph, Lower, Traced, as_it_is, called, eager_operations, given
+from .tracing import Graph, Lower, Traced, as_it_is
+from .traffic import Traffic
 
 LOWERINGS: dict[str, Lower] = {
     "inductor": private.lower_with_inductor,
     "aot_eager": as_it_is,
     "eager": as_it_is,
 }
-ADVICE = (
-    "make the plan for the largest batch, with this PyTorch and this model, as by `steptune plan "
-    "--torch FILE:FUNCTION --set checkpoint=solver --budget SIZE`"
-)
-
-
-def bytes_of(tensors: Sequence[Tensor]) -> int:
-    return sum(each.numel() * each.itemsize for each in {id(t): t for t in tensors}.values())
-
-
-def result_bytes(results: Any) -> int:
-    return bytes_of([each for each in tensors_in(results) if each.requires_grad])
-
-
-class _Account:
-    """Of a module's latest call."""
-
-    def __init__(self, name: str, planned: PlannedModule, decisions: Decisions) -> None:
-        self.name, self.planned = name, planned
-        self.graphs = [decisions.schedules[each] for each in planned.calls]
-        self.spare_bytes = decisions.spare_bytes
-        self.begin(0)
-
-    def begin(self, debt_bytes: int) -> None:
-        self.debt_bytes = debt_bytes  # What was held beyond the plan when the call began.
-        self.excess_bytes = 0  # What it has added to that.
-        self.calls = 0
-
-    def next_graph(self) -> PlannedGraph:
-        """Nothing may be held by a graph that the plan does not have."""
-        if self.calls < len(self.graphs):
-            return self.graphs[self.calls]
-        return PlannedGraph([], [], [], [], 0, max((g.peak_bytes for g in self.graphs), default=0))
-
-    def overdraft(self, footprint: Footprint) -> tuple[int, int]:
-        """By how much the next graph would miss the budget: while this module works, and later."""
-        planned, owed = self.next_graph(), self.debt_bytes + self.excess_bytes
-        held, peak = (
-            footprint.held_bytes - planned.held_bytes,
-            footprint.peak_bytes - planned.peak_bytes,
-        )
-        now, later = (
-            owed + max(held, peak) - self.planned.room_bytes,
-            owed + held - self.spare_bytes,
-        )
-        return max(0, now), max(0, later)
-
-    def refuse(self, cause: str) -> NoReturn:
-        raise PlanError(
-            f"{called(self.name)} would miss the plan's budget, since {cause}; {ADVICE}"
-        )
 
 
 def _unplanned_twins(modules: Mapping[str, nn.Module], decisions: Decisions) -> list[str]:
@@ -110,8 +54,8 @@ class Follower:
         if backend not in LOWERINGS:
             raise PlanError(f'"graphs" cannot be compiled by "{backend}", only by "inductor"')
         decisions, self.lower = read_decisions(plan.graphs), LOWERINGS[backend]
-        self.accounts = [_Account(*each, decisions) for each in decisions.modules.items()]
-        self.running: list[_Account] = []
+        self.accounts = [Account(*each, decisions) for each in decisions.modules.items()]
+        self.running: list[Account] = []
         # The compiler keeps what it has traced by backend, so modules with like plans share it.
         backends: dict[tuple[int, ...], Any] = {}
         for place, account in enumerate(self.accounts):
@@ -123,31 +67,19 @@ class Follower:
 
     def follow(self, place: int, backend: Any, forward: Forward) -> Forward:
         account = self.accounts[place]
-        planned, traced = account.planned, Traced(account.name, backend, forward)
+        traced = Traced(account.name, backend, forward)
 
         @torch.compiler.disable
         def run(*args: Any, **kwargs: Any) -> Any:
             if not torch.is_grad_enabled():
                 return forward(*args, **kwargs)
-            # A further input, such as a mask, is the same for all modules, and counts once.
-            further_bytes = max(0, bytes_of(given(args, kwargs)) - planned.input_bytes)
-            account.begin(further_bytes + sum(each.excess_bytes for each in self.accounts[:place]))
-            first = private.next_operation()
+            account.open(Traffic(args, kwargs), self.accounts[:place])
             self.running.append(account)
             try:
                 results = traced(*args, **kwargs)
             finally:
                 self.running.pop()
-            account.excess_bytes -= sum(g.held_bytes for g in account.graphs[account.calls :])
-            if result_bytes(results) > planned.output_bytes:
-                account.refuse(
-                    "its results are larger than on the batch that the plan was made for"
-                )
-            if eager_operations(first, results) > planned.eager_operations:
-                account.refuse(
-                    "PyTorch no longer traces all of it, and keeps every activation of the rest "
-                    "(TORCH_LOGS=graph_breaks,recompiles shows why)"
-                )
+            account.close(results)
             return results
 
         result: Forward = run
@@ -156,22 +88,19 @@ class Follower:
     def compile(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         """The compiler's backend."""
         account, is_settled = self.running[-1], False
+        account.traffic.note(inputs)
 
         def adapted(graph: Graph, joint: Joint) -> tuple[Schedule, Sequence[int]]:
             nonlocal is_settled
-            adaptation, sizes = (
-                Adaptation(account.next_graph(), joint.flow),
-                graph.sizes(graph.example),
-            )
+            adaptation = Adaptation(account.next_graph(), joint.flow)
+            sizes, workspaces = graph.sizes(graph.example), adaptation.workspaces
 
             def overdraft(schedule: Schedule) -> tuple[int, int]:
-                return account.overdraft(
-                    joint.flow.footprint(schedule, sizes, adaptation.workspaces)
-                )
+                return account.overdraft(joint.flow.footprint(schedule, sizes, workspaces))
 
             schedule = min(adaptation.schedules(), key=overdraft)
             is_settled = not any(overdraft(schedule)) and (adaptation.is_same or not graph.example)
-            return schedule, adaptation.workspaces
+            return schedule, workspaces
 
         def thriftiest(_: Graph, joint: Joint) -> tuple[Schedule, Sequence[int]]:
             return joint.flow.keeping(lambda _: False), graphs[0].workspaces
@@ -185,13 +114,7 @@ class Follower:
 
     def call(self, graphs: Sequence[Graph], *args: Any) -> Any:
         account = self.running[-1]
+        account.traffic.note(args)
         graph = min(graphs, key=lambda each: account.overdraft(each.footprint(args)))
-        footprint = graph.footprint(args)
-        if missing_bytes := account.overdraft(footprint)[0]:
-            account.refuse(
-                "its graph or its shapes are not those that were solved, and it needs "
-                f"{missing_bytes / 2**20:.3g} MiB more than there is"
-            )
-        account.excess_bytes += footprint.held_bytes - account.next_graph().held_bytes
-        account.calls += 1
+        account.charge(graph.footprint(args))
         return graph(*args)

@@ -14,7 +14,7 @@ from .rewrites import rewrite
 
 
 def _has_effects(node: fx.Node) -> bool:
-    """Of an operation from outside ATen, such as a collective or a user's kernel, we cannot tell."""
+    """One from outside ATen may have, such as a collective or a user's kernel."""
     is_foreign = not private.name_of(node.target)
     return is_foreign or draws(node) or node.is_impure(impure_random=False) or "once" in node.meta
 
@@ -33,7 +33,8 @@ class Joint:
         self.sizes: list[Any] = []  # Of each value in bytes; symbolic if the graph's shapes are.
         self.values: dict[int, int | None] = {}  # By storage; None for inputs and constants.
         self.backward_nodes: set[fx.Node] = set()
-        operations, tangents = [], []
+        operations: list[Operation] = []
+        tangents: list[int] = []
         for node in module.graph.nodes:
             if private.is_backward(node) or self.backward_nodes & {*node.all_input_nodes}:
                 self.backward_nodes.add(node)

@@ -59,6 +59,48 @@ def _split_dropout(node: fx.Node) -> None:
         node.graph.erase_node(each)
 
 
+def _draw_in_memory_order(node: fx.Node) -> None:
+    """A CPU fills a blank mask in the order of its memory, and the traced operation in that of its
+    axes. So the axes are put into the order of the memory first."""
+    blank, chance = node.args
+    if not isinstance(blank, fx.Node) or blank.target is not ATEN.empty_like.default:
+        return
+    like = blank.meta["val"]
+    order = sorted(range(like.ndim), key=lambda axis: -private.hint_of(like.stride(axis)))
+    if like.device.type != "cpu" or order == sorted(order):
+        return
+    drawn = _add_before(node, node, ATEN.permute.default, blank, order)
+    drawn = _add_before(node, node, ATEN.bernoulli.p, drawn, chance)
+    drawn = _add_before(node, node, ATEN.permute.default, drawn, [*map(order.index, sorted(order))])
+    if like.dtype != torch.bool:  # Its readers were traced with this layout, and may view it.
+        drawn = _add_before(
+            node, node, ATEN.clone.default, drawn, memory_format=torch.contiguous_format
+        )
+    node.replace_all_uses_with(drawn)
+    node.graph.erase_node(node)
+
+
+def _split_convolution_backward(node: fx.Node) -> None:
+    """The weight's gradient can then wait, where it is larger than what it is made from."""
+    *operands, wanted = node.args
+    if not isinstance(wanted, list | tuple) or not (wanted[0] and wanted[1]):
+        return
+    for_input = _add_before(node, node, node.target, *operands, [True, False, False])
+    for_input.meta["val"] = (node.meta["val"][0], None, None)
+    node.update_arg(len(operands), [False, *wanted[1:]])
+    node.meta["val"] = (None, *node.meta["val"][1:])
+    for user in [each for each in node.users if each.args[1] == 0]:
+        user.replace_input_with(node, for_input)
+
+
+def _reshape(node: fx.Node) -> None:
+    """A kernel may lay its result out otherwise than was traced, and a view of it would fail."""
+    with node.graph.inserting_before(node):
+        reshaped = node.graph.call_function(ATEN.reshape.default, node.args)
+    node.replace_all_uses_with(reshaped, propagate_meta=True)
+    node.graph.erase_node(node)
+
+
 def _derive_sizes_from_inputs(graph: fx.Graph) -> None:
     """A tensor whose size is read would have to be kept, or recomputed, for that alone."""
     for node in list(graph.nodes):
@@ -72,5 +114,12 @@ def _derive_sizes_from_inputs(graph: fx.Graph) -> None:
 def rewrite(graph: fx.Graph) -> None:
     _derive_sizes_from_inputs(graph)
     _copy_overwritten_inputs(graph)
-    for node in graph.find_nodes(op="call_function", target=ATEN.native_dropout.default):
-        _split_dropout(node)
+    for target, change in (
+        (ATEN.native_dropout.default, _split_dropout),
+        (ATEN.convolution_backward.default, _split_convolution_backward),
+        (ATEN.bernoulli.p, _draw_in_memory_order),
+        (ATEN.view.default, _reshape),
+        (private.UNCHECKED_VIEW, _reshape),
+    ):
+        for node in graph.find_nodes(op="call_function", target=target):
+            change(node)

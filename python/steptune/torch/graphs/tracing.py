@@ -1,6 +1,7 @@
 """Takes a forward graph from PyTorch's compiler, and makes it run by a schedule of our choice."""
 
 import copy
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -34,7 +35,7 @@ def as_it_is(module: fx.GraphModule, _: Sequence[Any], __: bool) -> Callable[[li
     own = fx.GraphModule(module, copy.deepcopy(module.graph))
     own.graph.set_codegen(_TakingList())
     own.recompile()
-    return private.as_boxed(lambda arguments: own.forward(arguments))
+    return private.as_boxed(functools.partial(own.forward))
 
 
 class Graph:
@@ -101,13 +102,6 @@ def nodes_since(first: int, results: Any) -> Iterator[Any]:
             seen.add(node)
             waiting += (following for following, _ in node.next_functions)
             yield node
-
-
-def eager_operations(first: int, results: Any) -> int:
-    """How many operations since then have saved tensors outside any traced graph."""
-    return sum(
-        private.may_save(n) and not private.is_traced(n) for n in nodes_since(first, results)
-    )
 
 
 def given(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:

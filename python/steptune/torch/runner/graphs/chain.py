@@ -94,7 +94,7 @@ class Chain:
         *earlier, last = [each for each in forward if each.call]
         calls = [each.call for each in earlier if each.call]
         own = sum(Subject.of(call).footprint(call.graph.schedule).held_bytes for call in calls)
-        own += sum(visits[0].input_bytes for visits in self.visits.values())
+        own += sum(visits[0].traffic.input_bytes for visits in self.visits.values())
         return last.start_bytes - forward[0].start_bytes - own
 
     def share_out(self, recording: Recording, link_of: dict[Call, Link]) -> None:

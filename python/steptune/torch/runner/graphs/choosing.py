@@ -150,7 +150,8 @@ class Chooser:
             PlannedGraph(
                 subject.flow.names(),
                 list(subject.workspaces),
-                *map(list, option.schedule),
+                list(option.schedule.forward),
+                list(option.schedule.backward),
                 option.footprint.held_bytes,
                 option.footprint.peak_bytes,
             )
@@ -160,9 +161,10 @@ class Chooser:
         modules = {
             name: PlannedModule(
                 calls=[numbers[link.subject, choice.options[link]] for link in links],
-                eager_operations=max(each.eager_operations for each in visits),
-                input_bytes=max(each.input_bytes for each in visits),
-                output_bytes=max(each.output_bytes for each in visits),
+                eager_operations=max(each.traffic.eager_operations for each in visits),
+                input_bytes=max(each.traffic.input_bytes for each in visits),
+                passed_bytes=max(each.traffic.passed_bytes for each in visits),
+                output_bytes=max(each.traffic.output_bytes for each in visits),
                 room_bytes=max(
                     0, room_bytes - max(map(levels.__getitem__, links), default=choice.peak_bytes)
                 ),

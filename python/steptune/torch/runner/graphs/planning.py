@@ -74,7 +74,7 @@ class GraphPlanner:
                 return plain.plan | {"graphs": graphs, "format_version": 4}
 
             peak_bytes = choice.peak_bytes + overhead_bytes
-            if choice.peak_bytes <= aim or budget_bytes == 1:
+            if choice.peak_bytes <= max(aim, budget_bytes) or budget_bytes == 1:
                 peak_bytes = self.measure(plan(0), peak_bytes)
             room_bytes = int(budget_bytes) - max(0, peak_bytes - choice.peak_bytes)
             step_ms = plain.step_ms + choice.extra_ms

@@ -81,7 +81,7 @@ class Problem:
     def schedule_of(self, runs: list[int]) -> Schedule:
         cut, operations = runs.index(self.barrier), [self.operations[node] for node in runs]
         passes = ([i for i in part if i >= 0] for part in (operations[:cut], operations[cut:]))
-        return self.subject.flow.complete(*passes)
+        return self.subject.flow.complete(passes)
 
 
 def solve(subject: Subject, questions: Sequence[Question]) -> list[Schedule]:

@@ -11,9 +11,9 @@ from torch import fx
 
 from ... import private
 from ...graphs.dataflow import Dataflow, Schedule
-from ...graphs.following import bytes_of, result_bytes
 from ...graphs.joint import Joint
-from ...graphs.tracing import Graph, Traced, as_it_is, called, eager_operations, given, nodes_since
+from ...graphs.tracing import Graph, Traced, as_it_is, called, nodes_since
+from ...graphs.traffic import Traffic
 from ...wrapping import Forward, wrap_forward
 from ..channel import DeclinedError, Json
 from ..check import Sketches, gradients_of, place_weights
@@ -40,10 +40,8 @@ class Visit:
     """One call of a traced module."""
 
     name: str
-    input_bytes: int
+    traffic: Traffic
     calls: list[Call] = field(default_factory=list)
-    output_bytes: int = 0
-    eager_operations: int = 0
 
 
 @dataclass
@@ -92,11 +90,10 @@ class _Recorder:
             self.seen.add(name)
             if not torch.is_grad_enabled():
                 return forward(*args, **kwargs)
-            visit, first = Visit(name, bytes_of(given(args, kwargs))), private.next_operation()
+            visit = Visit(name, Traffic(args, kwargs))
             self.visits.append(visit)
             results = traced(*args, **kwargs)
-            visit.output_bytes = result_bytes(results)
-            visit.eager_operations = eager_operations(first, results)
+            visit.traffic.end(results)
             return results
 
         result: Forward = run
@@ -128,6 +125,7 @@ class _Recorder:
         assert graph.flow
         call = self.call = Call(graph, graph.flow, graph.sizes(graph.shape_of(args)))
         self.visits[-1].calls.append(call)
+        self.visits[-1].traffic.note(args)
         first = private.next_operation()
         results = graph(*args)
         for node in filter(private.is_traced, nodes_since(first, (results, args))):
