@@ -321,8 +321,8 @@ def as_boxed(function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]
 def lower_with_inductor(
     module: fx.GraphModule, inputs: Sequence[Any], is_backward: bool
 ) -> Callable[[list[Any]], Any]:
-    """Compiles one pass as it stands, boxed. Its results keep their layouts, and its random numbers
-    are eager PyTorch's."""
+    """Compiles one pass in its own order, boxed. Its results keep their layouts, and its random
+    numbers are eager PyTorch's."""
     from torch._dispatch.python import enable_python_dispatcher
     from torch._inductor import compile_fx, config
     from torch._inductor.decomposition import select_decomp_table
@@ -331,7 +331,13 @@ def lower_with_inductor(
     def run(*args: Any) -> Any:
         return fx.Interpreter(module).run(*args)
 
-    with config.patch(fallback_random=True, layout_optimization=False, comprehensive_padding=False):
+    liberties = (
+        "layout_optimization",
+        "comprehensive_padding",
+        "reorder_for_peak_memory",
+        "reorder_for_locality",
+    )
+    with config.patch(dict.fromkeys(liberties, False) | {"fallback_random": True}):
         with fake_mode_of(inputs), enable_python_dispatcher(), torch.no_grad():
             lowered = make_fx(run, select_decomp_table())(*inputs)
         lowered.graph.eliminate_dead_code()

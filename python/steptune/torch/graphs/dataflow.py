@@ -50,7 +50,7 @@ class Dataflow:
         passes: Iterable[Iterable[int]],
         drops: Callable[[int], bool] = lambda _: False,
     ) -> Schedule:
-        """A legal schedule that keeps as close to these runs of the two passes as it can, whatever they are.
+        """A legal schedule that keeps as close as it can to these runs, whatever they are.
 
         What is missing runs just before its first reader. An operation that `drops` names is not
         kept from the forward pass, and so is missing in the backward pass.

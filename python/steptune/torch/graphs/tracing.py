@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -127,11 +128,13 @@ class Traced:
 
     def run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         shapes = [each.shape for each in given(args, kwargs)]
-        if self.fixed_tracings > 1 or self.fixed_shapes not in (None, shapes):
-            return self.varying(*args, **kwargs)
+        is_fixed = self.fixed_tracings < 2 and self.fixed_shapes in (None, shapes)
         with private.noting_compiles() as compiles:
-            results = self.fixed(*args, **kwargs)
-        self.fixed_shapes, self.fixed_tracings = shapes, self.fixed_tracings + bool(compiles)
+            results = (self.fixed if is_fixed else self.varying)(*args, **kwargs)
+        if is_fixed:
+            self.fixed_shapes, self.fixed_tracings = shapes, self.fixed_tracings + bool(compiles)
+        if compiles:  # The compiler's garbage holds activations, and might for many steps.
+            gc.collect()
         return results
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
