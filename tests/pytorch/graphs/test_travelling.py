@@ -147,7 +147,7 @@ def test_a_graph_that_cannot_fit_is_refused(solved):
         block.proj.register_forward_hook(
             lambda _, __, y: y[..., None].repeat(1, 1, 1, 64).sin().sum(-1)
         )
-    with apply(model, solved.plan), pytest.raises(PlanError, match="MiB more than there is"):
+    with apply(model, solved.plan), pytest.raises(PlanError, match="bytes more than there is"):
         model(batch()[0])
 
 

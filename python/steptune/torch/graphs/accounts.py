@@ -59,7 +59,7 @@ class Account:
         if missing_bytes := self.overdraft(footprint)[0]:
             self.refuse(
                 "its graph or its shapes are not those that were solved, and it needs "
-                f"{missing_bytes / 2**20:.3g} MiB more than there is"
+                f"{missing_bytes:,} bytes more than there is"
             )
         self.excess_bytes += footprint.held_bytes - self.next_graph().held_bytes
         self.calls += 1

@@ -31,7 +31,8 @@ class Traffic:
 
     def note(self, inputs: Iterable[Any]) -> None:
         for each in inputs:
-            is_dense = isinstance(each, Tensor) and each.layout == torch.strided
+            # A Python number may come as a tensor without axes, or not at all.
+            is_dense = isinstance(each, Tensor) and each.layout == torch.strided and each.ndim > 0
             if (
                 is_dense
                 and not isinstance(each, nn.Parameter)

@@ -17,6 +17,7 @@ WHOLE_MODEL = ("",)
 # Blocks are traced one by one, which is quick and lets gradients leave as they are ready. The whole
 # model is tried too if more than this share of the activations lies outside them.
 MOST_OUTSIDE_SHARE = 0.1
+LEAST_ROOM_BYTES = 4096  # Two tracings of one module may differ by a few scalars.
 
 
 @dataclass
@@ -75,8 +76,10 @@ class GraphPlanner:
 
             peak_bytes = choice.peak_bytes + overhead_bytes
             if choice.peak_bytes <= max(aim, budget_bytes) or budget_bytes == 1:
-                peak_bytes = self.measure(plan(0), peak_bytes)
+                peak_bytes = self.measure(plan(choice.peak_bytes + LEAST_ROOM_BYTES), peak_bytes)
             room_bytes = int(budget_bytes) - max(0, peak_bytes - choice.peak_bytes)
+            if peak_bytes > budget_bytes:  # The smallest plan is its own budget.
+                room_bytes = choice.peak_bytes + LEAST_ROOM_BYTES
             step_ms = plain.step_ms + choice.extra_ms
             return choice.peak_bytes, Outlook(
                 plan(room_bytes), peak_bytes, step_ms, plain.resident_bytes, choice.recomputed_flops
