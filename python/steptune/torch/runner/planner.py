@@ -6,20 +6,18 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-import torch
-
 from ..plan import Plan, PlanError
 from .aiming import Outlook, best_of, close_in
 from .channel import DeclinedError, Json, UserError
 from .check import is_exact
 from .chunking import Chunking
 from .costs import KEEP, OFFLOAD, SELECTIVE, WHOLE, Costs, Profiler, key_of
-from .description import describe_plan
 from .faults import OutOfMemoryError
 from .graphs.planning import GraphPlanner
 from .normalising import find_normalisation
 from .solver import solve
 from .step import EAGER, Bench
+from .summary import summarise
 from .user.workload import Loop
 
 SWAPPING_MODES = ("default_mem_opt", "heuristics", "swapping_heuristics")
@@ -47,7 +45,7 @@ def offered_knobs(bench: Bench, chunking: Chunking) -> Json:
             "if": "your loop neither clips, scales nor accumulates gradients, and has no DDP",
         },
         "compile": {"search": [False, True]},
-        "compile_memory_budget": {"search": [1, 0.5]},
+        "compile_memory_budget": {"search": [1, 0.5], "with_solver": [1]},
         "chunked_loss": chunking.offer(),
         "microbatches": {},
         "precision": {"values": ["fp32", "tf32", "bf16"] if is_gpu else ["fp32", "bf16"]},
@@ -240,51 +238,15 @@ class Planner:
 
     def describe(self, outlook: Outlook) -> Json:
         """The reply to a request to plan."""
-        plan, survey, workload = outlook.plan, self.bench.survey, self.bench.workload
-        modules = dict(workload.model.named_modules(remove_duplicate=False))
-        resident, batches = outlook.resident_bytes, workload.loop.accumulate
-        recomputed = sum(survey.flops.get(modules[name], 0) for name in plan.get(WHOLE, ()))
-        summary = {
-            "description": describe_plan(Plan.from_dict(plan), survey.blocks),
-            "planned_peak_bytes": outlook.peak_bytes,
-            "predicted_ms": outlook.step_ms,
-            "lower_bound_bytes": sum(resident.values()),
-            "persistent_bytes": resident["parameters"] + resident["optimizer_state"],
-            "trained_parameters": sum(p.numel() for p in workload.trained().values()),
-            "flops": 3 * batches * survey.forward_flops,  # A backward pass has twice the work.
-            "recomputed_flops": batches * recomputed + outlook.recomputed_flops,
-            "swapped_bytes": self.swapped_bytes(plan),
-            "sparsity": self.sparsity(plan),
+        plan = outlook.plan
+        eager = self.costs.get(key_of(plan | EAGER | {WHOLE: [], SELECTIVE: [], OFFLOAD: []}))
+        return {
+            "summary": summarise(self.bench, outlook, eager),
+            "file": plan,
+            "program": hashlib.sha256(key_of(plan).encode()).hexdigest()[:16],
+            "exact": is_exact(plan),
+            "notices": list(outlook.notices),
         }
-        program = hashlib.sha256(key_of(plan).encode()).hexdigest()[:16]
-        reply = {"summary": summary, "file": plan, "program": program, "exact": is_exact(plan)}
-        return reply | {"notices": list(outlook.notices)}
-
-    def swapped_bytes(self, plan: Json) -> int:
-        """What the offloaded blocks would hold if they were kept, where that has been profiled."""
-        costs = self.costs.get(key_of(plan | EAGER | {WHOLE: [], SELECTIVE: [], OFFLOAD: []}))
-        if not costs or OFFLOAD not in costs.sources:
-            return 0
-        return sum(
-            max(0, costs.cost(i, KEEP).held_bytes - costs.cost(i, OFFLOAD).held_bytes)
-            for i, block in enumerate(costs.blocks)
-            if block in plan.get(OFFLOAD, ())
-        )
-
-    def sparsity(self, plan: Json) -> float:
-        if not plan.get("pruning"):
-            return 0
-        with self.bench.running(plan):
-            layers = self.bench.workload.model.modules()
-            weights = [
-                weight
-                for layer in layers
-                if not isinstance(layer, torch.nn.Embedding)
-                for weight in layer.parameters(recurse=False)
-                if weight.ndim > 1
-            ]
-            zeros = sum(int((weight == 0).sum()) for weight in weights)
-            return zeros / max(1, sum(weight.numel() for weight in weights))
 
 
 def works(costs: Costs, treatment: str) -> bool:
