@@ -157,7 +157,8 @@ def apply(
             for module in modules["offload"]:
                 wrap_forward(module, offloader.offloaded, undo)
         if plan.graphs:
-            Follower(plan, dict(model.named_modules(remove_duplicate=False)), undo)
+            by_name = dict(model.named_modules(remove_duplicate=False))
+            guards.append(Follower(plan, by_name, undo).guarded)
         elif plan.compile:
             wrap_forward(model, functools.partial(compiled, plan), undo)
         if plan.graphs or plan.compile:

@@ -106,9 +106,23 @@ def test_a_larger_batch_is_refused_but_may_be_evaluated(solved, shape):
         with torch.no_grad():
             assert_close(model(ids := batch(*shape)[0]), AnyLength()(ids))
         with pytest.raises(
-            PlanError, match=r'"blocks.0" would miss the plan\'s budget.*largest batch'
+            PlanError, match=r"the model would miss the plan\'s budget.*largest batch"
         ):
             model(ids)
+
+
+def test_blocks_that_get_more_or_run_more_often_are_refused(solved):
+    with apply(model := AnyLength(), solved.plan):
+        with pytest.raises(PlanError, match=r'"blocks.0" would miss'):
+            model.blocks(torch.randn(BATCH, LENGTH + 1, 32, requires_grad=True))
+        model.blocks.append(model.blocks[3])
+        with pytest.raises(PlanError, match=r'"blocks.3" would miss.*calls it more often'):
+            model(batch()[0])
+
+
+def test_a_second_derivative_is_refused(solved):
+    with apply(model := AnyLength(), solved.plan), pytest.raises(PlanError, match="create_graph"):
+        torch.autograd.grad(model(batch()[0]).sum(), model.positions, create_graph=True)
 
 
 def test_a_graph_with_further_operations_is_adapted_within_the_budget(solved):

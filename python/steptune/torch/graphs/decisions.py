@@ -17,6 +17,7 @@ class PlannedGraph:
 
 @dataclass(frozen=True)
 class PlannedModule:
+    visits: int  # How often one call of the model calls it.
     calls: list[int]  # The graphs that it runs in turn. A graph break makes several.
     eager_operations: int  # Those between the graphs that save tensors.
     input_bytes: int
@@ -29,6 +30,7 @@ class PlannedModule:
 class Decisions:
     schedules: list[PlannedGraph]
     modules: dict[str, PlannedModule]  # In the order of their calls.
+    largest_input: int  # Of the model, in elements.
     spare_bytes: int  # What the budget leaves at the step's peak.
     exact: bool  # Whether the graphs gave the plain loop's gradients to the last bit.
 

@@ -11,13 +11,13 @@ from torch import fx, nn
 from .. import private
 from ..plan import Plan, PlanError
 from ..wrapping import Forward, wrap_forward
-from .accounts import ADVICE, Account
+from .accounts import ADVICE, Account, refuse
 from .adapting import Adaptation
 from .dataflow import Schedule
 from .decisions import Decisions, read_decisions
 from .joint import Joint
 from .tracing import Graph, Lower, Traced, as_it_is
-from .traffic import Traffic
+from .traffic import Traffic, largest_input
 
 LOWERINGS: dict[str, Lower] = {
     "inductor": private.lower_with_inductor,
@@ -55,6 +55,7 @@ class Follower:
             raise PlanError(f'"graphs" cannot be compiled by "{backend}", only by "inductor"')
         decisions, self.lower = read_decisions(plan.graphs), LOWERINGS[backend]
         self.accounts = [Account(*each, decisions) for each in decisions.modules.items()]
+        self.largest_input = decisions.largest_input
         self.running: list[Account] = []
         # The compiler keeps what it has traced by backend, so modules with like plans share it.
         backends: dict[tuple[int, ...], Any] = {}
@@ -64,6 +65,31 @@ class Follower:
 
         for name in _unplanned_twins(modules, decisions):
             wrap_forward(modules[name], functools.partial(_only_evaluated, name), undo)
+
+    def guarded(self, forward: Forward) -> Forward:
+        """For the model's `forward`. What lies outside the graphs stays eager, as it was measured,
+        also under a compiler of the user's."""
+
+        @torch.compiler.disable
+        def run(*args: Any, **kwargs: Any) -> Any:
+            if (
+                torch.is_grad_enabled()
+                and (size := largest_input(args, kwargs)) > self.largest_input
+            ):
+                refuse(
+                    "",
+                    f"an input has {size:,} elements, and the plan is for {self.largest_input:,}",
+                )
+            for account in self.accounts:
+                account.visits = 0
+            try:
+                return forward(*args, **kwargs)
+            finally:
+                for account in self.accounts:
+                    account.visits = None
+
+        result: Forward = run
+        return result
 
     def follow(self, place: int, backend: Any, forward: Forward) -> Forward:
         account = self.accounts[place]
@@ -95,10 +121,13 @@ class Follower:
             adaptation = Adaptation(account.next_graph(), joint.flow)
             sizes, workspaces = graph.sizes(graph.example), adaptation.workspaces
 
-            def overdraft(schedule: Schedule) -> tuple[int, int]:
-                return account.overdraft(joint.flow.footprint(schedule, sizes, workspaces))
+            schedules = list(adaptation.schedules())
+            footprints = {s: joint.flow.footprint(s, sizes, workspaces) for s in schedules}
 
-            schedule = min(adaptation.schedules(), key=overdraft)
+            def overdraft(schedule: Schedule) -> tuple[int, int]:
+                return account.overdraft(footprints[schedule], footprints[schedules[0]])
+
+            schedule = min(schedules, key=overdraft)
             is_settled = not any(overdraft(schedule)) and (adaptation.is_same or not graph.example)
             return schedule, workspaces
 
@@ -115,6 +144,7 @@ class Follower:
     def call(self, graphs: Sequence[Graph], *args: Any) -> Any:
         account = self.running[-1]
         account.traffic.note(args)
-        graph = min(graphs, key=lambda each: account.overdraft(each.footprint(args)))
+        faithful = graphs[0].footprint(args)
+        graph = min(graphs, key=lambda each: account.overdraft(each.footprint(args), faithful))
         account.charge(graph.footprint(args))
         return graph(*args)

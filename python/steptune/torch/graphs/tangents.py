@@ -6,6 +6,7 @@ that only this output depends on would get zeros too, and the optimizer would de
 
 from typing import Any
 
+import torch
 from torch import Tensor, fx
 
 from .. import private
@@ -38,6 +39,11 @@ class Tangents:
         node.register_prehook(self.see)
 
     def see(self, tangents: Gradients) -> None:
+        if torch.is_grad_enabled():
+            raise PlanError(
+                "a traced graph has no second derivative; leave out create_graph, or have the loss "
+                "function of setup take it too, and tune again"
+            )
         # A hook that comes after the node keeps its tangents alive, so it is added only now.
         if len(tangents) != self.output_count:
             is_whole = all(each is not None for each in tangents)

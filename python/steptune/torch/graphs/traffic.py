@@ -17,6 +17,11 @@ def _bytes_of(tensors: Iterable[Tensor]) -> int:
     return sum(each.numel() * each.itemsize for each in set(tensors))
 
 
+def largest_input(args: Sequence[Any], kwargs: dict[str, Any]) -> int:
+    """Its elements. Of the model's own inputs, a mask or labels may come and go."""
+    return max((each.numel() for each in tensors_in([args, kwargs])), default=0)
+
+
 class Traffic:
     output_bytes = 0
     eager_operations = 0  # Those between the graphs that save tensors.

@@ -50,6 +50,7 @@ class Choice:
 class Chooser:
     def __init__(self, recording: Recording, seed: int, expect: Expect) -> None:
         self.chain, self.expect = Chain(recording), expect
+        self.largest_input = recording.largest_input
         self.uses = Counter(link.subject for link in self.chain.links)
         self.known = {subject: Options(subject, seed) for subject in self.uses}
         self.options = {link: self.known[link.subject] for link in self.chain.links}
@@ -160,6 +161,7 @@ class Chooser:
         levels = dict(zip(choice.options, choice.levels(), strict=True))
         modules = {
             name: PlannedModule(
+                visits=max(each.number for each in visits),
                 calls=[numbers[link.subject, choice.options[link]] for link in links],
                 eager_operations=max(each.traffic.eager_operations for each in visits),
                 input_bytes=max(each.traffic.input_bytes for each in visits),
@@ -172,4 +174,5 @@ class Chooser:
             for name, links in self.chain.calls.items()
             for visits in [self.chain.visits[name]]
         }
-        return asdict(Decisions(schedules, modules, max(0, room_bytes - choice.peak_bytes), exact))
+        spare_bytes = max(0, room_bytes - choice.peak_bytes)
+        return asdict(Decisions(schedules, modules, self.largest_input, spare_bytes, exact))

@@ -1,6 +1,7 @@
 """Traces some modules, and records a step in which their graphs keep as little as they can."""
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from ... import private
 from ...graphs.dataflow import Dataflow, Schedule
 from ...graphs.joint import Joint
 from ...graphs.tracing import Graph, Traced, as_it_is, called, nodes_since
-from ...graphs.traffic import Traffic
+from ...graphs.traffic import Traffic, largest_input
 from ...wrapping import Forward, wrap_forward
 from ..channel import DeclinedError, Json
 from ..check import Sketches, gradients_of, place_weights
@@ -40,6 +41,7 @@ class Visit:
     """One call of a traced module."""
 
     name: str
+    number: int  # From 1, within one call of the model.
     traffic: Traffic
     calls: list[Call] = field(default_factory=list)
 
@@ -58,6 +60,7 @@ class Stretch:
 class Recording:
     visits: list[Visit]
     stretches: list[Stretch]
+    largest_input: int
     gradients: Sketches  # Of `gradients_of`.
 
 
@@ -68,6 +71,8 @@ class _Recorder:
         self.visits: list[Visit] = []
         self.call: Call | None = None  # The one that is about to run.
         self.seen: set[str] = set()  # The modules of the last step, also those under no_grad.
+        self.numbers: Counter[str] = Counter()
+        self.largest_input = 0
         self.marks = 0
         self.starts: list[tuple[int, str, Call | None]] = []  # Of stretches, with their marks.
 
@@ -80,6 +85,10 @@ class _Recorder:
         if self.gauges.is_metering:
             self.starts.append((self.mark(), phase, call))
 
+    def enter_model(self, _: Any, args: Any, kwargs: Any) -> None:
+        self.numbers.clear()
+        self.largest_input = max(self.largest_input, largest_input(args, kwargs))
+
     def watch(self, name: str, backend: Any, forward: Forward) -> Forward:
         traced = Traced(name, backend, forward)
 
@@ -90,7 +99,8 @@ class _Recorder:
             self.seen.add(name)
             if not torch.is_grad_enabled():
                 return forward(*args, **kwargs)
-            visit = Visit(name, Traffic(args, kwargs))
+            self.numbers[name] += 1
+            visit = Visit(name, self.numbers[name], Traffic(args, kwargs))
             self.visits.append(visit)
             results = traced(*args, **kwargs)
             visit.traffic.end(results)
@@ -135,6 +145,7 @@ class _Recorder:
     def outline(self) -> set[Any]:
         """Of the last step, which it forgets."""
         visits, self.visits = self.visits, []
+        self.numbers.clear()
         if skipped := [name for name in self.names if name not in self.seen]:
             raise DeclinedError(f"it does not call {called(skipped[0])} in every step")
         self.seen.clear()
@@ -181,7 +192,7 @@ class _Recorder:
             )
             for (start, phase, call), (end, _, _) in zip(self.starts, self.starts[1:], strict=False)
         ]
-        return Recording(visits, stretches, gradients)
+        return Recording(visits, stretches, self.largest_input, gradients)
 
 
 def record(bench: Bench, setting: Json, names: Sequence[str]) -> Recording:
@@ -190,6 +201,9 @@ def record(bench: Bench, setting: Json, names: Sequence[str]) -> Recording:
     backend = functools.partial(recorder.compile)
     with ExitStack() as undo:
         undo.callback(torch.compiler.reset)
+        undo.enter_context(
+            modules[""].register_forward_pre_hook(recorder.enter_model, with_kwargs=True)
+        )
         for name in names:
             wrap_forward(modules[name], functools.partial(recorder.watch, name, backend), undo)
         with bench.running(setting, traces=True) as stepper:
