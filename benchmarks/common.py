@@ -2,11 +2,13 @@
 
 import argparse
 import json
+import multiprocessing
 import os
 import shlex
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -55,6 +57,34 @@ def interleave(model: str, sides: dict[str, Callable[[], float]], rounds: int) -
             times[name].append(sides[name]())
             print(f"{model}, round {index + 1}, {name}: {times[name][-1]:.0f} ms", file=sys.stderr)
     return times
+
+
+def share_one_core(steps: Sequence[Callable[[], None]], rounds: int) -> list[list[float]]:
+    """For each single-threaded step, its processor seconds in each round.
+
+    A virtual machine's speed may change by a fifth within a second, and so between whole steps. Here
+    each runs in a process of its own, all at once on one core, where they take turns every few ms.
+    """
+    forks = multiprocessing.get_context("fork")
+    start, core = forks.Barrier(len(steps), timeout=600), max(os.sched_getaffinity(0))
+    seconds = [forks.Array("d", rounds + 1) for _ in steps]
+
+    def take(step: Callable[[], None], own: Any) -> None:
+        os.sched_setaffinity(0, {core})
+        for index in range(rounds + 1):  # The first copies the pages that the processes share.
+            start.wait()
+            began = time.process_time()
+            step()
+            own[index] = time.process_time() - began
+
+    processes = [forks.Process(target=take, args=pair) for pair in zip(steps, seconds, strict=True)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+        if process.exitcode:
+            sys.exit(f"a step ended with status {process.exitcode}")
+    return [list(each[1:]) for each in seconds]
 
 
 def spread(values: Sequence[float], digits: int) -> str:

@@ -1,8 +1,8 @@
 """Training loops in plain PyTorch, and the ways in which people make them fit a budget there."""
 
 import functools
+import gc
 import itertools
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -39,13 +39,12 @@ class Loop:
         kind = torch_setups.BLOCKS[self.name]
         return [each for each in self.model.modules() if type(each).__name__ == kind]
 
-    def step_ms(self) -> float:
-        start, inputs = time.perf_counter(), self.inputs
+    def step(self) -> None:
+        inputs = self.inputs
         args, kwargs = ((), inputs) if isinstance(inputs, dict) else (inputs, {})
         self.loss(self.forward(*args, **kwargs), self.target).backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
-        return 1e3 * (time.perf_counter() - start)
 
     def resident_bytes(self) -> int:
         moments = (each for state in self.optimizer.state.values() for each in state.values())
@@ -56,9 +55,10 @@ class Loop:
     @functools.cached_property
     def peak_bytes(self) -> int:
         """Of all tensors, in a step that is not the first."""
-        self.step_ms()
+        self.step()
+        gc.collect()
         with torch.profiler.profile(profile_memory=True) as profile:
-            self.step_ms()
+            self.step()
         events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
         events.sort(key=lambda each: each.start_ns())
         return self.resident_bytes() + int(max(itertools.accumulate(e.nbytes() for e in events)))

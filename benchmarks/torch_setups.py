@@ -19,6 +19,7 @@ BLOCKS = {
     "vit": "ViTLayer",
     "resnet18": "BasicBlock",
 }
+LANGUAGE_MODELS = ("gpt", "llama", "bert")
 
 
 def cross_entropy(output: Any, target: Tensor) -> Tensor:

@@ -6,7 +6,7 @@
   chunks    `gpt` in 260 MiB, and what chunked_loss saves on distilgpt2
   deep      how long 32 layers take
 
-The program makes the plans. They are applied, timed in turns and measured here, on one thread.
+The program makes the plans. They are applied, timed side by side and measured here, on one thread.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from pathlib import Path
 import torch
 
 import torch_setups
-from common import STEPTUNE, interleave, positive, print_table, run_json, spread
+from common import STEPTUNE, positive, print_table, run_json, share_one_core, spread
 from steptune.torch import apply
 from torch_rivals import Loop, checkpointed, compiled, fewest_blocks, largest_share
 
@@ -58,44 +58,45 @@ def budget_of(plain: Loop) -> int:
 
 def ratios(loops: Sequence[Loop], rounds: int) -> list[list[float]]:
     """Of each one's steps to the first one's, round by round."""
-    sides = {each.label: each.step_ms for each in loops if each.peak_bytes}  # Which warms it up.
-    times = list(interleave(loops[0].name, sides, rounds).values())
+    assert all(each.peak_bytes for each in loops)  # Which warms them up.
+    times = share_one_core([each.step for each in loops], rounds)
     return [[b / a for a, b in zip(times[0], each, strict=True)] for each in times]
 
 
 def against_rivals(
-    plain: Loop, budget_bytes: int, rivals: Sequence[Loop | None], rounds: int, *knobs: str
+    plain: Loop,
+    budget_bytes: int,
+    rivals: Sequence[Loop | None],
+    ways: Sequence[Sequence[str]],
+    rounds: int,
 ) -> None:
-    solved, planned_bytes = planned(plain.name, budget_bytes, "checkpoint=solver", *knobs)
-    loops = [plain, solved, *filter(None, rivals)]
-    times = ratios(loops, rounds)
-    print(
-        f"\n{plain.name} in {budget_bytes / MIB:.2f} MiB; planned: {planned_bytes / MIB:.2f} MiB\n"
-    )
-    rows = [
-        [e.label, f"{e.peak_bytes / MIB:.2f}", spread(t, 3)]
-        for e, t in zip(loops, times, strict=True)
-    ]
-    print_table([["Way", "Peak, MiB", "Time"], *rows])
-    own, *others = (statistics.median(each) - 1 for each in times[1:])
-    print(
-        f"\nExtra time, of the best rival's: {own / min(others):.2f}"
-        if others
-        else "\nNo rival fits."
-    )
+    """`ways` are further knobs for the solver."""
+    solved = dict(planned(plain.name, budget_bytes, "checkpoint=solver", *each) for each in ways)
+    loops = [plain, *solved, *filter(None, rivals)]
+    times = dict(zip(loops, ratios(loops, rounds), strict=True))
+    best = min((statistics.median(times[each]) - 1 for each in rivals if each), default=None)
+    rows = [["Way", "Planned MiB", "Peak MiB", "Time", "Extra, of the best rival's"]]
+    for loop in loops:
+        share = f"{(statistics.median(times[loop]) - 1) / best:.2f}" if best else "no rival fits"
+        plan = f"{solved[loop] / MIB:.2f}" if loop in solved else ""
+        figures = f"{loop.peak_bytes / MIB:.2f}", spread(times[loop], 3), share * (loop in solved)
+        rows.append([loop.label, plan, *figures])
+    print(f"\n{plain.name} in {budget_bytes / MIB:.2f} MiB\n")
+    print_table(rows)
 
 
 def budget(name: str, rounds: int) -> None:
     plain = Loop(name, "eager")
     limit = budget_of(plain)
     rivals = [fewest_blocks(name, limit, selective) for selective in (False, True)]
-    against_rivals(plain, limit, [*rivals, largest_share(name, limit, "aot_eager")], rounds)
+    ways = [[], ["chunked_loss=true"]] if name in torch_setups.LANGUAGE_MODELS else [[]]
+    against_rivals(plain, limit, [*rivals, largest_share(name, limit, "aot_eager")], ways, rounds)
 
 
 def under_inductor(name: str, rounds: int) -> None:
     limit = budget_of(Loop(name))
     rivals = [largest_share(name, limit, "inductor")]
-    against_rivals(compiled(name, "inductor"), limit, rivals, rounds, "compile=true")
+    against_rivals(compiled(name, "inductor"), limit, rivals, [["compile=true"]], rounds)
 
 
 def winner(name: str, rounds: int) -> None:
@@ -136,10 +137,12 @@ def deep() -> None:
         start = time.monotonic()
         loop, planned_bytes = planned("deep", budget_bytes, knob)
         seconds.append(time.monotonic() - start)
-    first_ms = loop.step_ms()
+    start = time.monotonic()
+    loop.step()
+    first_seconds = time.monotonic() - start
     print(
         f"32 layers: `plan` takes {seconds[1]:.1f} s, against {seconds[0]:.1f} s without the "
-        f"solver. The first step takes {first_ms / 1e3:.1f} s. In {limit / MIB:.2f} MiB it "
+        f"solver. The first step takes {first_seconds:.1f} s. In {limit / MIB:.2f} MiB it "
         f"planned {planned_bytes / MIB:.2f}, and takes {loop.peak_bytes / MIB:.2f}."
     )
 
@@ -153,7 +156,7 @@ def main() -> None:
     parser.add_argument(
         "--models", nargs="+", choices=torch_setups.BLOCKS, default=torch_setups.BLOCKS
     )
-    parser.add_argument("--rounds", type=positive, default=15, help="default: 15")
+    parser.add_argument("--rounds", type=positive, default=9, help="default: 9")
     args = parser.parse_args()
     torch.set_num_threads(1)
     torch._dynamo.config.recompile_limit = 64  # The rivals share their functions.

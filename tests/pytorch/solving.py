@@ -1,6 +1,5 @@
 """Has the runner solve a model that a test builds, and measures peaks without the runner."""
 
-import gc
 import itertools
 import json
 
@@ -20,7 +19,6 @@ class Solver:
         self.server = Server(lambda _: None)
         source = {"model": f"{folder}/job.py:setup", "device": "cpu", "threads": 1}
         self.server.answer({"request": "open", **source, **opening})
-        gc.unfreeze()
 
     def ask(self, budget, **candidate):
         request = {"request": "plan", "candidate": candidate, "budget_bytes": budget}

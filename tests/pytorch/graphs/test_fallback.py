@@ -9,7 +9,7 @@ from loops import CLASSES, WIDTH, Block, stack
 from solving import Solver
 from torch import nn
 
-pytestmark = pytest.mark.usefixtures("own_process_state")
+pytestmark = [pytest.mark.usefixtures("own_process_state"), pytest.mark.slow]
 
 
 def wide(self, x):

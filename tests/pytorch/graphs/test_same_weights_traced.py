@@ -128,11 +128,13 @@ def test_to_the_last_bit(tmp_path, name):
     training.assert_alike(plan)
 
 
+@pytest.mark.slow
 def test_under_autocast_with_dropout_and_accumulation(tmp_path):
     training = Training(MODELS["dropout"], batch, bf16=True, accumulate=2)
     training.assert_alike(solved(tmp_path, training, precision="bf16"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("knobs", [{"microbatches": 2}, {"optimizer_in_backward": True}])
 def test_with_other_knobs(tmp_path, knobs):
     training = Training(lambda: stack(lambda: Block(wide)), batch)

@@ -1,6 +1,7 @@
 """A solved plan holds to its budget in another loop, on other shapes and graphs, or is refused."""
 
 import copy
+import gc
 import json
 import sys
 import weakref
@@ -52,9 +53,10 @@ def solved(tmp_path_factory):
         solver = Solver(tmp_path_factory.mktemp("job"), setup)
         budget = solver.budget(0.4)
         reply = solver.solve(budget)
-    return SimpleNamespace(
+    yield SimpleNamespace(
         plan=reply["file"], budget=budget, summary=reply["summary"], solver=solver
     )
+    gc.unfreeze()  # The runner froze it.
 
 
 @pytest.fixture(autouse=True)
