@@ -62,7 +62,7 @@ def interleave(model: str, sides: dict[str, Callable[[], float]], rounds: int) -
 def share_one_core(steps: Sequence[Callable[[], None]], rounds: int) -> list[list[float]]:
     """For each single-threaded step, its processor seconds in each round.
 
-    A virtual machine's speed may change by a fifth within a second, and so between whole steps. Here
+    A virtual machine's speed may change by a fifth from one whole step to the next. So
     each runs in a process of its own, all at once on one core, where they take turns every few ms.
     """
     forks = multiprocessing.get_context("fork")

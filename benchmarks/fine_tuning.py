@@ -68,7 +68,7 @@ def main() -> None:
     args = parser.parse_args()
     plan = tuned_plan(args.budget, args.set)
     keys = ("checkpoint", "selective", "offload", "compile", "microbatches", "loss")
-    print("The plan:", {key: plan[key] for key in keys if plan[key]})
+    print("The plan:", {key: plan[key] for key in keys if plan.get(key)})
 
     torch.set_num_threads(1)
     plain, planned = sides = FineTuner({}), FineTuner(plan)

@@ -9,9 +9,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Its arguments are this program, whose solver the runner calls, and the folders that may hold our
- * package. It loads that alone and leaves sys.path as it is, so the user's imports find what they
- * always do. A refusal is the reply to `open`. */
+/* Its arguments are the folders that may hold our package, and then this program, whose solver the
+ * runner calls. It loads the package alone and leaves sys.path as it is, so the user's imports find
+ * what they always do. A refusal is the reply to `open`. */
 static const char python_starter[] =
     "import importlib.util as util, json, os, resource, runpy, sys\n"
     "def fail(status, code, message):\n"
@@ -23,7 +23,7 @@ static const char python_starter[] =
     "    fail(2, 'bad_input', '%s %s; choose another with --python' % (sys.executable, why))\n"
     "def lacks(name):\n"
     "    return not getattr(util.find_spec(name), 'origin', None)\n"
-    "os.environ['STEPTUNE_PROGRAM'] = sys.argv.pop(1)\n"
+    "os.environ['STEPTUNE_PROGRAM'] = sys.argv.pop()\n"
     "ours = [os.path.join(folder, 'steptune', '__init__.py') for folder in sys.argv[1:]]\n"
     "ours = [path for path in ours if os.path.isfile(path)]\n"
     "del sys.argv[1:]\n"
@@ -53,8 +53,8 @@ const char *const *st_python_command(st_pool *pool, const char *python) {
     const char *program = st_pool_text(pool, path, strlen(path));
     const char *installed = st_pool_format(pool, "%.*s/../share/steptune/python",
                                            slash ? (int)(slash - path) : 0, path);
-    const char *command[] = {
-        python, "-u", "-c", python_starter, program, installed, STEPTUNE_SOURCE_PYTHON, NULL};
+    const char *command[] = {python,  "-u", "-c", python_starter, installed, STEPTUNE_SOURCE_PYTHON,
+                             program, NULL};
     return program && installed ? st_pool_copy(pool, command, ST_COUNT(command), sizeof *command)
                                 : NULL;
 }

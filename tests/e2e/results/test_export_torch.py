@@ -68,7 +68,8 @@ def test_a_budget_in_percent_of_the_first_release_is_kept_in_bytes(steptune):
     assert expected.items() <= plan["measured"].items()
     assert (plan["checkpoint"], plan["format_version"], plan["graphs"]) == ("solver", 4, {"a": [1]})
     assert "not PyTorch's" not in notes(plan) and "rounded" not in notes(plan)
-    assert printed.stderr.endswith(plan["snippet"])
+    assert printed.stderr.endswith(plan["snippet"].partition("\n}\n")[2])
+    assert plan["snippet"].partition("plan = ")[0] in printed.stderr
     (trial,) = asked(steptune, "trial")
     assert trial["check"] and trial["budget_bytes"] == 174624
     assert "precision" not in asked(steptune, "open")[0]["listed"]

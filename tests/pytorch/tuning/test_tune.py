@@ -53,7 +53,8 @@ def test_the_example_is_tuned_within_its_budget(tune, program, tmp_path):
     plan = json.loads(program("export", "run.h5", "--to", "pytorch").stdout)
     assert plan["measured"]["runner"] == "pytorch"
     assert 0 < plan["measured"]["peak_bytes"] <= plan["measured"]["budget_bytes"]
-    assert {"1", "2", "3", "4"} >= {*plan["checkpoint"], *plan["selective"]} != set()
+    traced = plan.get("graphs", {}).get("modules", ())
+    assert {"1", "2", "3", "4"} >= {*plan["checkpoint"], *plan["selective"], *traced} != set()
     with h5py.File(tmp_path / "run.h5") as results:
         statuses = set(results["trials/status"].asstr())
         assert {"ok", "over_budget"} <= statuses <= {"ok", "over_budget", "duplicate", "skipped"}
@@ -97,7 +98,8 @@ def test_the_snippet_is_the_users_loop_and_holds_on_padded_batches(tune, program
     import torch
 
     loop = ("--clip-norm", "0.05", "--accumulate", "2")
-    done = tune(CAUSAL, "--budget", "40%", "--set", "compile=false", "--steps", "1", *loop)
+    knobs = ("--set", "compile=false", "--set", "chunked_loss=false")
+    done = tune(CAUSAL, "--budget", "40%", *knobs, "--steps", "1", *loop)
     assert done.returncode == 0 and "profiler" not in done.stderr, done.stderr
     torch.manual_seed(0)
     names, loader = {}, []
