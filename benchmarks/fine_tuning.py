@@ -67,7 +67,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KNOB=VALUE")
     args = parser.parse_args()
     plan = tuned_plan(args.budget, args.set)
-    keys = ("checkpoint", "selective", "offload", "compile", "microbatches", "loss")
+    keys = ("checkpoint", "selective", "offload", "chunked_loss", "compile", "microbatches", "loss")
     print("The plan:", {key: plan[key] for key in keys if plan.get(key)})
 
     torch.set_num_threads(1)

@@ -2,7 +2,7 @@
 
   budget    at 60% of the memory above weights and state: peaks, and the extra time of each way
   compiled  the same under inductor, against `activation_memory_budget`
-  winner    what `tune` finds with compiling, against eager with every block checkpointed
+  blocks    against eager with every block checkpointed, in the memory that this takes
   chunks    `gpt` in 260 MiB, and what chunked_loss saves on distilgpt2
   deep      how long 32 layers take
 
@@ -10,7 +10,6 @@ The program makes the plans. They are applied, timed side by side and measured h
 """
 
 import argparse
-import json
 import statistics
 import sys
 import tempfile
@@ -30,25 +29,18 @@ SHARE = 0.6
 NO_OTHER_HELP = ("mem_opt=no_mem_opt", "microbatches=1")
 
 
-def steptune(command: str, name: str, knobs: Sequence[str], *more: str) -> dict[str, float]:
-    source = ["--torch", f"{torch_setups.__file__}:{name}", "--python", sys.executable]
-    settings = [word for knob in (*knobs, *NO_OTHER_HELP) for word in ("--set", knob)]
-    common = ["--device", "cpu", "--threads", "1", "--json"]
-    return dict(run_json([STEPTUNE, command, *source, *settings, *common, *more]))
-
-
-def following(name: str, plan: Path, label: str) -> Loop:
-    loop = Loop(name, label)
-    apply(loop.model, plan)
-    return loop
-
-
 def planned(name: str, budget_bytes: int | None, *knobs: str) -> tuple[Loop, float]:
     """With the peak that was planned."""
+    source = ["--torch", f"{torch_setups.__file__}:{name}", "--python", sys.executable]
+    options = [word for knob in (*knobs, *NO_OTHER_HELP) for word in ("--set", knob)]
+    options += ["--budget", f"{budget_bytes}B"] if budget_bytes else []
+    loop = Loop(name, " ".join(knobs))
     with tempfile.TemporaryDirectory() as folder:
-        path, budget = Path(folder, "plan.json"), ["--budget", f"{budget_bytes}B"]
-        summary = steptune("plan", name, knobs, "-o", str(path), *budget * bool(budget_bytes))
-        return following(name, path, " ".join(knobs)), summary["planned_peak_bytes"]
+        path = str(Path(folder, "plan.json"))
+        common = ["--device", "cpu", "--threads", "1", "--json", "-o", path]
+        summary = run_json([STEPTUNE, "plan", *source, *options, *common])
+        apply(loop.model, path)
+    return loop, summary["planned_peak_bytes"]
 
 
 def budget_of(plain: Loop) -> int:
@@ -99,22 +91,20 @@ def under_inductor(name: str, rounds: int) -> None:
     against_rivals(compiled(name, "inductor"), limit, rivals, [["compile=true"]], rounds)
 
 
-def winner(name: str, rounds: int) -> None:
-    """Of the solver's candidates alone, which keeps the tuning short."""
+def against_every_block(name: str, rounds: int) -> None:
+    """Two of the candidates that `tune` searches, and so what its winner at least does."""
     by_hand = checkpointed(name)
-    with tempfile.TemporaryDirectory() as folder:
-        results, path = str(Path(folder, "run.h5")), Path(folder, "plan.json")
-        knobs = ("checkpoint=solver", "compile_memory_budget=1")
-        steptune("tune", name, knobs, "--budget", f"{by_hand.peak_bytes}B", "-o", results)
-        plan = run_json([STEPTUNE, "export", results, "--to", "pytorch"])
-        path.write_text(json.dumps(plan))
-        tuned = following(name, path, "tuned")
-    speeds = ratios([tuned, by_hand], rounds)[1]
-    keys = [key for key in ("graphs", "checkpoint", "compile", "chunked_loss") if plan.get(key)]
-    print(
-        f"{name}: {spread(speeds, 2)} times as fast, in {tuned.peak_bytes / MIB:.1f} MiB against "
-        f"{by_hand.peak_bytes / MIB:.1f}, by {', '.join(keys)}"
-    )
+    knobs = ["checkpoint=solver", *["chunked_loss=true"] * (name in torch_setups.LANGUAGE_MODELS)]
+    solved = [
+        planned(name, by_hand.peak_bytes, *knobs, *more)[0] for more in ([], ["compile=true"])
+    ]
+    loops = [by_hand, *solved]
+    rows = [
+        [loop.label, f"{loop.peak_bytes / MIB:.2f}", spread([1 / each for each in times], 2)]
+        for loop, times in zip(loops, ratios(loops, rounds), strict=True)
+    ]
+    print(f"\n{name}\n")
+    print_table([["Way", "Peak MiB", "Speed"], *rows])
 
 
 def chunks(rounds: int) -> None:
@@ -148,7 +138,7 @@ def deep() -> None:
 
 
 def main() -> None:
-    by_model = {"budget": budget, "compiled": under_inductor, "winner": winner}
+    by_model = {"budget": budget, "compiled": under_inductor, "blocks": against_every_block}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

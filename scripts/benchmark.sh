@@ -32,7 +32,7 @@
 #   torch   a plan tuned in PyTorch against checkpointing every block, and whether PyTorch ranks
 #           plans as steptune's own executor does
 #   graphs  checkpoint=solver and chunked_loss in PyTorch, against its own ways to save memory.
-#           PART is budget, compiled, winner, chunks or deep
+#           PART is budget, compiled, blocks, chunks or deep
 #   finetune  python/examples/finetune.py, tuned on two ranks and trained with and without its plan
 
 caller=$PWD

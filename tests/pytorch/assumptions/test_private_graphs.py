@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from steptune.torch import private
-from steptune.torch.graphs.tracing import as_it_is
+from steptune.torch.graphs.eager import as_it_is
 
 ATEN = torch.ops.aten
 

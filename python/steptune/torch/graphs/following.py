@@ -15,8 +15,9 @@ from .accounts import ADVICE, Account, refuse
 from .adapting import Adaptation
 from .dataflow import Schedule
 from .decisions import Decisions, read_decisions
+from .eager import as_it_is
 from .joint import Joint
-from .tracing import Graph, Lower, Traced, as_it_is
+from .tracing import Graph, Lower, Traced
 from .traffic import Traffic, largest_input
 
 LOWERINGS: dict[str, Lower] = {

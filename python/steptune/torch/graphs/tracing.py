@@ -1,7 +1,5 @@
 """Takes a forward graph from PyTorch's compiler, and makes it run by a schedule of our choice."""
 
-import copy
-import functools
 import gc
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -24,19 +22,6 @@ Lower = Callable[[fx.GraphModule, Sequence[Any], bool], Callable[[list[Any]], An
 
 # PyTorch compiles a function only so many times. Blocks share theirs, and may each need their own.
 MOST_COMPILATIONS = 1024
-
-
-class _TakingList(fx.graph.CodeGen):
-    def gen_fn_def(self, free_vars: list[str], *_: Any, **__: Any) -> str:
-        names = "".join(each.partition(":")[0].strip() + ", " for each in free_vars)
-        return f"def forward(self, arguments):\n    [{names}] = arguments\n    arguments.clear()"
-
-
-def as_it_is(module: fx.GraphModule, _: Sequence[Any], __: bool) -> Callable[[list[Any]], Any]:
-    own = fx.GraphModule(module, copy.deepcopy(module.graph))
-    own.graph.set_codegen(_TakingList())
-    own.recompile()
-    return private.as_boxed(functools.partial(own.forward))
 
 
 class Graph:

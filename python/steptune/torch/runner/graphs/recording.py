@@ -12,8 +12,9 @@ from torch import fx
 
 from ... import private
 from ...graphs.dataflow import Dataflow, Schedule
+from ...graphs.eager import as_it_is, for_eager
 from ...graphs.joint import Joint
-from ...graphs.tracing import Graph, Traced, as_it_is, called, nodes_since
+from ...graphs.tracing import Graph, Traced, called, nodes_since
 from ...graphs.traffic import Traffic, largest_input
 from ...wrapping import Forward, wrap_forward
 from ..channel import DeclinedError, Json
@@ -117,7 +118,7 @@ class _Recorder:
         return graph if graph.flow is None else functools.partial(self.run, graph)
 
     def lower(self, module: fx.GraphModule, inputs: Sequence[Any], is_backward: bool) -> Any:
-        plain = as_it_is(module, inputs, is_backward)
+        plain, gauged = as_it_is(module, inputs, is_backward), for_eager(module)
 
         def run(args: list[Any]) -> Any:
             call, self.call = self.call, None
@@ -125,7 +126,7 @@ class _Recorder:
                 return plain(args)
             call.has_backward |= is_backward
             self.begin(BACKWARD if is_backward else FORWARD, call)
-            results = self.gauges.run(module, call.flow, call.gauges, args)
+            results = self.gauges.run(gauged, call.flow, call.gauges, args)
             self.begin(BETWEEN)
             return results
 
