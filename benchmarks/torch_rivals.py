@@ -3,7 +3,8 @@
 import functools
 import gc
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -24,6 +25,11 @@ PRODUCTS = [
 BISECTIONS = 4  # Of `activation_memory_budget`, which is then within 1/16 of the most that fits.
 
 
+def whole(inputs: Any, target: Any) -> list[Any]:
+    """A batch as its only microbatch."""
+    return [SimpleNamespace(inputs=inputs, target=target, weight=1.0)]
+
+
 class Loop:
     """Each has a model of its own, so that all can take turns."""
 
@@ -34,15 +40,16 @@ class Loop:
         )()
         self.name, self.label = name, label
         self.forward: Callable[..., Any] = self.model
+        self.parts: Callable[[Any, Any], Iterable[Any]] = whole
 
     def blocks(self) -> list[nn.Module]:
         kind = torch_setups.BLOCKS[self.name]
         return [each for each in self.model.modules() if type(each).__name__ == kind]
 
     def step(self) -> None:
-        inputs = self.inputs
-        args, kwargs = ((), inputs) if isinstance(inputs, dict) else (inputs, {})
-        self.loss(self.forward(*args, **kwargs), self.target).backward()
+        for part in self.parts(self.inputs, self.target):
+            args, kwargs = ((), part.inputs) if isinstance(part.inputs, dict) else (part.inputs, {})
+            (self.loss(self.forward(*args, **kwargs), part.target) * part.weight).backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
 

@@ -26,20 +26,19 @@ from torch_rivals import Loop, checkpointed, compiled, fewest_blocks, largest_sh
 
 MIB = 1 << 20
 SHARE = 0.6
-NO_OTHER_HELP = ("mem_opt=no_mem_opt", "microbatches=1")
 
 
 def planned(name: str, budget_bytes: int | None, *knobs: str) -> tuple[Loop, float]:
     """With the peak that was planned."""
     source = ["--torch", f"{torch_setups.__file__}:{name}", "--python", sys.executable]
-    options = [word for knob in (*knobs, *NO_OTHER_HELP) for word in ("--set", knob)]
+    options = [word for knob in (*knobs, "mem_opt=no_mem_opt") for word in ("--set", knob)]
     options += ["--budget", f"{budget_bytes}B"] if budget_bytes else []
     loop = Loop(name, " ".join(knobs))
     with tempfile.TemporaryDirectory() as folder:
         path = str(Path(folder, "plan.json"))
         common = ["--device", "cpu", "--threads", "1", "--json", "-o", path]
         summary = run_json([STEPTUNE, "plan", *source, *options, *common])
-        apply(loop.model, path)
+        loop.parts = apply(loop.model, path).microbatches
     return loop, summary["planned_peak_bytes"]
 
 
@@ -92,13 +91,13 @@ def under_inductor(name: str, rounds: int) -> None:
 
 
 def against_every_block(name: str, rounds: int) -> None:
-    """Two of the candidates that `tune` searches, and so what its winner at least does."""
+    """Some of the candidates that `tune` searches, and so what its winner at least does."""
     by_hand = checkpointed(name)
     knobs = ["checkpoint=solver", *["chunked_loss=true"] * (name in torch_setups.LANGUAGE_MODELS)]
-    solved = [
-        planned(name, by_hand.peak_bytes, *knobs, *more)[0] for more in ([], ["compile=true"])
-    ]
-    loops = [by_hand, *solved]
+    ways = [[], ["compile=true"]]
+    if name != "resnet18":  # Whose batch norm rules microbatches out.
+        ways.append(["compile=true", "microbatches=4"])
+    loops = [by_hand, *(planned(name, by_hand.peak_bytes, *knobs, *each)[0] for each in ways)]
     rows = [
         [loop.label, f"{loop.peak_bytes / MIB:.2f}", spread([1 / each for each in times], 2)]
         for loop, times in zip(loops, ratios(loops, rounds), strict=True)
