@@ -1,7 +1,7 @@
 """All that steptune takes from PyTorch under a private name.
 
 Such names may change in any release. So they stand here alone, each behind a function that says
-what it is for, and test_private.py tries each on the oldest and the newest PyTorch.
+what it is for, and tests/pytorch/assumptions/ tries each on the oldest and the newest PyTorch.
 """
 
 import functools

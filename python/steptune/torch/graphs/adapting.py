@@ -19,9 +19,9 @@ def _counterparts(planned: list[str], traced: list[str]) -> dict[int, int]:
 
 class Adaptation:
     def __init__(self, planned: PlannedGraph, flow: Dataflow) -> None:
-        self.planned, self.flow = planned, flow
-        self.is_same = planned.operations == flow.names()
-        self.places = _counterparts(planned.operations, flow.names())
+        self.planned, self.flow, self.names = planned, flow, flow.names()
+        self.is_same = planned.operations == self.names
+        self.places = _counterparts(planned.operations, self.names)
         self.workspaces = [0] * len(flow.operations)
         for old, new in self.places.items():
             self.workspaces[new] = planned.workspace_bytes[old]
@@ -36,5 +36,4 @@ class Adaptation:
         ]
         yield self.flow.complete(passes)
         yield self.flow.complete(passes, drops=lambda index: index not in known)
-        names = self.flow.names()
-        yield self.flow.complete(passes, drops=lambda index: not names_product(names[index]))
+        yield self.flow.complete(passes, drops=lambda index: not names_product(self.names[index]))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, fx
 
 from .. import private
+from .rewrites import retarget
 
 
 def _scale_kept(values: Tensor, mask: Tensor, scale: float) -> Tensor:
@@ -22,10 +23,7 @@ def for_eager(module: fx.GraphModule) -> fx.GraphModule:
     for node in own.graph.nodes:
         is_dropout = node.target is torch.ops.aten.native_dropout_backward.default
         if is_dropout and node.meta["val"].device.type == "cpu":
-            with own.graph.inserting_before(node):
-                quick = own.graph.call_function(_scale_kept, node.args)
-            node.replace_all_uses_with(quick, propagate_meta=True)
-            own.graph.erase_node(node)
+            retarget(node, _scale_kept)
     return own
 
 

@@ -72,7 +72,7 @@ def _draw_in_memory_order(node: fx.Node) -> None:
     drawn = _add_before(node, node, ATEN.permute.default, blank, order)
     drawn = _add_before(node, node, ATEN.bernoulli.p, drawn, chance)
     drawn = _add_before(node, node, ATEN.permute.default, drawn, [*map(order.index, sorted(order))])
-    if like.dtype != torch.bool:  # Its readers were traced with this layout, and may view it.
+    if like.dtype != torch.bool:  # Its readers were traced with this layout.
         drawn = _add_before(
             node, node, ATEN.clone.default, drawn, memory_format=torch.contiguous_format
         )
@@ -93,12 +93,17 @@ def _split_convolution_backward(node: fx.Node) -> None:
         user.replace_input_with(node, for_input)
 
 
+def retarget(node: fx.Node, target: Any) -> None:
+    """Has another function make the same result from the same arguments."""
+    with node.graph.inserting_before(node):
+        new = node.graph.call_function(target, node.args)
+    node.replace_all_uses_with(new, propagate_meta=True)
+    node.graph.erase_node(node)
+
+
 def _reshape(node: fx.Node) -> None:
     """A kernel may lay its result out otherwise than was traced, and a view of it would fail."""
-    with node.graph.inserting_before(node):
-        reshaped = node.graph.call_function(ATEN.reshape.default, node.args)
-    node.replace_all_uses_with(reshaped, propagate_meta=True)
-    node.graph.erase_node(node)
+    retarget(node, ATEN.reshape.default)
 
 
 def _derive_sizes_from_inputs(graph: fx.Graph) -> None:

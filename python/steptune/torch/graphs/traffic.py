@@ -49,4 +49,4 @@ class Traffic:
     def end(self, results: Any) -> None:
         self.output_bytes = _bytes_of(each for each in tensors_in(results) if each.requires_grad)
         nodes = nodes_since(self.first, results)
-        self.eager_operations = sum(private.may_save(n) and not private.is_traced(n) for n in nodes)
+        self.eager_operations = sum(not private.is_traced(n) and private.may_save(n) for n in nodes)

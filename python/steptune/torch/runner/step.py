@@ -59,9 +59,18 @@ class Bench:
 
 
 def is_plain(plan: Json) -> bool:
-    changes = ("checkpoint", "selective", "offload", "compile", "optimizer_in_backward", "pruning")
+    changes = (
+        "checkpoint",
+        "selective",
+        "offload",
+        "compile",
+        "optimizer_in_backward",
+        "pruning",
+        "graphs",
+        "chunked_loss",
+    )
     return (
-        not any(map(plan.get, (*changes, "graphs", "chunked_loss")))
+        not any(map(plan.get, changes))
         and plan.get("microbatches", 1) == 1
         and plan.get("precision", "fp32") == "fp32"
     )

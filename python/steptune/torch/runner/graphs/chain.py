@@ -44,7 +44,6 @@ def reruns(schedule: Schedule) -> list[int]:
 class Link:
     """One graph of one module. It has one schedule, however often it is called."""
 
-    name: str
     subject: Subject
     backward_passes: int = 0  # In a step.
     most_waiting: int = 0  # Calls that hold memory at once.
@@ -80,27 +79,28 @@ class Chain:
         link_of: dict[Call, Link] = {}
         for name, visits in self.visits.items():
             largest = max(visits, key=lambda v: sum(sum(call.sizes) for call in v.calls))
-            links = {call.graph: Link(name, Subject.of(call)) for call in largest.calls}
+            links = {call.graph: Link(Subject.of(call)) for call in largest.calls}
             self.calls[name] = [links[call.graph] for call in largest.calls]
             for visit in visits:
                 link_of |= zip(visit.calls, self.calls[name], strict=True)
         self.links = list(dict.fromkeys(link for each in self.calls.values() for link in each))
-        self.share_out(recording, link_of)
-        self.held_outside_bytes = self.held_outside(recording)
+        recorded = {call: Subject.of(call).footprint(call.graph.schedule) for call in link_of}
+        self.share_out(recording, link_of, recorded)
+        self.held_outside_bytes = self.held_outside(recording, recorded)
 
-    def held_outside(self, recording: Recording) -> int:
+    def held_outside(self, recording: Recording, recorded: dict[Call, Footprint]) -> int:
         """When the last graph starts, and apart from the graphs' own inputs."""
         forward = list(takewhile(lambda each: each.phase != BACKWARD, recording.stretches))
         *earlier, last = [each for each in forward if each.call]
-        calls = [each.call for each in earlier if each.call]
-        own = sum(Subject.of(call).footprint(call.graph.schedule).held_bytes for call in calls)
+        own = sum(recorded[each.call].held_bytes for each in earlier if each.call)
         own += sum(visits[0].traffic.input_bytes for visits in self.visits.values())
         return last.start_bytes - forward[0].start_bytes - own
 
-    def share_out(self, recording: Recording, link_of: dict[Call, Link]) -> None:
+    def share_out(
+        self, recording: Recording, link_of: dict[Call, Link], recorded: dict[Call, Footprint]
+    ) -> None:
         """Each stretch counts for the last link that has memory in it."""
         order = {link: place for place, link in enumerate(self.links)}
-        recorded = {call: Subject.of(call).footprint(call.graph.schedule) for call in link_of}
         waiting: list[Call] = []
         for stretch in recording.stretches:
             call, phase = stretch.call, stretch.phase
