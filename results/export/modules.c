@@ -113,8 +113,8 @@ json_t *st_export_modules(st_exporter *self) {
     else if (!self->from_pytorch)
         note_unknown(self);
     else if (st_export_has_graphs(self->plan))
-        st_export_note(self, "What the plan's `graphs` recompute or offload: they decide on single "
-                             "operations of PyTorch's, and name no modules.");
+        st_export_note(self, "What the plan's `graphs` recompute: they decide on single "
+                             "operations of PyTorch's, and not on whole modules.");
     for (int i = 0; i < KEEP; i++)
         modules = st_json_put(modules, list_names[i], lists[i]);
     return modules;
