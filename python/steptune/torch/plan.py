@@ -12,10 +12,14 @@ from .. import __version__
 from .graphs.decisions import read_decisions
 
 FORMAT = "steptune-pytorch-plan"
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 MODULE_LISTS = ("checkpoint", "selective", "offload")
-# Only a plan that uses one of these is written in format 4, so older packages read all others.
-_KEYS_OF_FORMAT_4 = ("graphs", "chunked_loss")
+SHARDINGS = ("none", "zero1", "zero2", "zero3")
+# A plan is written in the oldest format that has all that it uses, so that older packages read it.
+_FORMAT_OF_KEY = {
+    **dict.fromkeys(("graphs", "chunked_loss"), 4),
+    **dict.fromkeys(("sharding", "ranks", "shard_ranks", "units"), 5),
+}
 _HEADER = ("format", "format_version", "version")
 _NOTES = ("candidate", "loop", "measured", "not_carried_over", "snippet")
 
@@ -56,6 +60,7 @@ def _is_list(value: Any, *kinds: type) -> bool:
 
 _NAMES: _Rule = ("a list of module names", lambda value: _is_list(value, str))
 _FLAG: _Rule = ("true or false", lambda value: isinstance(value, bool))
+_COUNT: _Rule = ("a whole number from 0", lambda value: type(value) is int and value >= 0)
 _OBJECT: _Rule = ("null or an object", lambda value: value is None or isinstance(value, Mapping))
 _LOSS_RULES: dict[str, _Rule] = {
     "reduction": _one_of("mean", "sum"),
@@ -67,7 +72,7 @@ _LOSS_RULES: dict[str, _Rule] = {
         ),
     ),
     "ignore_index": ("null or a whole number", lambda value: value is None or type(value) is int),
-    "shift": ("a whole number from 0", lambda value: type(value) is int and value >= 0),
+    "shift": _COUNT,
     "class_weights": (
         "null or a list of numbers",
         lambda value: value is None or _is_list(value, int, float),
@@ -96,6 +101,10 @@ _RULES: dict[str, _Rule] = {
         lambda value: type(value) in (int, float) and 0 <= value < 1,
     ),
     "pruning_pattern": _one_of("unstructured", "2:4", "channel"),
+    "sharding": ("null or " + " or ".join(SHARDINGS), lambda value: value in (None, *SHARDINGS)),
+    "ranks": _COUNT,
+    "shard_ranks": _COUNT,
+    "units": (f"null or {_NAMES[0]}", lambda value: value is None or _is_list(value, str)),
 }
 
 
@@ -118,6 +127,10 @@ class Plan:
     optimizer_in_backward: bool = False
     pruning: float = 0
     pruning_pattern: str = "unstructured"
+    sharding: str | None = None  # With None, the plan leaves several ranks to the script.
+    ranks: int = 0  # That it was made for; 0 for any number.
+    shard_ranks: int = 0  # That share one copy of the model; 0 for all.
+    units: Sequence[str] | None = field(default=None, hash=False)  # None for the model's blocks.
     # Where the plan came from. These change nothing.
     candidate: Mapping[str, Any] | None = field(default=None, compare=False)
     loop: Mapping[str, Any] | None = field(default=None, compare=False)
@@ -150,6 +163,24 @@ class Plan:
             for key in (*MODULE_LISTS, "compile_memory_budget"):
                 if getattr(self, key) not in ((), None):
                     raise PlanError(f'"graphs" decides what is kept, so "{key}" cannot go with it')
+        self._check_ranks()
+
+    def _check_ranks(self) -> None:
+        if self.units is not None:
+            object.__setattr__(self, "units", list(dict.fromkeys(self.units)))
+        for key in ("ranks", "shard_ranks", "units"):
+            if getattr(self, key) and self.sharding is None:
+                raise PlanError(f'"{key}" needs "sharding", which is {_RULES["sharding"][0]}')
+        if self.shard_ranks and self.ranks % self.shard_ranks:
+            raise PlanError(
+                f'"shard_ranks" must divide "ranks", but {self.shard_ranks} does not divide '
+                f"{self.ranks}"
+            )
+
+    @property
+    def shards_weights(self) -> bool:
+        """Whether it is one of FSDP."""
+        return self.sharding in ("zero2", "zero3")
 
     def traced(self) -> list[str]:
         """The modules that run as graphs."""
@@ -194,8 +225,8 @@ class Plan:
 
     def to_dict(self) -> dict[str, Any]:
         """The plan as its file holds it."""
-        unused = [key for key in _KEYS_OF_FORMAT_4 if not getattr(self, key)]
-        version = 3 if len(unused) == len(_KEYS_OF_FORMAT_4) else 4
+        unused = [key for key in _FORMAT_OF_KEY if getattr(self, key) in (None, False, {})]
+        version = max([3, *(since for key, since in _FORMAT_OF_KEY.items() if key not in unused)])
         return {
             **dict(zip(_HEADER, (FORMAT, version, __version__), strict=True)),
             **{key: getattr(self, key) for key in _RULES if key not in unused},

@@ -12,9 +12,9 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from steptune.torch.blocks import find_blocks
 from steptune.torch.runner import solver
 from steptune.torch.runner.group import Group
-from steptune.torch.runner.user.survey import find_blocks
 
 pytestmark = pytest.mark.usefixtures("own_process_state")
 

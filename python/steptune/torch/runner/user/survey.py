@@ -1,7 +1,6 @@
 """What one forward pass shows of a model: its blocks, work, rounding and random draws."""
 
 import pickle
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
@@ -11,6 +10,7 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
 from ... import precision, private, snapshot
+from ...blocks import find_blocks
 from ...cutting import Batch
 from ...nested import tensors_in
 from ...products import is_product
@@ -30,35 +30,6 @@ def flop_counter() -> FlopCounterMode:
     # Its own hooks on modules fail on a parameter that is passed in under no_grad.
     counter.mod_tracker = NoModules()
     return counter
-
-
-def is_composite(module: nn.Module) -> bool:
-    return any(True for _ in module.children()) and any(True for _ in module.parameters())
-
-
-def is_stack(module: nn.Module) -> bool:
-    """Whether it is mostly a row of like blocks, as a ResNet's stage is."""
-    if not isinstance(module, nn.Sequential | nn.ModuleList | nn.ModuleDict):
-        return False
-    kinds = Counter(type(child) for child in module.children() if is_composite(child))
-    return any(count > max(1, len(module) / 2) for count in kinds.values())
-
-
-def find_blocks(model: nn.Module, called: list[nn.Module]) -> list[nn.Module]:
-    """The outermost modules of a repeated class that are no mere stacks, in the order of calls."""
-    kinds = Counter(type(module) for module in called if module is not model)
-    runs, found = set(called), set()
-
-    def descend(parent: nn.Module) -> None:
-        for child in filter(is_composite, parent.children()):
-            holds_blocks = is_stack(child) or any(map(is_stack, child.children()))
-            if child in runs and kinds[type(child)] > 1 and not holds_blocks:
-                found.add(child)
-            else:
-                descend(child)
-
-    descend(model)
-    return [module for module in called if module in found]
 
 
 class _Roundings(private.TorchDispatchMode):

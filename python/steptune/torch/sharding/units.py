@@ -1,0 +1,25 @@
+"""The units of FSDP: the modules whose weights are gathered together, and only while they run. The
+weights outside all units are the root's, which stay gathered from a forward to its backward pass."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from torch import nn
+
+from ..blocks import find_blocks, is_callable
+
+
+def find_units(model: nn.Module, blocks: Sequence[nn.Module] | None = None) -> list[nn.Module]:
+    """The blocks, but for those that share a weight with a module outside them."""
+    if blocks is None:
+        blocks = find_blocks(model, list(filter(is_callable, model.modules())))
+
+    def owners(root: nn.Module) -> Counter[nn.Parameter]:
+        return Counter(each for module in root.modules() for each in module.parameters(False))
+
+    everywhere = owners(model)
+    return [
+        block
+        for block in blocks
+        if all(everywhere[weight] == count for weight, count in owners(block).items())
+    ]
