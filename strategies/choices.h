@@ -1,4 +1,4 @@
-/* The values of the two knobs that say how memory is saved: checkpoint and mem_opt. */
+/* The values of the knobs that say how memory is saved: checkpoint, mem_opt and sharding. */
 #pragma once
 
 /* The values of checkpoint. */
@@ -21,3 +21,13 @@ typedef enum {
     ST_MEM_OPT_SCHEDULING,
     ST_MEM_OPT_COUNT
 } st_mem_opt;
+
+/* The values of sharding: the stages of ZeRO (Rajbhandari et al., 2020). Each divides one more
+ * thing among the ranks of a group. */
+typedef enum {
+    ST_SHARDING_NONE,
+    ST_SHARDING_ZERO1, /* the optimizer's state */
+    ST_SHARDING_ZERO2, /* and the gradients */
+    ST_SHARDING_ZERO3, /* and the weights */
+    ST_SHARDING_COUNT
+} st_sharding;

@@ -28,6 +28,20 @@ static void add_model_changes(st_description *self, const double *knobs, double 
                    patterns[(int)knobs[ST_KNOB_PRUNING_PATTERN]]);
 }
 
+static void add_sharding(st_description *self, const double *knobs) {
+    static const char *const shared[ST_SHARDING_COUNT] = {
+        [ST_SHARDING_ZERO1] = "the optimizer's state",
+        [ST_SHARDING_ZERO2] = "gradients and state",
+        [ST_SHARDING_ZERO3] = "weights, gradients and state"};
+    const char *what = shared[(int)knobs[ST_KNOB_SHARDING]];
+    st_label stage = st_knob_format(ST_KNOB_SHARDING, knobs[ST_KNOB_SHARDING]);
+    if (what && knobs[ST_KNOB_SHARD_RANKS] > 0)
+        add_phrase(self, "shards %s (%s, in sets of %.0f)", what, stage.text,
+                   knobs[ST_KNOB_SHARD_RANKS]);
+    else if (what)
+        add_phrase(self, "shards %s (%s)", what, stage.text);
+}
+
 /* All but recomputation. These knobs always do what they say. */
 static void add_the_rest(st_description *self, const st_candidate *candidate, int64_t swapped_bytes,
                          double sparsity) {
@@ -38,6 +52,7 @@ static void add_the_rest(st_description *self, const st_candidate *candidate, in
                     {ST_KNOB_CONSTANT_FOLDING, "no constant folding"},
                     {ST_KNOB_GRAPH_OPTIMIZATION, "no graph optimization"}};
     const double *knobs = candidate->values;
+    add_sharding(self, knobs);
     if (swapped_bytes > 0)
         add_phrase(self, "swaps %s", st_format_bytes(swapped_bytes).text);
     if (knobs[ST_KNOB_CHUNKED_LOSS] != 0)

@@ -28,6 +28,11 @@ static st_names precision_names(void) {
     return ST_NAMES(st_precision_names, ST_PRECISION_COUNT);
 }
 
+static st_names sharding_names(void) {
+    static const char *const names[ST_SHARDING_COUNT] = {"none", "zero1", "zero2", "zero3"};
+    return ST_NAMES(names, ST_SHARDING_COUNT);
+}
+
 static st_names switch_names(void) {
     static const char *const names[] = {"false", "true"};
     return ST_NAMES(names, ST_COUNT(names));
@@ -39,11 +44,12 @@ typedef enum {
     SWITCH,
     SHARE,    /* a number in [0, 1) */
     FRACTION, /* a number in [0, 1] */
-    SEED,     /* a whole number in [0, SEED_END) */
+    SEED,     /* a whole number in [0, WHOLE_END) */
     PARTS,    /* a whole number in [1, ST_MAX_MICROBATCHES] */
+    RANKS,    /* a whole number in [0, WHOLE_END) */
 } knob_kind;
 
-enum { SEED_END = 1000000000 };
+enum { WHOLE_END = 1000000000 };
 
 typedef struct {
     const char *name;
@@ -106,7 +112,19 @@ static const knob_row knobs[ST_KNOB_COUNT] = {
                               "compute the output layer and the loss in pieces, with --torch",
                               SWITCH, ST_CLASS_MEMORY, switch_names, .thriftiest = ST_TRY_EACH,
                               .on_request = true, .outside = true},
+    [ST_KNOB_SHARDING] = {"sharding",
+                          "divide the optimizer's state among a group's ranks (zero1), the "
+                          "gradients too (zero2), or the weights as well (zero3), with --torch",
+                          CHOICE, ST_CLASS_MEMORY, sharding_names, .thriftiest = ST_SHARDING_ZERO3,
+                          .on_request = true, .outside = true},
+    [ST_KNOB_SHARD_RANKS] = {"shard_ranks", "how many ranks share one copy of a sharded model",
+                             RANKS, ST_CLASS_MEMORY, .on_request = true, .refines = true,
+                             .outside = true},
 };
+
+static bool is_whole(const knob_row *row) {
+    return row->kind == SEED || row->kind == PARTS || row->kind == RANKS;
+}
 
 st_candidate st_candidate_default(void) {
     st_candidate candidate;
@@ -186,9 +204,11 @@ double st_knob_choice(st_knob knob, int index) {
 
 void st_knob_format_choices(st_knob knob, char *text, size_t capacity) {
     if (knobs[knob].kind == SEED)
-        snprintf(text, capacity, "0, or any whole number up to %d", SEED_END - 1);
+        snprintf(text, capacity, "0, or any whole number up to %d", WHOLE_END - 1);
     else if (knobs[knob].kind == PARTS)
         snprintf(text, capacity, "1, or any divisor of the batch up to %d", ST_MAX_MICROBATCHES);
+    else if (knobs[knob].kind == RANKS)
+        snprintf(text, capacity, "0 for the whole group, or any divisor of --ranks-per-trial");
     else if (knobs[knob].kind == FRACTION)
         snprintf(text, capacity, "1, or any number down to 0");
     else if (!knobs[knob].choices)
@@ -222,8 +242,8 @@ st_status st_knob_parse_value(st_knob knob, const char *text, double *value, st_
     bool numeric = st_parse_number(text, &number, error) == ST_OK;
     if (row->kind == SWITCH && index >= 0) {
         *value = index % 2;
-    } else if (row->kind == SEED || row->kind == PARTS) {
-        double end = row->kind == SEED ? SEED_END : ST_MAX_MICROBATCHES + 1;
+    } else if (is_whole(row)) {
+        double end = row->kind == PARTS ? ST_MAX_MICROBATCHES + 1 : WHOLE_END;
         if (!numeric || number < row->off || number >= end || number != (int)number)
             return refuse_value(knob, text, error);
         *value = (int)number;
@@ -257,7 +277,7 @@ void st_candidate_format(const st_candidate *candidate, char *text, size_t capac
 json_t *st_knob_value_to_json(st_knob knob, double value) {
     if (knobs[knob].kind == SWITCH)
         return json_boolean(value != 0);
-    if (knobs[knob].kind == SEED || knobs[knob].kind == PARTS)
+    if (is_whole(&knobs[knob]))
         return json_integer((json_int_t)value);
     return knobs[knob].choices ? json_string(st_knob_format(knob, value).text) : json_real(value);
 }

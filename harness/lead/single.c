@@ -156,10 +156,9 @@ static st_status check_trial(st_single *self, st_error *error) {
 static json_t *describe_plan(const st_single *self) {
     const st_surveyed_device *device = self->survey->devices;
     json_t *setup = json_pack(
-        "{si ss sI ss ss si so so}", "ranks", self->tuning.ranks->worker.transport->size,
-        "workload", self->survey->workloads->name, "batch", (json_int_t)self->survey->setups->batch,
-        "device", device->kind, "device_name", device->name, "threads", device->threads,
-        "budget_bytes",
+        "{si ss sI ss ss si so so}", "ranks", self->tuning.group_size, "workload",
+        self->survey->workloads->name, "batch", (json_int_t)self->survey->setups->batch, "device",
+        device->kind, "device_name", device->name, "threads", device->threads, "budget_bytes",
         budget_of(self) == ST_NO_BUDGET ? json_null() : json_integer(budget_of(self)), "candidate",
         st_settings_spell_candidate(self->tuning.settings, &self->candidate));
     return st_json_merge(setup, json_incref(json_object_get(self->plan, "summary")));

@@ -26,7 +26,7 @@ static bool hide_secrets(st_pool *pool, const st_settings *settings, const char 
 static json_t *describe_arguments(st_pool *pool, const st_settings *settings) {
     json_t *arguments = st_settings_to_options(settings, ST_SHAPES | ST_REPEATED);
     const char *const *model = &settings->workload.model;
-    if (settings->torch || !*model ||
+    if (st_settings_name_pytorch(settings) || !*model ||
         json_array_insert_new(arguments, 0, json_string(st_text_quote(pool, model, 1))) == 0)
         return arguments;
     json_decref(arguments);
@@ -58,7 +58,7 @@ static json_t *describe_setup(st_pool *pool, const st_settings *asked, const st_
     settings.threads = survey->devices->threads;
     if (!hide_secrets(pool, asked, &settings.workload.model) ||
         !hide_secrets(pool, asked, &settings.workload.data) ||
-        !hide_secrets(pool, asked, &settings.torch))
+        !hide_secrets(pool, asked, &settings.torch) || !hide_secrets(pool, asked, &settings.hf))
         return NULL;
     json_t *budgets = json_array(), *bytes = json_array();
     for (int i = 0; i < settings.budgets.count; i++) {
@@ -99,12 +99,12 @@ json_t *st_describe_settings(st_workloads *workloads, const st_survey *survey) {
                   survey->devices->threads, "workloads", setups));
     if (!st_settings_name_runner(settings))
         return stored;
-    const char *command = settings->torch
+    const char *command = st_settings_name_pytorch(settings)
                               ? settings->python
                               : st_command_in_public(&workloads->pool, settings->runner_words);
     stored = st_json_put(stored, "runner", json_string(survey->runner));
     stored = st_json_put(stored, "runner_command", command ? st_json_text(command) : NULL);
-    return settings->torch
+    return st_settings_name_pytorch(settings)
                ? stored
                : st_json_put(stored, "runner_digest",
                              json_sprintf("%08" PRIx32, st_command_digest(settings->runner_words)));

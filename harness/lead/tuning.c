@@ -6,6 +6,7 @@
 #include "harness/lead/gate.h"
 #include "harness/mpi/launcher.h"
 #include "harness/ranks/coordinator.h"
+#include "harness/settings/groups.h"
 #include "harness/settings/sending.h"
 
 #include <math.h>
@@ -16,6 +17,11 @@ st_status st_tuning_begin(st_tuning *self, const st_settings *given, st_ranks *r
     *self = (st_tuning){ranks, .start_seconds = st_clock_seconds()};
     ST_TRY(st_workloads_read(given, &self->workloads, error));
     self->settings = st_run_settings(&self->workloads);
+    self->group_size = given->command == ST_FOR_PLAN ? (int)given->group_size
+                                                     : ranks->worker.transport->group_size;
+    for (int32_t w = 0; w < self->workloads.list.count; w++)
+        ST_TRY(st_settings_check_sharding(self->workloads.list.items[w].settings, self->group_size,
+                                          error));
     for (int32_t w = 1; w < self->workloads.list.count; w++)
         ST_TRY(st_gate_check_inputs(self->workloads.list.items[w].settings, error));
     return st_gate_check(self->settings, error);
@@ -84,6 +90,7 @@ st_status st_tuning_run(st_tuning *self, st_tuner_options options, int64_t diges
     options.workloads = &self->workloads;
     options.group_count = transport->size / transport->group_size;
     options.group_size = transport->group_size;
+    options.imagined_ranks = self->settings->command == ST_FOR_PLAN ? self->group_size : 0;
     options.sharers = sharers;
     options.start_seconds = self->start_seconds;
     options.listener.context = self;
@@ -93,8 +100,9 @@ st_status st_tuning_run(st_tuning *self, st_tuner_options options, int64_t diges
     json_t *opens = json_array();
     for (int32_t i = 0; i < self->workloads.setups.count; i++)
         opens = st_json_append(
-            opens, st_json_put(st_settings_to_request(self->workloads.setups.items[i], "open"),
-                               "digest_batches", json_integer(digest_batches)));
+            opens, st_json_merge(st_settings_to_request(self->workloads.setups.items[i], "open"),
+                                 json_pack("{sI si}", "digest_batches", (json_int_t)digest_batches,
+                                           "ranks", self->group_size)));
     st_coordinator coordinator = {transport, self->tuner, opens, .display = display};
     st_status status = opens ? work(self, &coordinator, recorder, error) : ST_OUT_OF_MEMORY(error);
     if (display->progress)

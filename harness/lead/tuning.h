@@ -10,6 +10,7 @@ typedef struct {
     st_ranks *ranks;
     st_workloads workloads; /* whose pool lasts as long as this */
     const st_settings *settings;
+    int group_size; /* of a trial's group, which `plan` only imagines */
     double start_seconds;
     st_tuner *tuner;
     st_miss miss; /* after ST_NO_FIT; else its budget is 0 */

@@ -5,6 +5,7 @@
 #include "core/text/utf8.h"
 #include "harness/mpi/launcher.h"
 #include "harness/ranks/dispatch.h"
+#include "harness/settings/values.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -53,6 +54,11 @@ static st_status form_groups(const st_settings *settings, st_transport *transpor
                              st_display *display, st_error *error) {
     ST_TRY(st_launcher_check_size(transport->size, error));
     int size = settings->command == ST_FOR_TUNE ? (int)settings->group_size : transport->size;
+    if (st_settings_given(settings, "--ranks-per-trial") && settings->group_size != size)
+        return ST_FAIL(error, ST_BAD_INPUT,
+                       "--ranks-per-trial %d: run makes one group of all ranks, and this job has "
+                       "%d; start it under mpirun -np %d",
+                       (int)settings->group_size, size, (int)settings->group_size);
     if (transport->size % size != 0)
         return ST_FAIL(error, ST_BAD_INPUT,
                        "--ranks-per-trial %d does not divide the %d rank%s of this job", size,

@@ -1,5 +1,5 @@
-/* The commands that start a runner other than our own: PyTorch's for --torch, and any for --runner.
- * A command is a list of words that ends in NULL. */
+/* The commands that start a runner other than our own: PyTorch's for --torch and --hf, and any for
+ * --runner. A command is a list of words that ends in NULL. */
 #pragma once
 
 #include "core/base/pool.h"

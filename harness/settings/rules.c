@@ -23,19 +23,24 @@ static st_status check_given(const st_settings *settings, st_error *error) {
     for (const st_setting_rule *rule = st_setting_rules;
          rule < st_setting_rules + st_setting_rule_count; rule++) {
         const st_given *given = st_settings_given(settings, rule->option);
-        if (given &&
-            (st_settings_given(settings, rule->other) != NULL) == (rule->relation == ST_EXCLUDES)) {
+        bool has_other = st_settings_given(settings, rule->other) ||
+                         (rule->relation == ST_NEEDS_IT_OR_HF && settings->hf);
+        if (given && has_other == (rule->relation == ST_EXCLUDES)) {
             st_error_set(error, ST_BAD_INPUT, "%s", rule->message);
             return blame(given, error);
         }
     }
-    int refused = settings->torch ? ST_NOT_FOR_TORCH : settings->runner ? ST_NOT_FOR_RUNNER : 0;
+    int refused = settings->torch    ? ST_NOT_FOR_TORCH
+                  : settings->hf     ? ST_NOT_FOR_HF
+                  : settings->runner ? ST_NOT_FOR_RUNNER
+                                     : 0;
     for (const st_given *given = settings->given.items;
          given && given < settings->given.items + settings->given.count; given++) {
         if (given->row->traits & refused) {
             st_error_set(error, ST_BAD_INPUT, "%s is for steptune's own executor; with %s",
                          given->place ? given->row->key : given->row->name,
                          settings->torch ? "--torch, your function sets up the training"
+                         : settings->hf  ? "--hf, the model trains on random tokens with AdamW"
                                          : "--runner, that program sets up the training");
             return blame(given, error);
         }
@@ -64,6 +69,19 @@ static st_status refuse_lists(const st_settings *settings, st_error *error) {
     return st_space_single(&settings->listed, &(st_candidate){0}, error);
 }
 
+/* `option` is --torch or --hf, and `name` its value. */
+static st_status choose_pytorch(st_settings *settings, const char *option, const char *name,
+                                st_error *error) {
+    if (settings->workload.model) {
+        st_error_set(error, ST_BAD_INPUT, "%s names the model, so it cannot go with \"%s\"", option,
+                     settings->workload.model);
+        return blame(st_settings_given(settings, "model"), error);
+    }
+    settings->workload.model = name;
+    settings->python = settings->python ? settings->python : "python3";
+    return ST_OK;
+}
+
 static st_status choose_torch(st_settings *settings, st_error *error) {
     const char *torch = settings->torch, *colon = strrchr(torch, ':');
     if (!colon || colon == torch || !colon[1]) {
@@ -71,13 +89,7 @@ static st_status choose_torch(st_settings *settings, st_error *error) {
                      "--torch: \"%s\" is not FILE:FUNCTION, as in train.py:setup", torch);
         return blame(st_settings_given(settings, "--torch"), error);
     }
-    if (settings->workload.model) {
-        st_error_set(error, ST_BAD_INPUT, "--torch names the model, so it cannot go with \"%s\"",
-                     settings->workload.model);
-        return blame(st_settings_given(settings, "model"), error);
-    }
-    settings->workload.model = torch;
-    settings->python = settings->python ? settings->python : "python3";
+    ST_TRY(choose_pytorch(settings, "--torch", torch, error));
     settings->script = st_pool_text(settings->pool, torch, (size_t)(colon - torch));
     return settings->script ? ST_OK : ST_OUT_OF_MEMORY(error);
 }
@@ -98,6 +110,8 @@ st_status st_settings_finish(st_settings *settings, st_error *error) {
         ST_TRY(refuse_lists(settings, error));
     if (settings->torch)
         return choose_torch(settings, error);
+    if (settings->hf)
+        return choose_pytorch(settings, "--hf", settings->hf, error);
     return settings->runner
                ? st_split_command(settings->pool, settings->runner, &settings->runner_words, error)
                : ST_OK;

@@ -64,10 +64,11 @@ typedef struct {
     /* What is trained, and by what. */
     st_workload_spec workload; /* its `dims` are one combination of the next */
     ST_LIST(st_dim_list) dims;
-    const char *torch, *python, *runner;
+    const char *torch, *hf, *python, *runner;
     const char *script;              /* the file of --torch */
     const char *const *runner_words; /* --runner as a command, ending in NULL */
     int64_t accumulate;
+    int64_t lora; /* the adapters' rank, or 0 */
     const char *device, *swap_folder;
     int64_t threads; /* 0 for as many as there are cores */
 
@@ -99,9 +100,14 @@ typedef struct {
     int64_t chosen_trial; /* -1 if not given */
 } st_settings;
 
+/* Whether the runner is PyTorch's. */
+static inline bool st_settings_name_pytorch(const st_settings *settings) {
+    return settings->torch || settings->hf;
+}
+
 /* Whether the runner is another than our own. */
 static inline bool st_settings_name_runner(const st_settings *settings) {
-    return settings->torch || settings->runner;
+    return st_settings_name_pytorch(settings) || settings->runner;
 }
 
 /* A candidate as results and --json have it. NULL when memory runs out. */

@@ -36,13 +36,14 @@ static st_names optimizers(void) {
 #define OUTPUT(field) AS(TEXT, field), .traits = ST_IS_OUTPUT
 #define FOR_TORCH(kind_, field) AS(kind_, field), .traits = ST_NEEDS_TORCH
 
-enum { MAX_ACCUMULATE = 65536, MAX_THREADS = 4096 };
+enum { MAX_ACCUMULATE = 65536, MAX_LORA = 65536, MAX_THREADS = 4096 };
 
 enum {
     IN_SUITES = ST_OF_WORKLOAD | ST_OF_SUITE,
     OF_RUN = ST_OF_SUITE | ST_FIXED,
     OF_MODEL = IN_SUITES | ST_SENT | ST_SHAPES,
-    OURS_ALONE = ST_NOT_FOR_TORCH | ST_NOT_FOR_RUNNER, /* only our own executor heeds it */
+    NOT_FOR_PYTORCH = ST_NOT_FOR_TORCH | ST_NOT_FOR_HF,
+    OURS_ALONE = NOT_FOR_PYTORCH | ST_NOT_FOR_RUNNER, /* only our own executor heeds it */
     OF_OUR_MODEL = OF_MODEL | OURS_ALONE,
 };
 
@@ -131,6 +132,11 @@ const st_setting st_setting_table[] = {
     {"--ranks-per-trial", "N", ST_FOR_TUNE, "time data-parallel steps on groups of N ranks",
      AS(INTEGER, group_size), "ranks_per_trial", ST_FIXED, .usual = "1", .low = 1,
      .high = INT32_MAX},
+    {"--ranks-per-trial", "N", ST_FOR_PLAN, "plan for a group of N ranks, which need not be there",
+     AS(INTEGER, group_size), .usual = "1", .low = 1, .high = INT32_MAX},
+    {"--ranks-per-trial", "N", ST_FOR_RUN,
+     "refuse a job that has not N ranks, since all of them form the group",
+     AS(INTEGER, group_size), .low = 1, .high = INT32_MAX},
     {"--steps", "N", ST_FOR_TIMING,
      "timed steps (default: 20; a race chooses, or gives each finalist N)",
      AS(INTEGER, steps), "steps", OF_RUN, .unset = -1, .low = 1, .high = ST_MAX_STEPS},
@@ -155,7 +161,14 @@ const st_setting st_setting_table[] = {
      "in place of MODEL: measure in PyTorch what the function returns, which is model, (inputs, "
      "target), loss_function, optimizer",
      AS(TEXT, torch), "torch", IN_SUITES | ST_IS_PATH | ST_REPEATED},
-    {"--python", "PYTHON", ST_FOR_PLANNING, "the interpreter for --torch (default: python3)",
+    {"--hf", "NAME_OR_FOLDER", ST_FOR_PLANNING,
+     "in place of --torch: a Hugging Face causal language model, built from its config.json and "
+     "trained with AdamW; give --dim batch=N --dim seq=N",
+     AS(TEXT, hf), "hf", IN_SUITES | ST_IS_PATH | ST_SENT | ST_REPEATED},
+    {"--lora", "RANK", ST_FOR_PLANNING, "with --hf: train only LoRA adapters of this rank",
+     AS(INTEGER, lora), "lora", OF_MODEL, .low = 1, .high = MAX_LORA},
+    {"--python", "PYTHON", ST_FOR_PLANNING,
+     "the interpreter for --torch or --hf (default: python3)",
      AS(TEXT, python), "python", ST_SENT | ST_REPEATED},
     {"--runner", "COMMAND", ST_FOR_PLANNING,
      "measure in another framework, through this program; MODEL, if given, is passed on to it",
@@ -184,7 +197,7 @@ const st_setting st_setting_table[] = {
      AS(DIMS, dims), "dims", OF_MODEL | ST_NOT_FOR_TORCH},
     {"--data", "FILE.h5", ST_FOR_MODELS,
      "batches from /inputs/NAME and /target (default: synthetic data)",
-     AS(TEXT, workload.data), "data", OF_MODEL | ST_IS_PATH | ST_NOT_FOR_TORCH,
+     AS(TEXT, workload.data), "data", OF_MODEL | ST_IS_PATH | NOT_FOR_PYTORCH,
      .reads = "the data file"},
     {"--weights", "FILE.h5", ST_FOR_MODELS, "start from what --save-weights saved",
      AS(TEXT, workload.weights), "weights", OF_OUR_MODEL | ST_IS_PATH,
@@ -219,7 +232,7 @@ const st_setting st_setting_table[] = {
     {"--clip-norm", "X", ST_FOR_MODELS, "scale the gradients down to this total norm",
      AS(POSITIVE, workload.training.clip_norm), "clip_norm", OF_MODEL | ST_NOT_FOR_RUNNER},
     {"--accumulate", "N", ST_FOR_PLANNING,
-     "with --torch: your loop adds up the gradients of N batches for each update",
+     "with --torch or --hf: your loop adds up the gradients of N batches for each update",
      AS(INTEGER, accumulate), "accumulate", OF_MODEL, .usual = "1", .low = 1,
      .high = MAX_ACCUMULATE},
     {"--freeze", "GLOB", ST_FOR_MODELS,
@@ -252,10 +265,16 @@ const st_setting st_setting_table[] = {
 };
 
 const st_setting_rule st_setting_rules[] = {
-    {"--python", ST_NEEDS, "--torch", "--python runs the script of --torch, so it needs that"},
-    {"--accumulate", ST_NEEDS, "--torch",
-     "--accumulate describes a PyTorch loop, so it needs --torch; otherwise give the whole batch, "
-     "and --set microbatches=N"},
+    {"--python", ST_NEEDS_IT_OR_HF, "--torch",
+     "--python runs the script of --torch, so it needs that, or --hf"},
+    {"--accumulate", ST_NEEDS_IT_OR_HF, "--torch",
+     "--accumulate describes a PyTorch loop, so it needs --torch or --hf; otherwise give the whole "
+     "batch, and --set microbatches=N"},
+    {"--lora", ST_NEEDS, "--hf",
+     "--lora adapts the model of --hf, so it needs that; with --torch, add the adapters in your "
+     "function"},
+    {"--hf", ST_EXCLUDES, "--torch", "--hf and --torch each name the model; give one of them"},
+    {"--hf", ST_EXCLUDES, "--runner", "--hf measures in PyTorch, so it cannot go with --runner"},
     {"--torch", ST_EXCLUDES, "--runner", "--torch is a runner, so it cannot go with --runner"},
     {"--force", ST_EXCLUDES, "--resume", "--force starts afresh, so it cannot go with --resume"},
     {"--phase", ST_NEEDS, "--trace", "--phase narrows a trace, so it needs --trace"},

@@ -38,6 +38,7 @@ enum {
     ST_REPEATED = 1 << 8, /* as typed, among its "arguments" alone */
     ST_IS_OUTPUT = 1 << 9,
     ST_NEEDS_TORCH = 1 << 10,
+    ST_NOT_FOR_HF = 1 << 11,
 };
 
 typedef struct st_setting {
@@ -71,7 +72,7 @@ st_names st_log_levels(void); /* by `st_log_level` */
 /* Options that need, or exclude, one another. */
 typedef struct {
     const char *option;
-    enum { ST_NEEDS, ST_EXCLUDES } relation;
+    enum { ST_NEEDS, ST_NEEDS_IT_OR_HF, ST_EXCLUDES } relation;
     const char *other, *message;
 } st_setting_rule;
 

@@ -49,14 +49,16 @@ static st_status refuse_key(st_pool *pool, const char *typed, int where, st_erro
     return st_names_parse(ST_NAMES(keys, count), "key", typed, &(int){0}, error);
 }
 
-/* A path counts from the file's folder. A built-in model is no path. */
+/* A path counts from the file's folder. The name of a built-in or published model is no path. */
 static const char *locate(const st_settings *settings, const st_setting *row, const char *path) {
     const char *file = settings->operand, *slash = strrchr(file, '/');
     if (!slash || *path == '/' || !*path)
         return path;
     const char *joined = st_pool_format(settings->pool, "%.*s/%s", (int)(slash - file), file, path);
-    bool is_built_in = strcmp(row->key, "model") == 0 && st_model_find(path);
-    return joined && is_built_in && access(joined, F_OK) != 0 ? path : joined;
+    bool may_be_name = strcmp(row->key, "hf") == 0
+                           ? *path != '.'
+                           : strcmp(row->key, "model") == 0 && st_model_find(path);
+    return joined && may_be_name && access(joined, F_OK) != 0 ? path : joined;
 }
 
 /* Sets `line` to where any fault lies. */
@@ -116,10 +118,10 @@ static st_status layer(st_pool *pool, const st_settings *given, const st_suite *
     ST_TRY(apply_section(settings, workload, ST_OF_WORKLOAD, error));
     for (int32_t i = 0; i < given->given.count; i++)
         ST_TRY(st_settings_apply(settings, given->given.items[i], error));
-    if (!settings->workload.model && !settings->torch)
+    if (!settings->workload.model && !st_settings_name_pytorch(settings))
         return ST_FAIL(error, ST_BAD_INPUT, "%s: line %d: %s", given->operand, workload->line,
                        suite->workloads.count > 0
-                           ? "the workload has no \"model\", nor \"torch\""
+                           ? "the workload has no \"model\", nor \"torch\" or \"hf\""
                            : "there are no workloads; add \"workloads: [gpt]\"");
     return ST_OK;
 }
@@ -129,7 +131,7 @@ static st_status check_files(const st_settings *settings, st_error *error) {
     const char *program = settings->runner_words ? settings->runner_words[0] : settings->python;
     if (program && !st_program_exists(program))
         return ST_FAIL(error, ST_BAD_INPUT, "there is no program \"%s\" to run; name one with %s",
-                       program, settings->torch ? "--python" : "--runner");
+                       program, settings->python ? "--python" : "--runner");
     const st_given *torch = st_settings_given(settings, "--torch");
     if (torch && access(settings->script, R_OK) != 0)
         return ST_FAIL(error, ST_BAD_INPUT, "%s: cannot read %s: %s",
@@ -188,17 +190,18 @@ st_status st_workloads_read(const st_settings *given, st_workloads *workloads, s
         return add_workload(workloads, given, error);
     st_suite suite;
     ST_TRY(st_suite_read(&workloads->pool, given->operand, key_name, &suite, error));
-    /* With --torch, the file may do without a list of workloads. */
+    /* With --torch or --hf, the file may do without a list of workloads. */
     const st_suite_section only = {.line = suite.shared.line};
     for (int32_t i = 0; i == 0 || i < suite.workloads.count; i++) {
         const st_suite_section *section =
             suite.workloads.count > 0 ? &suite.workloads.items[i] : &only;
         st_settings settings;
         ST_TRY(layer(&workloads->pool, given, &suite, section, &settings, error));
-        if (i > 0 && !settings.torch != !st_run_settings(workloads)->torch)
+        if (i > 0 && st_settings_name_pytorch(&settings) !=
+                         st_settings_name_pytorch(st_run_settings(workloads)))
             return ST_FAIL(error, ST_BAD_INPUT,
                            "%s: line %d: a run has one runner, so either all workloads have "
-                           "\"torch\", or none",
+                           "\"torch\" or \"hf\", or none",
                            given->operand, section->line);
         ST_TRY(st_settings_finish(&settings, error));
         ST_TRY(add_workload(workloads, &settings, error));

@@ -41,6 +41,7 @@ typedef struct {
 typedef struct {
     const st_workloads *workloads;
     int group_count, group_size;
+    int imagined_ranks; /* for `plan`: the size of the group that its one rank plans for; or 0 */
     const int *sharers; /* for each rank, how many share its host's memory, itself included */
     double start_seconds;
     bool checks; /* trials' gradients against a reference */

@@ -180,6 +180,12 @@ static inline bool st_searches(const st_tuner *tuner) {
     return tuner->settings->command == ST_FOR_TUNE;
 }
 
+/* How many ranks a plan's step is shared by. */
+static inline int st_step_ranks(const st_tuner *tuner) {
+    return tuner->options.imagined_ranks ? tuner->options.imagined_ranks
+                                         : tuner->options.group_size;
+}
+
 static inline const st_workload_entry *st_asked(const st_tuner *tuner, int workload) {
     return &tuner->options.workloads->list.items[workload];
 }

@@ -63,7 +63,7 @@ static st_trial *add_blank(st_tuner *tuner, const st_trial_key *key, st_trials *
     made->row.setup = key->setup;
     made->row.budget_bytes = tuner->contests.items[key->contest].budget_bytes;
     made->row.batch = tuner->survey.setups[key->setup].batch;
-    made->row.ranks = tuner->options.group_size;
+    made->row.ranks = st_step_ranks(tuner);
     return made;
 }
 

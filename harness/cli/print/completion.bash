@@ -39,7 +39,7 @@ _steptune_value() {
     FILE:*) _steptune_files .py ;;
     FILE) _steptune_files '' ;;
     *.*) _steptune_files ".${2##*.}" ;;
-    FOLDER) _steptune_files ;;
+    *FOLDER) _steptune_files ;;
     PYTHON | COMMAND)
         compopt -o filenames 2>/dev/null
         mapfile -t COMPREPLY < <(compgen -c -- "$tail")

@@ -85,7 +85,7 @@ void st_print_help(const st_command *command) {
     if (command->bit == ST_FOR_TUNE)
         puts("\nIt may also be a SUITE.yaml, which lists several models, budgets and knobs.");
     if (command->bit & ST_FOR_PLANNING)
-        puts("With --torch there is no MODEL.");
+        puts("With --torch or --hf there is no MODEL.");
     puts("\nOptions:");
     bool takes_knobs = false;
     ST_EACH_SETTING (option) {

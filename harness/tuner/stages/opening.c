@@ -61,9 +61,9 @@ static st_status note_workload(st_tuner *tuner, int number, const json_t *reply,
     if (!capabilities || !runner || !workload->name)
         return ST_OUT_OF_MEMORY(error);
     ST_TRY(st_capabilities_read(reply, capabilities, error));
-    if (tuner->options.group_size > 1 && !capabilities->groups)
+    if (st_step_ranks(tuner) > 1 && !capabilities->groups)
         return ST_FAIL(error, ST_BAD_INPUT, "%sthe runner \"%s\" does not run data-parallel steps",
-                       st_searches(tuner) ? "--ranks-per-trial: " : "", runner);
+                       tuner->settings->command != ST_FOR_RUN ? "--ranks-per-trial: " : "", runner);
     if (!isnan(tuner->settings->max_loss_increase) && !capabilities->has_validation)
         return ST_FAIL(error, ST_BAD_INPUT,
                        "%s: --max-loss-increase needs validation data, such as --data with a "

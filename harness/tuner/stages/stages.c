@@ -18,8 +18,7 @@ st_task st_task_for(const st_tuner *tuner, const char *kind, int setup,
     st_reach reach = strcmp(kind, "plan") == 0    ? ST_REACH_FIRST
                      : strcmp(kind, "probe") == 0 ? ST_REACH_ALL
                                                   : ST_REACH_GROUP;
-    int ranks =
-        tuner->options.group_size * (reach == ST_REACH_ALL ? tuner->options.group_count : 1);
+    int ranks = st_step_ranks(tuner) * (reach == ST_REACH_ALL ? tuner->options.group_count : 1);
     json_t *file;
     if (!st_json_parse(plan, &file)) {
         json_decref(more);
