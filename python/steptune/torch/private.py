@@ -478,3 +478,54 @@ def may_save(node: Any) -> bool:
 def running_node() -> Any:
     """During a backward pass."""
     return torch._C._current_autograd_node()
+
+
+# ---- Steps without values, for predicting their memory ----
+
+
+def storage_at(address: int, nbytes: int) -> torch.UntypedStorage:
+    """Of the host. It takes that memory for its own, and never frees it."""
+    return torch._C._construct_storage_from_data_pointer(address, torch.device("cpu"), nbytes)
+
+
+def operation_named(name: str) -> Any:
+    """Of ATen, as in "add.Tensor" or "_grouped_mm"; None if this PyTorch lacks it."""
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet, None), overload or "default", None)
+
+
+@contextmanager
+def replacing_kernels(key: str, kernels: dict[str, Callable[..., Any]]) -> Iterator[None]:
+    """In the meantime these run for those operations of ATen, at a dispatch key such as
+    "AutogradCPU", whoever calls them."""
+    import warnings
+
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # That a kernel is overridden.
+            for name, kernel in kernels.items():
+                library.impl(name, kernel, key)
+        yield
+
+
+def tables_of_tensors(module: nn.Module) -> list[dict[str, Any]]:
+    """Its own parameters, buffers and attributes. What is written here passes no hook."""
+    return [module._parameters, module._buffers, vars(module)]
+
+
+def run_backward(loss: Tensor) -> None:
+    """As `loss.backward()`, within which function modes would be off."""
+    torch.autograd.graph._engine_run_backward(
+        (loss,), (torch.ones_like(loss),), False, False, (), True, True
+    )
+
+
+def returns_what_it_writes(operation: Any) -> bool:
+    """As one in place does, or one with `out`."""
+    returned = operation._schema.returns
+    return bool(returned) and all(each.alias_info for each in returned)
+
+
+def without_function_modes() -> AbstractContextManager[Any]:
+    context: AbstractContextManager[Any] = torch._C.DisableTorchFunction()
+    return context

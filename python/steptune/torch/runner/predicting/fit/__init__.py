@@ -1,0 +1,1 @@
+"""The request "fit": a table of candidates and their predicted peaks."""

@@ -1,0 +1,1 @@
+"""What a rank holds beside its activations, as each way of sharding lays it out in time."""
