@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from .blocks import is_callable
 from .chunking import chunk_loss
-from .compiling import compiled
+from .compiling import compiler
 from .graphs.following import Follower
 from .microbatch import Microbatch, Microbatcher
 from .offload import Offloader
@@ -32,14 +33,15 @@ def has_plan(model: nn.Module) -> bool:
 
 def _called(module: nn.Module) -> list[nn.Module]:
     """A list of modules is never called itself, and stands for its members."""
-    if type(module).forward is nn.Module.forward and "forward" not in vars(module):
+    if not is_callable(module):
         return [each for child in module.children() for each in _called(child)]
     return [module]
 
 
 def _find_modules(model: nn.Module, plan: Plan) -> dict[str, list[nn.Module]]:
     modules = dict(model.named_modules(remove_duplicate=False))
-    listed_names = (name for key in MODULE_LISTS for name in getattr(plan, key))
+    lists = {key: getattr(plan, key) or () for key in (*MODULE_LISTS, "units")}
+    listed_names = (name for names in lists.values() for name in names)
     named = dict.fromkeys([*listed_names, *plan.traced()])
     missing = [name for name in named if name not in modules]
     if missing:
@@ -47,8 +49,8 @@ def _find_modules(model: nn.Module, plan: Plan) -> dict[str, list[nn.Module]]:
         more = f" and {len(missing) - 5} more" if len(missing) > 5 else ""
         raise PlanError(f"the plan names modules that {type(model).__name__} lacks: {listed}{more}")
     return {
-        key: list(dict.fromkeys(m for name in getattr(plan, key) for m in _called(modules[name])))
-        for key in MODULE_LISTS
+        key: list(dict.fromkeys(m for name in names for m in _called(modules[name])))
+        for key, names in lists.items()
     }
 
 
@@ -58,12 +60,14 @@ class Applied:
     def __init__(
         self,
         model: nn.Module,
+        optimizer: torch.optim.Optimizer | None,
         plan: Plan,
         undo: ExitStack,
         microbatcher: Microbatcher,
         restarts: list[Callable[[], None]],
     ) -> None:
-        self.model, self.plan = model, plan
+        self.model, self.optimizer, self.plan = model, optimizer, plan
+        self.spread = microbatcher.spread
         self._undo, self._microbatcher = undo, microbatcher
         self._restarts = restarts
 
@@ -74,14 +78,16 @@ class Applied:
         *,
         ignore_index: int = -100,
         count: Callable[[Any], float] | None = None,
+        last: bool = True,
     ) -> Iterator[Microbatch]:
         """Cuts a batch along the first axis. Multiply each part's loss by its `weight`.
 
         The weights follow from the plan's `loss`, or else from the loss itself, for which
         `ignore_index` is a first guess. `count(target)` overrides both: it says what a mean loss
-        divides by.
+        divides by. With `last=False`, another batch follows before the update, and the ranks need
+        not average the gradients yet.
         """
-        return self._microbatcher.cut(inputs, target, ignore_index, count)
+        return self._microbatcher.cut(inputs, target, ignore_index, count, last)
 
     def autocast(self) -> AbstractContextManager[Any]:
         """The plan's precision, for the forward pass and the loss."""
@@ -89,9 +95,26 @@ class Applied:
             enforcement.renew()
         if self.plan.precision != "bf16":
             return nullcontext()
-        device = next((each.device.type for each in self.model.parameters()), "cpu")
-        context: AbstractContextManager[Any] = torch.autocast(device, torch.bfloat16)
+        context: AbstractContextManager[Any] = torch.autocast(self.device.type, torch.bfloat16)
         return context
+
+    @property
+    def device(self) -> torch.device:
+        """Where the weights are, and so where the batches go."""
+        return next((each.device for each in self.model.parameters()), torch.device("cpu"))
+
+    def state_dict(self, rank: int | None = None) -> dict[str, Any] | None:
+        """The whole state dicts of "model" and "optimizer", on the host, which load under any plan
+        or none. All ranks must call it. If it names a `rank`, the others get None."""
+        from .sharding.states import gathered
+
+        state = {"model": self.model.state_dict(keep_vars=True)}
+        if self.optimizer:
+            state["optimizer"] = self.optimizer.state_dict()
+        own = torch.distributed.get_rank() if torch.distributed.is_initialized() else 0
+        keeps = rank in (None, own)
+        found: dict[str, Any] = gathered(state, keeps)
+        return found if keeps else None
 
     def restart(self) -> None:
         """For a model whose weights were put back: the pruned ones are zeroed again, and the next
@@ -100,7 +123,8 @@ class Applied:
             restart()
 
     def remove(self) -> None:
-        """Gives back the plain model. Pruned weights stay zero, but may grow again."""
+        """Gives back the plain model. Pruned weights stay zero, but may grow again. What is
+        sharded stays so, since it may not fit otherwise."""
         self._undo.close()
 
     def __enter__(self) -> "Applied":
@@ -116,10 +140,14 @@ def apply(
     *,
     optimizer: torch.optim.Optimizer | None = None,
     offload_folder: Folder | None = None,
+    device: torch.device | str | None = None,
+    same_weights: bool = False,
 ) -> Applied:
     """Changes `model` in place, keeping its state dict's keys, or raises `PlanError` and does not.
 
-    `optimizer` is needed for `optimizer_in_backward`. `offload_folder` is where a CPU offloads to.
+    `optimizer` is needed for `optimizer_in_backward` and `sharding`. `offload_folder` is where a
+    CPU offloads to. A plan with `sharding` moves the model to `device`, and gives it the weights
+    of rank 0 unless all ranks are known to have the `same_weights`.
     Later, a step in which the plan would give other weights than the plain loop raises `PlanError`.
     """
     if isinstance(plan, str | os.PathLike):
@@ -133,6 +161,13 @@ def apply(
     modules = _find_modules(model, plan)
     names = {module: name for name, module in model.named_modules()}
 
+    spread = None
+    if plan.sharding:
+        from .sharding.spreading import Spread  # torch.distributed is slow to import.
+
+        units = None if plan.units is None else modules["units"]
+        spread = Spread(model, plan, optimizer, units, torch.device(device) if device else None)
+
     with ExitStack() as undo:
         if plan.enforce_precision:
             undo.enter_context(enforcement.of(plan.precision))
@@ -141,7 +176,7 @@ def apply(
         stepper = None
         if plan.optimizer_in_backward:
             stepper = StepInBackward(model, optimizer, plan.microbatches, undo)
-        microbatcher = Microbatcher(model, plan, stepper)
+        microbatcher = Microbatcher(model, plan, stepper, spread)
         guards = []  # These go around the whole model, outside the compiler.
         if plan.chunked_loss:  # First, since it takes the place of the output layer's `forward`.
             guards.append(chunk_loss(model, plan.chunked_loss, undo))
@@ -160,19 +195,24 @@ def apply(
             by_name = dict(model.named_modules(remove_duplicate=False))
             guards.append(Follower(plan, by_name, undo).guarded)
         elif plan.compile:
-            wrap_forward(model, functools.partial(compiled, plan), undo)
+            # Ranks exchange weights and gradients between the units, where one graph has no gaps.
+            compiled = compiler(plan)
+            for module in (spread and spread.units) or [model]:
+                wrap_forward(module, compiled, undo)
         if plan.graphs or plan.compile:
             # PyTorch compiles a function only so many times, and then runs it eagerly.
             undo.callback(torch.compiler.reset)
-        if plan.microbatches > 1:
+        if plan.microbatches > 1 or microbatcher.ranks:
             guards.append(microbatcher.guarded)
         if stepper:
             guards.append(stepper.guarded)
+        if spread:  # This and pruning come last, since they cannot be undone.
+            guards += spread.distribute(same_weights, undo)
         for guard in guards:
             wrap_forward(model, guard, undo)
-        if plan.pruning:  # Last, since it alone cannot be undone.
+        if plan.pruning:
             restarts.append(prune(model, plan, optimizer, undo))
         for module in model.modules():
             _planned.add(module)
             undo.callback(_planned.discard, module)
-        return Applied(model, plan, undo.pop_all(), microbatcher, restarts)
+        return Applied(model, optimizer, plan, undo.pop_all(), microbatcher, restarts)

@@ -1,6 +1,8 @@
 """`torch.compile` under a memory budget that never has the backward pass draw a mask anew."""
 
+import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -31,7 +33,8 @@ def _random_values(forward_nodes: list[Any]) -> list[Any]:
     ]
 
 
-def compiled(plan: Plan, forward: Forward) -> Forward:
+def compiler(plan: Plan) -> Callable[[Forward], Forward]:
+    """Like modules that it compiles share their code."""
     name, backends = plan.compile_backend, torch.compiler.list_backends(exclude_tags=())
     if name not in backends:
         raise PlanError(f'torch.compile has no backend "{name}"{suggest(name, backends)}')
@@ -47,5 +50,4 @@ def compiled(plan: Plan, forward: Forward) -> Forward:
         ):
             return private.compiler_backend(name)(graph, inputs)
 
-    result: Forward = torch.compile(forward, backend=backend)
-    return result
+    return functools.partial(torch.compile, backend=backend)

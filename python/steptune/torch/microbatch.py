@@ -4,8 +4,8 @@ loop that does not take them."""
 import functools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from typing import Any
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -14,12 +14,16 @@ from . import private
 from .advancing import Advancing, refuse_batch_statistics
 from .cutting import Batch, Cutter, even_rows, refusing_cut_sequences
 from .nested import tensors_in
-from .normalisation import BY_SAMPLES, Normalisation, tensors_of
+from .normalisation import BY_SAMPLES, UNKNOWN, Normalisation, tensors_of
 from .plan import Plan, PlanError
+from .sharding.shares import SharedWeighing, share_of
 from .stepping import StepInBackward
 from .terms import mark_results
 from .weighing import Weighing, Weight
 from .wrapping import Forward
+
+if TYPE_CHECKING:
+    from .sharding.spreading import Spread
 
 
 class Microbatch:
@@ -50,7 +54,10 @@ def _guess(batch: Batch, ignore_index: int) -> Normalisation:
 
 
 class Microbatcher:
-    def __init__(self, model: nn.Module, plan: Plan, stepper: StepInBackward | None) -> None:
+    def __init__(
+        self, model: nn.Module, plan: Plan, stepper: StepInBackward | None, spread: "Spread | None"
+    ) -> None:
+        self.spread, self.ranks = spread, spread.ranks if spread else None
         self.model, self.count, self.stepper = model, plan.microbatches, stepper
         self.recorded = None if plan.loss is None else Normalisation.from_dict(plan.loss)
         self.cutter = Cutter()
@@ -64,31 +71,62 @@ class Microbatcher:
             refuse_batch_statistics(model)
 
     def cut(
-        self, inputs: Any, target: Any, ignore_index: int, count: Callable[[Any], float] | None
+        self,
+        inputs: Any,
+        target: Any,
+        ignore_index: int,
+        count: Callable[[Any], float] | None,
+        is_last: bool,
     ) -> Iterator[Microbatch]:
         batch = Batch(inputs, target)
-        if self.count == 1:
-            return iter([Microbatch(batch, lambda: 1.0)])
-        refuse_batch_statistics(self.model)
+        if self.count == 1 and (not self.ranks or self.recorded == UNKNOWN):
+            return self.hand_out_whole(Microbatch(batch, lambda: 1.0), is_last)
+        if self.count > 1:
+            refuse_batch_statistics(self.model)
         slices = even_rows(max(1, self.cutter.begin(batch)), self.count)
         parts = [self.cutter.take(each) for each in slices] if slices[1:] else [batch]
         rows = [each.stop - each.start for each in slices]
         self.most_rows = max(self.most_rows, rows[0])
         self.batches += 1
-        if count or not parts[1:]:
-            weights = BY_SAMPLES.weights([float(count(p.target)) for p in parts] if count else [1])
-            return self.hand_out(batch, parts, weights.__getitem__, None)
-        normalisation = self.recorded or _guess(batch, ignore_index)
-        weighing = Weighing(batch, parts, rows, normalisation, bool(self.recorded), self.proven)
-        weighing.refuses_piling = self.model.training
-        return self.hand_out(batch, parts, functools.partial(Weight, weighing), weighing)
+        normalisation, weighing = self.recorded or _guess(batch, ignore_index), None
+        if count or not (parts[1:] or self.ranks):
+            counts = [float(count(each.target)) for each in parts] if count else [1]
+            share = share_of(self.ranks, sum(counts)) if self.ranks else 1
+            weights = [share * each for each in BY_SAMPLES.weights(counts)]
+
+            def weigh(index: int, factor: float = 1) -> float:
+                return weights[index] * factor
+        else:
+            known = batch, parts, rows, normalisation, bool(self.recorded), self.proven
+            weighing = SharedWeighing(self.ranks, *known) if self.ranks else Weighing(*known)
+            weighing.refuses_piling = self.model.training
+            weigh = functools.partial(Weight, weighing)
+
+        def part_at(index: int, is_filler: bool) -> Microbatch:
+            """A filler only makes this rank take the backward pass that others take."""
+            is_empty = is_filler and weighing and not weighing.counts[index]
+            part = normalisation.with_targets(parts[index]) if is_empty else parts[index]
+            return Microbatch(part, functools.partial(weigh, index, 0 if is_filler else 1))
+
+        if self.count == 1:
+            return self.hand_out_whole(part_at(0, not weigh(0)), is_last)
+        return self.hand_out(batch, parts, weigh, part_at, weighing, is_last)
+
+    def deferring(self, is_last: bool) -> AbstractContextManager[None]:
+        return self.spread.deferring() if self.spread and not is_last else nullcontext()
+
+    def hand_out_whole(self, part: Microbatch, is_last: bool) -> Iterator[Microbatch]:
+        with self.deferring(is_last):
+            yield part
 
     def hand_out(
         self,
         batch: Batch,
         parts: Sequence[Batch],
         weigh: Callable[[int], float],
+        part_at: Callable[[int, bool], Microbatch],
         weighing: Weighing | None,
+        is_last_batch: bool,
     ) -> Iterator[Microbatch]:
         """The mean loss of a part without targets is NaN, and no weight would mend that, so it is
         left out. But ranks must take equally many backward passes, whatever their batches. There
@@ -104,13 +142,14 @@ class Microbatcher:
             for turn in range(1, self.count + 1):
                 if counted := [index for index in waiting if weigh(index) > 0]:
                     waiting.remove(last := counted[0])
-                    self.part = Microbatch(parts[last], functools.partial(weigh, last))
+                    self.part = part_at(last, False)
                 elif is_distributed:
-                    self.part = Microbatch(parts[last], lambda: 0.0)
+                    self.part = part_at(last, True)
                 else:
                     break
                 is_last = turn == self.count or not (counted[1:] or is_distributed)
                 with ExitStack() as watching:
+                    watching.enter_context(self.deferring(is_last and is_last_batch))
                     if self.stepper and is_last:
                         watching.enter_context(self.stepper.last_microbatch())
                     if is_unproven and turn == 1 and last == 0:
@@ -145,7 +184,7 @@ class Microbatcher:
     @torch.compiler.disable
     def fault_of(self, arguments: Any) -> PlanError | None:
         """Raises it at once in training mode, before the memory is taken."""
-        if not torch.is_grad_enabled() or private.is_in_backward():
+        if self.count == 1 or not torch.is_grad_enabled() or private.is_in_backward():
             return None
         tensors = [each for each in tensors_in(arguments) if each.ndim > 0]
         if self.part:

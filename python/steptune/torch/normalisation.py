@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .cutting import Batch
-from .nested import Path, find_tensors, members_of, spell
+from .nested import Path, find_tensors, map_tensors, members_of, spell
 from .plan import PlanError
 from .terms import Term
 
@@ -50,8 +50,10 @@ class Normalisation:
         return {key: list(v) if isinstance(v, tuple) else v for key, v in values.items()}
 
     def __str__(self) -> str:
-        if self.reduction == "sum" or self.counted is None:
-            return "a sum" if self.reduction == "sum" else "a mean over the samples"
+        if self.reduction != "mean":
+            return "a sum" if self.reduction == "sum" else "something unknown"
+        if self.counted is None:
+            return "a mean over the samples"
         where = spell(self.counted) + (f"[..., {self.shift}:]" if self.shift else "")
         if self.ignore_index is None:
             return f"a mean by the sum of {where}"
@@ -76,8 +78,8 @@ class Normalisation:
 
     def count(self, part: Batch, rows: int) -> float:
         """What the part's loss divides by, up to a factor that is the same for all parts."""
-        if self.reduction == "sum" or self.counted is None:
-            return 1 if self.reduction == "sum" else rows
+        if self.reduction != "mean" or self.counted is None:
+            return rows if self.reduction == "mean" else 1
         values = self._find(part)
         if self.ignore_index is None:
             return float(values.sum(dtype=torch.float64))
@@ -88,6 +90,19 @@ class Normalisation:
             return math.nan
         return float(self._class_weights[classes].sum())
 
+    def with_targets(self, part: Batch) -> Batch:
+        """In place of a part that has none, so that its loss is a number."""
+        if self.counted is None:
+            return part
+        value = 1 if self.ignore_index in (None, 0) else 0
+
+        def fill(path: Path, tensor: Tensor) -> Tensor:
+            is_counted = (Batch._fields[path[0]], *path[1:]) == self.counted
+            return torch.full_like(tensor, value) if is_counted else tensor
+
+        filled: Batch = map_tensors(fill, part)
+        return filled
+
     def weights(self, counts: Sequence[float]) -> list[float]:
         """With no target at all, the plain loop's loss is NaN, and so is each part's."""
         if self.reduction == "sum":
@@ -96,7 +111,7 @@ class Normalisation:
         return [count / total if total else 1 / len(counts) for count in counts]
 
 
-SUM, BY_SAMPLES = Normalisation("sum"), Normalisation()
+SUM, BY_SAMPLES, UNKNOWN = Normalisation("sum"), Normalisation(), Normalisation("unknown")
 
 
 def _over_tensors(

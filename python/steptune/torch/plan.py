@@ -63,7 +63,7 @@ _FLAG: _Rule = ("true or false", lambda value: isinstance(value, bool))
 _COUNT: _Rule = ("a whole number from 0", lambda value: type(value) is int and value >= 0)
 _OBJECT: _Rule = ("null or an object", lambda value: value is None or isinstance(value, Mapping))
 _LOSS_RULES: dict[str, _Rule] = {
-    "reduction": _one_of("mean", "sum"),
+    "reduction": _one_of("mean", "sum", "unknown"),
     "counted": (
         'null or a path in the batch, such as ["target"] or ["inputs", "labels"]',
         lambda value: (
@@ -171,6 +171,8 @@ class Plan:
         for key in ("ranks", "shard_ranks", "units"):
             if getattr(self, key) and self.sharding is None:
                 raise PlanError(f'"{key}" needs "sharding", which is {_RULES["sharding"][0]}')
+        if self.microbatches > 1 and (self.loss or {}).get("reduction") == "unknown":
+            raise PlanError('microbatches need to know the "reduction" of the "loss"')
         if self.shard_ranks and self.ranks % self.shard_ranks:
             raise PlanError(
                 f'"shard_ranks" must divide "ranks", but {self.shard_ranks} does not divide '

@@ -5,6 +5,7 @@ what it is for, and tests/pytorch/assumptions/ tries each on the oldest and the 
 """
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
@@ -34,6 +35,111 @@ def unvalidated_distributions() -> AbstractContextManager[Any]:
 
 def step_without_hooks(optimizer: torch.optim.Optimizer) -> None:
     type(optimizer).step.__wrapped__(optimizer)
+
+
+def initialise(module: nn.Module, owners: Sequence[nn.Module]) -> None:
+    """By PyTorch's convention, then by that of Hugging Face and nanoGPT, in which the nearest of
+    the `owners` has a rule for each module, and then by that of PEFT."""
+    for name in ("reset_parameters", "_reset_parameters"):
+        if callable(reset := getattr(module, name, None)):
+            reset()
+            break
+    rules = (each._init_weights for each in owners if hasattr(type(each), "_init_weights"))
+    if rule := next(rules, None):
+        rule(*[module][: len(inspect.signature(rule).parameters)])
+    if hasattr(type(module), "reset_lora_parameters"):
+        for adapter in module.active_adapters:
+            module.reset_lora_parameters(adapter, True)
+
+
+# ---- FSDP ----
+
+
+def _fsdp_groups(module: nn.Module) -> list[Any]:
+    state = module._get_fsdp_state()
+    groups = getattr(state, "_fsdp_param_groups", None) or [state._fsdp_param_group]
+    return [each for each in groups if each]
+
+
+def modules_outside_fsdp(module: nn.Module) -> list[nn.Module]:
+    """Those whose weights `fully_shard(module)` would take."""
+    if hasattr(type(module), "_get_fsdp_state"):
+        return []
+    return [module, *(each for child in module.children() for each in modules_outside_fsdp(child))]
+
+
+def before_fsdp_reduces(module: nn.Module, see: Callable[[dict[Tensor, Tensor]], None]) -> None:
+    """`see` gets the unit's gathered weights, by their shards, with this rank's own gradients."""
+
+    def reduce(group: Any, *args: Any) -> None:
+        if group.is_unsharded:
+            see({each.sharded_param: each.unsharded_param for each in group.fsdp_params})
+        type(group).post_backward(group, *args)
+
+    for group in _fsdp_groups(module):
+        group.post_backward = functools.partial(reduce, group)
+
+
+def give_zero_gradient(weight: Tensor) -> None:
+    """A newer FSDP asks for gradients in another type than their weight's."""
+    weight.grad = torch.zeros_like(weight, dtype=getattr(weight, "grad_dtype", None))
+
+
+@contextmanager
+def around_fsdp_exchanges(around: Callable[[], AbstractContextManager[None]]) -> Iterator[None]:
+    """All in which FSDP packs, sends, awaits and unpacks weights and gradients."""
+    from torch.distributed.fsdp._fully_shard._fsdp_param_group import FSDPParamGroup
+
+    def wrap(name: str) -> Callable[..., Any]:
+        method = getattr(FSDPParamGroup, name)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with around():
+                return method(*args, **kwargs)
+
+        return call
+
+    names = ("unshard", "wait_for_unshard", "post_backward", "_wait_for_post_backward")
+    with mock.patch.multiple(FSDPParamGroup, **{name: wrap(name) for name in names}):
+        yield
+
+
+@contextmanager
+def undoing_fsdp(model: nn.Module) -> Iterator[None]:
+    """At the end each module has its class, attributes, hooks and weights again, as objects."""
+    from torch.distributed._composable_state import _module_state_mapping
+
+    tables = [name for name, each in vars(nn.Module()).items() if isinstance(each, dict)]
+    before = [
+        (module, type(module), dict(vars(module)), {n: dict(vars(module)[n]) for n in tables})
+        for module in model.modules()
+    ]
+    try:
+        yield
+    finally:
+        for module, kind, attributes, contents in before:
+            _module_state_mapping.pop(module, None)
+            module.__class__ = kind
+            vars(module).clear()
+            vars(module).update(attributes)
+            for name, entries in contents.items():
+                attributes[name].clear()
+                attributes[name].update(entries)
+
+
+def start_rehearsing_group(size: int) -> None:
+    """A default process group of which this process is rank 0, and whose collectives do nothing."""
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=size)
+
+
+def forget_sharded_operations() -> None:
+    """DTensor remembers each operation's result with its mesh, also when that group has gone."""
+    from torch.distributed.tensor import DTensor
+
+    DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding.cache_clear()
+    getattr(torch._C, "_clear_DTensor_sharding_propagator_cache", lambda: None)()
 
 
 # ---- Tensors ----
@@ -129,6 +235,15 @@ def is_in_custom_function() -> bool:
 def has_accumulation_hooks(tensor: Tensor) -> bool:
     """Whether it has one from `register_post_accumulate_grad_hook`."""
     return bool(tensor._post_accumulate_grad_hooks)
+
+
+def has_gradient_hooks(tensor: Tensor) -> bool:
+    return bool(tensor._backward_hooks) or has_accumulation_hooks(tensor)
+
+
+def after_backward(callback: Callable[[], None]) -> None:
+    """Has it called when the backward pass that is running ends, after those queued before."""
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
 
 
 def unobserved_grad_mode() -> AbstractContextManager[Any]:

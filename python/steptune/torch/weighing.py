@@ -38,6 +38,7 @@ class Weighing:
         self.batch, self.parts, self.rows = batch, parts, rows
         self.is_known, self.is_settled = is_known, is_known
         self.proven = proven
+        self.share = 1.0  # What this batch counts for among those of several ranks.
         self.adopt(normalisation)
         # By part, until its backward pass: a reference that lives as long as its loss's graph.
         self.pending: dict[int, weakref.ref[Any]] = {}
@@ -52,11 +53,11 @@ class Weighing:
 
     def adopt(self, normalisation: Normalisation) -> None:
         self.normalisation, self.counts = normalisation, self.counts_by(normalisation)
-        self.weights = normalisation.weights(self.counts)
+        self.weights = [self.share * each for each in normalisation.weights(self.counts)]
         if not all(map(math.isfinite, self.weights)):
             raise PlanError(f"the loss is taken for {normalisation}, which does not suit the batch")
 
-    def see(self, index: int, loss: Tensor) -> None:
+    def see(self, index: int, loss: Tensor, is_filler: bool) -> None:
         """May change the weights, if this is the batch's first loss."""
         if loss.grad_fn is None or loss.grad_fn.metadata.get(__name__):
             return
@@ -67,12 +68,15 @@ class Weighing:
             if "have already been freed" not in str(error):
                 raise
             return
+        self.learn(index, [] if is_filler else terms)
+        self.await_backward(index, loss)
+
+    def learn(self, index: int, terms: list[Term]) -> None:
         number = self.losses_seen[index]
         self.losses_seen[index] += 1
         if not self.is_known and set(self.losses_seen) == {index}:
             self.identify(index, terms)
         self.check(index, terms, number)
-        self.await_backward(index, loss)
 
     def await_backward(self, index: int, loss: Tensor) -> None:
         if self.refuses_piling and any(i != index and alive() for i, alive in self.pending.items()):
@@ -94,20 +98,24 @@ class Weighing:
             # A factor of a sum may be what makes it a mean, and the other way round.
             is_scaled = term.factors if term.kind == "sum" else self.is_times_rows(index, term)
             if term.kind == "unknown" or is_scaled:
-                _refuse(f"the loss's graph does not show what it divides by (at {term.operation})")
+                self.refuse(
+                    f"the loss's graph does not show what it divides by (at {term.operation})"
+                )
             if term.kind != "penalty":
                 found.append(SUM if term.kind == "sum" else self.explain(index, term, found))
         if SUM in found and any(term.kind == "penalty" for term in terms):
-            _refuse("the loss is a sum with a penalty on the weights, which each part would add")
+            self.refuse(
+                "the loss is a sum with a penalty on the weights, which each part would add"
+            )
         for other in found[1:]:
             weights = [each.weights(self.counts_by(each)) for each in (found[0], other)]
             if not all(map(math.isclose, *weights)):
-                _refuse(f"one term of the loss is {found[0]}, and another {other}")
+                self.refuse(f"one term of the loss is {found[0]}, and another {other}")
         if found:
             self.adopt(found[0])
             self.is_settled = True
         if any(self.weights[each] > 0 for each in self.left_out):
-            _refuse(f"the loss is {self.normalisation}, but the parts were listed without that")
+            self.refuse(f"the loss is {self.normalisation}, but the parts were listed without that")
 
     def is_times_rows(self, index: int, term: Term) -> bool:
         rows = self.rows[index]
@@ -127,7 +135,7 @@ class Weighing:
         fitting = next((each for each in ways if term.computed and times(each) == 1), None)
         fitting = fitting or next(filter(times, ways), None)
         if fitting is None:
-            _refuse(f"the loss divides by {term.divisor:g}, which counts nothing in the batch")
+            self.refuse(f"the loss divides by {term.divisor:g}, which counts nothing in the batch")
         return fitting
 
     def proof(self) -> Normalisation | None:
@@ -154,14 +162,14 @@ class Weighing:
             is_plain and term.kind != self.normalisation.reduction
         ):
             real = "is a sum" if term.kind == "sum" and is_plain else f"divides by {divisor:g}"
-            _refuse(
+            self.refuse(
                 f"the loss is taken for {self.normalisation}, but that of microbatch {index + 1} "
                 f"{real}"
             )
 
-
-def _refuse(cause: str) -> NoReturn:
-    raise PlanError(f"microbatches would change the gradients: {cause}; {_WAYS_OUT}")
+    def refuse(self, cause: str) -> NoReturn:
+        what = "microbatches" if self.parts[1:] else "several ranks"
+        raise PlanError(f"{what} would change the gradients: {cause}; {_WAYS_OUT}")
 
 
 class Weight(float):
@@ -194,7 +202,7 @@ class Weight(float):
         weights = [each for each in args if isinstance(each, cls)]
         losses = [each for each in args if isinstance(each, Tensor) and each.numel() == 1]
         if weights and losses and "mul" in getattr(func, "__name__", ""):
-            weights[0].weighing.see(weights[0].index, losses[0])
+            weights[0].weighing.see(weights[0].index, losses[0], weights[0].factor == 0)
         return func(*map(_plain, args), **{k: _plain(v) for k, v in (kwargs or {}).items()})
 
 

@@ -1,5 +1,5 @@
 """The units of FSDP: the modules whose weights are gathered together, and only while they run. The
-weights outside all units are the root's, which stay gathered from a forward to its backward pass."""
+weights outside all units are the root's, and stay gathered from a forward to its backward pass."""
 
 from collections import Counter
 from collections.abc import Sequence

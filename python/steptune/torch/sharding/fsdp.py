@@ -1,0 +1,139 @@
+"""Shards weights, gradients and the optimizer's state with FSDP2: `zero2` and `zero3`."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+
+from .. import private
+from ..plan import Plan, PlanError
+from . import rings
+from .ranks import Ranks
+from .replaced import retire
+from .zero import repoint
+
+_DIGEST_PRIME = 2**31 - 1
+
+
+def refuse_unshardable(model: nn.Module, units: Sequence[nn.Module], plan: Plan) -> None:
+    names = {module: name for name, module in model.named_modules()}
+    inner = {each for unit in units for each in unit.modules()}
+    for name, weight in model.named_parameters():
+        if weight.ndim == 0:
+            cause = "has no axis to cut; give it the shape [1]"
+        elif type(weight) is not nn.Parameter or weight.layout != torch.strided:
+            cause = f"is a {type(weight).__name__}, and no plain parameter"
+        elif not weight.is_contiguous():
+            cause = "is not contiguous"
+        elif private.has_gradient_hooks(weight):
+            cause = "has a hook, which its shard would lose"
+        else:
+            continue
+        raise PlanError(f'sharding={plan.sharding} cannot shard "{name}", which {cause}')
+    for key, listed in (("selective", plan.selective), ("graphs", plan.traced())):
+        for name in listed:
+            module = model.get_submodule(name)
+            holds_units = module not in inner and inner & set(module.modules())
+            if holds_units and not isinstance(module, nn.ModuleList):
+                raise PlanError(
+                    f'"{key}" names "{names[module]}", within which sharding={plan.sharding} '
+                    "gathers weights; name its blocks instead"
+                )
+
+
+def _precision(module: nn.Module, plan: Plan, is_root: bool) -> MixedPrecisionPolicy:
+    """Autocast alone would keep a 16-bit copy of every gathered weight until the backward pass.
+    Batch norm wants its weights in the type of its statistics, and a batch may hold targets."""
+    own = private.modules_outside_fsdp(module)
+    if plan.precision != "bf16" or any(isinstance(each, private.BatchNorm) for each in own):
+        return MixedPrecisionPolicy()
+    return MixedPrecisionPolicy(torch.bfloat16, torch.float32, cast_forward_inputs=not is_root)
+
+
+def shard(
+    model: nn.Module,
+    units: Sequence[nn.Module],
+    plan: Plan,
+    optimizer: torch.optim.Optimizer | None,
+    ranks: Ranks,
+) -> None:
+    """A unit at a time, so that the device never holds more than one of them whole."""
+    order = {module: place for place, module in enumerate(model.modules())}
+    modules = [*sorted(set(units) - {model}, key=lambda each: -order[each]), model]
+    agreement = _Agreement(ranks)
+    for number, module in enumerate(modules, 1):
+        before = dict(module.named_parameters())
+        fully_shard(
+            module,
+            mesh=ranks.mesh,
+            reshard_after_forward=plan.sharding == "zero3" and module is not model,
+            mp_policy=_precision(module, plan, module is model),
+        )
+        now = dict(module.named_parameters())
+        successors = {old: now[name] for name, old in before.items() if now[name] is not old}
+        if optimizer:
+            repoint(optimizer, successors)
+        for old in successors:
+            retire(old)
+        if ranks.device.type == "cpu":
+            module.set_custom_all_gather(rings.AllGather())
+            module.set_custom_reduce_scatter(rings.ReduceScatter())
+        agreement.watch(number, module, list(successors.values()))
+
+    def reshard(*_: Any) -> None:
+        for module in modules:
+            module.reshard()
+
+    # Only a backward pass would free gathered weights. They would hide the shards from
+    # `parameters()`, and be used again even after an update.
+    model.register_forward_hook(lambda *_: None if torch.is_grad_enabled() else reshard())
+    if optimizer:
+        optimizer.register_step_post_hook(reshard)
+
+
+class _Agreement:
+    """FSDP takes for granted that all ranks run the same units, and use the same weights in them.
+    Else it adds up the gradients of different weights. So a weight that a rank has not used sends
+    zeros, and after the backward pass the ranks compare what they did."""
+
+    def __init__(self, ranks: Ranks) -> None:
+        self.ranks = ranks
+        self.shards: list[Tensor] = []
+        self.used: dict[Tensor, bool] = {}  # In this backward pass, or before it.
+        self.digest = 0  # Of the order in which units ran.
+
+    def watch(self, number: int, module: nn.Module, shards: Sequence[Tensor]) -> None:
+        self.shards += shards
+        module.register_forward_pre_hook(lambda *_: self.note(number))
+        private.before_fsdp_reduces(module, functools.partial(self.fill, number))
+
+    @torch.compiler.disable
+    def note(self, number: int) -> None:
+        self.digest = (self.digest * 65599 + number) % _DIGEST_PRIME
+
+    def fill(self, number: int, gathered: dict[Tensor, Tensor]) -> None:
+        trained = {shard: weight for shard, weight in gathered.items() if shard.requires_grad}
+        if trained and not self.used:
+            private.after_backward(self.compare)
+        for shard, weight in trained.items():
+            self.note(number)
+            was_used = self.used.get(shard, shard.grad is not None)
+            self.used[shard] = was_used or weight.grad is not None
+            if weight.grad is None:
+                private.give_zero_gradient(weight)
+
+    def compare(self) -> None:
+        flags = [self.used.get(shard, True) for shard in self.shards]
+        highest, lowest, *used = self.ranks.most([self.digest, -self.digest, *flags])
+        self.used = {}
+        if highest != -lowest:
+            raise PlanError(
+                "the ranks have run different blocks of the model, as under LayerDrop, so sharding "
+                "has mixed up their weights; use sharding=zero1, or seed that choice alike"
+            )
+        for shard, is_used in zip(self.shards, used, strict=True):
+            if not is_used:  # An optimizer would decay a weight whose gradient is zero.
+                shard.grad = None

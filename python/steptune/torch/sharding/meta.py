@@ -1,0 +1,132 @@
+"""Gives values to a model that was built on `meta`, without ever holding all of them.
+
+One piece at a time gets memory, in a skeleton of the model, and the model's own initialisers run
+there. So the values depend on the seed, and not on the ranks or the plan.
+"""
+
+import copy
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .. import private
+from ..plan import PlanError
+from ..wrapping import Forward
+from .ranks import local
+from .units import find_units
+
+_UNSET_BYTE = 0xAB  # What has no NaN is filled with this.
+
+
+def named_tensors(model: nn.Module, recurse: bool = True) -> dict[str, Tensor]:
+    return dict([*model.named_parameters(recurse=recurse), *model.named_buffers(recurse=recurse)])
+
+
+def become(tensor: Tensor, values: Tensor) -> None:
+    """Keeps the object, which an optimizer may hold."""
+    if not tensor.is_meta:
+        tensor.data = values
+        return
+    if isinstance(tensor, nn.Parameter):
+        values = nn.Parameter(values, tensor.requires_grad)
+    vars(values).update(vars(tensor))
+    torch.utils.swap_tensors(tensor, values)
+
+
+def share_memory(tensors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
+    """Stand-ins for these, which all lie in the same memory."""
+    pools = {
+        dtype: torch.empty(
+            max(each.numel() for each in tensors if each.dtype == dtype), dtype=dtype, device=device
+        )
+        for dtype in {each.dtype for each in tensors}
+    }
+    return [pools[each.dtype][: each.numel()].view(each.shape).data for each in tensors]
+
+
+def _unset(like: Tensor) -> Tensor:
+    values = torch.empty(like.shape, dtype=like.dtype, device="cpu")
+    if like.is_floating_point():
+        return values.fill_(torch.nan)
+    values.view(-1).view(torch.uint8).fill_(_UNSET_BYTE)
+    return values
+
+
+def is_unset(values: Tensor) -> bool:
+    if values.is_floating_point():
+        return bool(values.isnan().any())
+    return values.numel() > 0 and bool((values.flatten().view(torch.uint8) == _UNSET_BYTE).all())
+
+
+def _on_meta(tensor: Tensor) -> Tensor:
+    twin = torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+    return nn.Parameter(twin, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else twin
+
+
+class Initialiser:
+    def __init__(self, model: nn.Module, seed: int) -> None:
+        tensors = named_tensors(model)
+        self.wanted = {name for name, each in tensors.items() if each.is_meta}
+        self.seed = seed
+        self.skeleton = copy.deepcopy(model, {id(t): _on_meta(t) for t in tensors.values()})
+
+    def values(self) -> Iterator[tuple[str, Tensor]]:
+        """Of each tensor that was on `meta`. What no initialiser sets `is_unset`."""
+        units = find_units(self.skeleton)
+        within = {each for unit in units for each in unit.modules() if each is not unit}
+        waiting = set(self.wanted)
+        for path, module in self.skeleton.named_modules():
+            names = named_tensors(module, recurse=module in units)
+            piece = [each for name in names if (each := f"{path}.{name}".lstrip(".")) in waiting]
+            if piece and module not in within:
+                waiting -= set(piece)
+                yield from self.initialise(path, piece, module in units)
+
+    def initialise(self, path: str, piece: list[str], is_unit: bool) -> list[tuple[str, Tensor]]:
+        """Children come before their parents, which may set their weights again."""
+        modules, tensors = dict(self.skeleton.named_modules()), named_tensors(self.skeleton)
+        inner = [name for name in modules if is_unit and name.startswith(f"{path}.")]
+        for name in piece:
+            become(tensors[name], _unset(tensors[name]))
+        with torch.random.fork_rng([]), torch.no_grad(), torch.device("cpu"):
+            torch.default_generator.manual_seed((self.seed + zlib.crc32(path.encode())) % 2**64)
+            for name in (*sorted(inner, key=lambda each: -each.count(".")), *_upward(path)):
+                private.initialise(modules[name], [modules[each] for each in _upward(name)])
+        tensors = named_tensors(self.skeleton)
+        found = [(name, tensors[name].data) for name in piece]
+        for name in piece:
+            torch.utils.swap_tensors(tensors[name], _on_meta(tensors[name]))
+        return found
+
+
+def _upward(path: str) -> list[str]:
+    """The name of a module, and then those of all that hold it."""
+    return [path, *(_upward(path.rpartition(".")[0]) if path else ())]
+
+
+def refusing_unset(model: nn.Module, names: Iterable[str]) -> Callable[[Forward], Forward]:
+    """For the model's `forward`. Until then, a checkpoint may be loaded."""
+    tensors = named_tensors(model)
+    waiting = {name: tensors[name] for name in names}
+
+    @torch.compiler.disable
+    def check() -> None:
+        for name in list(waiting):
+            if is_unset(local(waiting[name])):
+                raise PlanError(
+                    f'"{name}" was built on the meta device and has no values; load them after '
+                    "apply(), or give its module a reset_parameters() that sets them"
+                )
+            del waiting[name]
+
+    def guarded(forward: Forward) -> Forward:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            check()
+            return forward(*args, **kwargs)
+
+        return call
+
+    return guarded

@@ -1,0 +1,173 @@
+"""Spreads a model over the ranks, as a plan's `sharding` says."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.distributed.tensor import DTensor
+
+from ..plan import Plan, PlanError
+from ..wrapping import Forward
+from . import fsdp, meta, states, zero
+from .counting import choose_shard_ranks
+from .launching import choose_device, find_launch, start_group
+from .ranks import Ranks, local, own_part
+from .replicating import Replication, sparse_modules
+from .units import find_units
+
+
+def _refuse_misfits(model: nn.Module, plan: Plan, optimizer: torch.optim.Optimizer | None) -> None:
+    is_sharded = plan.sharding != "none"
+    if any(isinstance(each, DTensor) for each in model.parameters()):
+        cause = "a model that is sharded already"
+    elif plan.optimizer_in_backward:
+        cause = "optimizer_in_backward, which would update before the ranks average"
+    elif plan.pruning and plan.shards_weights:
+        cause = "pruning, whose masks are of whole weights"
+    elif plan.shards_weights and _has_ddp(model):
+        cause = "DistributedDataParallel, whose place it takes"
+    elif is_sharded and sparse_modules(model):
+        cause = "the sparse gradients of an embedding"
+    elif is_sharded and isinstance(optimizer, torch.optim.LBFGS):
+        cause = "LBFGS, which needs all weights at once"
+    elif plan.sharding == "zero1" and optimizer is None:
+        raise PlanError(
+            "the plan shards the optimizer, so it needs it: apply(model, plan, optimizer=optimizer)"
+        )
+    else:
+        return
+    raise PlanError(f"sharding={plan.sharding} cannot go with {cause}")
+
+
+def _has_ddp(model: nn.Module) -> bool:
+    return any(isinstance(each, nn.parallel.DistributedDataParallel) for each in model.modules())
+
+
+def _units_of(model: nn.Module, named: Sequence[nn.Module] | None) -> list[nn.Module]:
+    units = find_units(model, named)
+    for name, module in model.named_modules():
+        if module in (named or ()) and module not in units:
+            raise PlanError(f'"units" names "{name}", which shares a weight with another module')
+    return units
+
+
+class Spread:
+    """Refuses when it is made, and changes the model only in `distribute`."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        plan: Plan,
+        optimizer: torch.optim.Optimizer | None,
+        units: Sequence[nn.Module] | None,
+        device: torch.device | None,
+    ) -> None:
+        self.model, self.plan, self.optimizer = model, plan, optimizer
+        self.units = _units_of(model, units)
+        launch = find_launch()
+        shard_ranks = choose_shard_ranks(model, plan, launch.size)
+        self.sharding = plan.sharding if shard_ranks > 1 else "none"
+        self.shards_weights = shard_ranks > 1 and plan.shards_weights
+        _refuse_misfits(model, plan, optimizer)
+        if self.shards_weights:
+            fsdp.refuse_unshardable(model, self.units, plan)
+        self.device = device or choose_device(model, launch)
+        self.ranks: Ranks | None = None
+        self.replication: Replication | None = None
+        if launch.size > 1:
+            start_group(launch, self.device)
+            self.ranks = Ranks(self.device, shard_ranks)
+
+    def weights(self) -> list[Tensor]:
+        """Also those outside the model, such as a loss function's."""
+        groups = self.optimizer.param_groups if self.optimizer else ()
+        optimized = (each for group in groups for each in group["params"])
+        return list(dict.fromkeys([*self.model.parameters(), *optimized]))
+
+    def distribute(self, is_alike: bool, undo: ExitStack) -> list[Callable[[Forward], Forward]]:
+        """Returns what goes around the model's `forward`."""
+        model, ranks, guards = self.model, self.ranks, []
+        tensors = [*self.weights(), *model.buffers()]
+        if ranks and not is_alike:
+            ranks.take_from_first(t for t in tensors if not t.is_meta and t.layout == torch.strided)
+        initialiser = self.initialiser() if any(each.is_meta for each in tensors) else None
+        self.place(tensors)
+        if ranks and self.shards_weights:
+            fsdp.shard(model, self.units, self.plan, self.optimizer, ranks)
+            states.load_whole_weights(model, ranks)
+        if initialiser:
+            guards.append(meta.refusing_unset(model, self.initialise(initialiser)))
+        trained = [each for each in self.weights() if each.requires_grad]
+        replicated = [each for each in trained if not isinstance(each, DTensor)]
+        if ranks and replicated and not _has_ddp(model):
+            self.replication = Replication(model, replicated, undo)
+            guards.append(self.replication.guarded)
+        if ranks and self.optimizer:
+            self.join_optimizer(self.optimizer, ranks, undo)
+        return guards
+
+    def initialiser(self) -> meta.Initialiser:
+        seed = torch.randint(2**62, (), device="cpu")
+        if self.ranks:
+            self.ranks.take_from_first([seed])
+        return meta.Initialiser(self.model, int(seed))
+
+    def place(self, tensors: Sequence[Tensor]) -> None:
+        """On the device, but for the weights that FSDP moves as it shards them."""
+        sharded = set(self.model.parameters()) if self.shards_weights else set()
+        empty = [each for each in tensors if each.is_meta and each in sharded]
+        for weight, stand_in in zip(empty, meta.share_memory(empty, self.device), strict=True):
+            meta.become(weight, stand_in)
+        for tensor in tensors:
+            if tensor.is_meta:
+                meta.become(tensor, torch.empty_like(tensor, device=self.device))
+            elif tensor not in sharded and tensor.device != self.device:
+                meta.become(tensor, tensor.detach().to(self.device))
+
+    @torch.no_grad()
+    def initialise(self, initialiser: meta.Initialiser) -> list[str]:
+        """Returns the names of the tensors that are left without values."""
+        tensors, unset = meta.named_tensors(self.model), []
+        for name, values in initialiser.values():
+            local(tensors[name]).copy_(own_part(values, tensors[name]))
+            unset += [name] if meta.is_unset(values) else []
+        return unset
+
+    def join_optimizer(
+        self, optimizer: torch.optim.Optimizer, ranks: Ranks, undo: ExitStack
+    ) -> None:
+        saved = self.model.state_dict(keep_vars=True)
+        buffers = [name for name, _ in self.model.named_buffers() if name in saved]
+        averaged = {each for each in self.weights() if each.requires_grad}
+
+        def refuse_strays(*_: Any) -> None:
+            for weight in (each for group in optimizer.param_groups for each in group["params"]):
+                if weight.grad is not None and not (weight in averaged or _is_shard(weight)):
+                    raise PlanError(
+                        "the optimizer trains a weight that was frozen or unknown at apply(), and "
+                        "whose gradient is not averaged over the ranks; apply the plan afterwards"
+                    )
+
+        def align_buffers(*_: Any) -> None:
+            ranks.take_from_first(map(self.model.get_buffer, buffers))
+
+        undo.enter_context(optimizer.register_step_pre_hook(refuse_strays))
+        if self.sharding == "zero1":
+            zero.ShardedUpdate(optimizer, ranks, undo)
+            states.shard_optimizer_state(optimizer, zero.is_cut, ranks, undo)
+        elif self.shards_weights:  # The shards outlast the plan.
+            states.shard_optimizer_state(
+                optimizer, lambda each: _is_shard(each) or None, ranks, ExitStack()
+            )
+        undo.enter_context(optimizer.register_step_post_hook(align_buffers))
+
+    def deferring(self) -> AbstractContextManager[None]:
+        """For a backward pass that another follows before the update. FSDP averages all the same,
+        since it would otherwise keep whole gradients."""
+        return self.replication.deferring() if self.replication else nullcontext()
+
+
+def _is_shard(tensor: Tensor) -> bool:
+    return isinstance(tensor, DTensor)

@@ -1,0 +1,93 @@
+"""State dicts that are the same under every plan: whole ones load into shards, and shards are
+gathered into whole ones."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.distributed.tensor import DTensor
+
+from ..plan import PlanError
+from .ranks import Ranks, whole
+
+
+def gathered(state: Any, keeps: bool) -> Any:
+    """On the host, a tensor at a time. A rank that `keeps` nothing only helps the others."""
+    copies: dict[int, Tensor | None] = {}  # Tied weights stay one tensor.
+
+    def gather(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            if id(value) not in copies:
+                values = whole(value).detach()
+                copies[id(value)] = values.to("cpu", copy=True) if keeps else None
+            return copies[id(value)]
+        if isinstance(value, dict):
+            return {key: gather(each) for key, each in value.items()}
+        return list(map(gather, value)) if isinstance(value, list) else value
+
+    return gather(state)
+
+
+def _for_this_rank(values: Tensor, is_cut: bool, ranks: Ranks) -> Tensor:
+    if isinstance(values, DTensor):
+        theirs = values.device_mesh
+        if (theirs.shape, theirs.get_coordinate()) != (
+            ranks.mesh.shape,
+            ranks.mesh.get_coordinate(),
+        ):
+            raise PlanError(
+                "the state dict holds only the shards of another rank; save applied.state_dict(), "
+                "which is whole, or use torch.distributed.checkpoint"
+            )
+        return values
+    values = values.detach()
+    if not is_cut:
+        return ranks.as_replica(values.to(ranks.device, copy=True))
+    part = values[ranks.rows(values)].to(ranks.device, copy=True).contiguous()
+    return ranks.as_shard(part, values)
+
+
+def load_whole_weights(model: nn.Module, ranks: Ranks) -> None:
+    """From now on `load_state_dict` takes whole tensors too, also that of a submodule."""
+
+    def before_loading(module: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
+        for name, weight in module.named_parameters(prefix[:-1], False, remove_duplicate=False):
+            values = state.get(name)
+            is_alike = isinstance(values, Tensor) and values.shape == weight.shape
+            if is_alike and isinstance(weight, DTensor):
+                state[name] = _for_this_rank(state[name], True, ranks)
+
+    for module in model.modules():
+        module.register_load_state_dict_pre_hook(before_loading)
+
+
+def shard_optimizer_state(
+    optimizer: torch.optim.Optimizer,
+    is_cut: Callable[[Tensor], bool | None],
+    ranks: Ranks,
+    undo: ExitStack,
+) -> None:
+    """That which it has, and that which it loads. `is_cut` is None for a weight whose state stays
+    in plain tensors."""
+
+    def shard(weight: Tensor, state: dict[str, Any]) -> dict[str, Any]:
+        cuts = is_cut(weight)
+        return state | {
+            key: _for_this_rank(values, cuts and values.shape == weight.shape, ranks)
+            for key, values in state.items()
+            if cuts is not None and isinstance(values, Tensor)
+            if values.ndim or (weight.ndim == 0 and key != "step")
+        }
+
+    def before_loading(_: Any, saved: dict[str, Any]) -> dict[str, Any]:
+        numbers = (each for group in saved["param_groups"] for each in group["params"])
+        weights = (each for group in optimizer.param_groups for each in group["params"])
+        owners = dict(zip(numbers, weights, strict=False))  # PyTorch refuses a mismatch.
+        states = saved["state"].items()
+        return saved | {"state": {k: shard(owners[k], v) if k in owners else v for k, v in states}}
+
+    for weight, state in optimizer.state.items():
+        state.update(shard(weight, state))
+    undo.enter_context(optimizer.register_load_state_dict_pre_hook(before_loading))
