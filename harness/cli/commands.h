@@ -24,5 +24,6 @@ typedef struct {
 extern const st_command st_command_table[];
 extern const int st_command_count;
 
-st_command_function st_command_inspect, st_command_plan, st_command_run, st_command_tune,
-    st_command_show, st_command_report, st_command_export, st_command_compare, st_command_doctor;
+st_command_function st_command_inspect, st_command_fit, st_command_plan, st_command_run,
+    st_command_tune, st_command_show, st_command_report, st_command_export, st_command_compare,
+    st_command_doctor;

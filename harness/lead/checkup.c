@@ -48,20 +48,6 @@ static void note(checkup *self, const char *name, st_checkup_outcome outcome, co
         self->listener(name, outcome, detail.message);
 }
 
-static st_status await(checkup *self, st_dispatch *dispatch, st_error *error) {
-    for (bool stirred = true; dispatch->missing > 0;) {
-        int rank;
-        json_t *report;
-        ST_TRY(st_worker_step(&self->ranks->worker, stirred, error));
-        ST_TRY(st_dispatch_receive(self->transport, &rank, &report, error));
-        stirred = report != NULL;
-        if (report)
-            ST_TRY(st_dispatch_note(self->transport, dispatch, rank, report, error));
-    }
-    st_dispatch_warn(dispatch, self->transport->size > 1, self->told, self->ranks->display);
-    return ST_OK;
-}
-
 /* Takes the request, or NULL to open the devices. What a runner fails at is the check's failure,
  * and not the command's: this notes it, and leaves `replies` NULL. Else the caller owns them. */
 static st_status ask(checkup *self, const char *name, json_t *request, st_reach reach,
@@ -69,7 +55,7 @@ static st_status ask(checkup *self, const char *name, json_t *request, st_reach 
     st_task task = {request, reach, .timeout_seconds = self->settings->trial_timeout_seconds};
     st_dispatch dispatch;
     st_status status = st_dispatch_send(self->transport, 0, self->open, &task, &dispatch, error);
-    status = status == ST_OK ? await(self, &dispatch, error) : status;
+    status = status == ST_OK ? st_ranks_await(self->ranks, &dispatch, self->told, error) : status;
     st_status failure = status == ST_OK ? st_dispatch_status(&dispatch, &(int){0}, error) : ST_OK;
     self->timeouts += failure == ST_TIMED_OUT;
     if (failure != ST_OK)

@@ -2,7 +2,7 @@
 #include "harness/lead/search.h"
 
 #include "harness/lead/gate.h"
-#include "harness/lead/resume.h"
+#include "harness/lead/resuming/resume.h"
 #include "harness/lead/stored.h"
 
 #include <inttypes.h>

@@ -6,6 +6,7 @@
 #include "core/text/utf8.h"
 #include "harness/protocol/capabilities.h"
 #include "harness/protocol/failure.h"
+#include "harness/protocol/fit_reply.h"
 #include "harness/protocol/keys.h"
 #include "harness/protocol/protocol.h"
 #include "kernels/cpu/limits.h"
@@ -294,9 +295,10 @@ static st_status complete(const json_t *request, json_t *reply, st_error *error)
     static const struct {
         const char *name;
         st_status (*complete)(const json_t *request, json_t *reply, st_error *error);
-    } kinds[] = {{"open", complete_open},   {"plan", complete_plan},
-                 {"trial", complete_trial}, {"reference", complete_reference},
-                 {"probe", complete_probe}, {"quality", complete_quality}};
+    } kinds[] = {{"open", complete_open},       {"plan", complete_plan},
+                 {"trial", complete_trial},     {"reference", complete_reference},
+                 {"probe", complete_probe},     {"quality", complete_quality},
+                 {"fit", st_fit_reply_complete}};
     const char *name = st_json_text_at(request, "request");
     int row = st_names_find(ST_NAMES_OF_ROWS(kinds, ST_COUNT(kinds)), name);
     json_t *failure = st_key_given(reply, "error");

@@ -4,7 +4,6 @@
 #include "core/base/map.h"
 #include "core/text/utf8.h"
 #include "harness/mpi/launcher.h"
-#include "harness/ranks/dispatch.h"
 #include "harness/settings/values.h"
 
 #include <stdlib.h>
@@ -43,6 +42,21 @@ st_status st_check_devices_apart(const st_transport *transport, const char *cons
     }
     st_pool_release(&pool);
     return status;
+}
+
+st_status st_ranks_await(st_ranks *ranks, st_dispatch *dispatch, json_t *told, st_error *error) {
+    st_transport *transport = ranks->worker.transport;
+    for (bool stirred = true; dispatch->missing > 0;) {
+        int rank;
+        json_t *report;
+        ST_TRY(st_worker_step(&ranks->worker, stirred, error));
+        ST_TRY(st_dispatch_receive(transport, &rank, &report, error));
+        stirred = report != NULL;
+        if (report)
+            ST_TRY(st_dispatch_note(transport, dispatch, rank, report, error));
+    }
+    st_dispatch_warn(dispatch, transport->size > 1, told, ranks->display);
+    return ST_OK;
 }
 
 static bool uses_ranks(const st_settings *settings) {

@@ -236,9 +236,10 @@ static bool hide_in_value(st_pool *pool, const st_secrets *secrets, bool only_na
 
 /* A name may well look like a token, so only sentences lose what merely looks like one. */
 static bool hide_in_reply(st_pool *pool, const st_secrets *secrets, json_t *reply) {
-    static const char *const sentences[] = {"message", "details",     "warnings",
-                                            "notices", "device_note", "description"};
+    static const char *const sentences[] = {"message",     "details",     "warnings", "notices",
+                                            "device_note", "description", "reason"};
     static const char *const parts[] = {"error", "plan", "summary"};
+    static const char *const lists[] = {"rows", "skipped"};
     static const char *const names[] = {"workload", "runner", "device_name", "libraries"};
     bool hidden = true;
     for (int i = 0; hidden && i < ST_COUNT(sentences); i++)
@@ -247,6 +248,11 @@ static bool hide_in_reply(st_pool *pool, const st_secrets *secrets, json_t *repl
         hidden = hide_in_value(pool, secrets, true, json_object_get(reply, names[i]));
     for (int i = 0; hidden && reply && i < ST_COUNT(parts); i++)
         hidden = hide_in_reply(pool, secrets, json_object_get(reply, parts[i]));
+    for (int i = 0; i < ST_COUNT(lists); i++) {
+        const json_t *list = json_object_get(reply, lists[i]);
+        for (size_t k = 0; hidden && k < json_array_size(list); k++)
+            hidden = hide_in_reply(pool, secrets, json_array_get(list, k));
+    }
     return hidden;
 }
 

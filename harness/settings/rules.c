@@ -66,7 +66,21 @@ static st_status refuse_lists(const st_settings *settings, st_error *error) {
         lists |= settings->dims.items[i].sizes.count > 1;
     if (lists)
         return ST_FAIL(error, ST_BAD_INPUT, "only tune takes several values of --budget or --dim");
-    return st_space_single(&settings->listed, &(st_candidate){0}, error);
+    return settings->command == ST_FOR_FIT
+               ? ST_OK
+               : st_space_single(&settings->listed, &(st_candidate){0}, error);
+}
+
+static st_status check_fit(const st_settings *settings, st_error *error) {
+    if (!st_settings_name_pytorch(settings))
+        return ST_FAIL(error, ST_BAD_INPUT,
+                       "fit needs --torch FILE:FUNCTION or --hf NAME_OR_FOLDER; for an ONNX file "
+                       "or a built-in model, steptune plan gives the peak");
+    if (settings->budgets.items[0].kind == ST_BUDGET_PERCENT)
+        return ST_FAIL(error, ST_BAD_INPUT,
+                       "--budget: fit needs the memory of one device, as in --budget 80GiB, and "
+                       "not a percentage");
+    return ST_OK;
 }
 
 /* `option` is --torch or --hf, and `name` its value. */
@@ -105,6 +119,8 @@ st_status st_settings_finish(st_settings *settings, st_error *error) {
                        settings->operand);
     if (settings->command == ST_FOR_EXPORT)
         ST_TRY(check_export(settings, error));
+    if (settings->command == ST_FOR_FIT)
+        ST_TRY(check_fit(settings, error));
     ST_TRY(check_given(settings, error));
     if (settings->command != ST_FOR_TUNE)
         ST_TRY(refuse_lists(settings, error));

@@ -18,6 +18,7 @@ enum {
     ST_FOR_EXPORT = 1 << 6,
     ST_FOR_COMPARE = 1 << 7,
     ST_FOR_DOCTOR = 1 << 8,
+    ST_FOR_FIT = 1 << 9,
 
     ST_FOR_TIMING = ST_FOR_RUN | ST_FOR_TUNE,
     ST_FOR_PLANNING = ST_FOR_PLAN | ST_FOR_TIMING,
@@ -38,6 +39,8 @@ typedef struct {
     int layer;
     st_texts sizes; /* each "NAME=N" */
 } st_dim_list;
+
+typedef ST_LIST(int64_t) st_counts;
 
 /* One option or key, as it was typed. */
 typedef struct {
@@ -83,6 +86,10 @@ typedef struct {
     double max_loss_increase; /* a share of the unchanged model's loss; NaN if not given */
     double trial_timeout_seconds, time_limit_seconds; /* 0 if not given */
     double rank_timeout_seconds;
+
+    /* What `fit` predicts for. */
+    st_counts group_sizes;
+    const char *predicted_device;
 
     /* What is written. */
     const char *output;

@@ -18,6 +18,11 @@ st_names st_log_levels(void) {
     return ST_NAMES(names, ST_COUNT(names));
 }
 
+static st_names predicted_devices(void) {
+    static const char *const names[] = {"cpu", "cuda"};
+    return ST_NAMES(names, ST_COUNT(names));
+}
+
 static st_names objectives(void) {
     return ST_NAMES(st_objective_names, ST_OBJECTIVE_COUNT);
 }
@@ -108,6 +113,16 @@ const st_setting st_setting_table[] = {
     {"--threads", "N", ST_FOR_EXPORT, "with --torch: how many (default: one for each core)",
      FOR_TORCH(INTEGER, threads), .low = 1, .high = MAX_THREADS},
 
+    /* What is predicted */
+    {"--budget", "SIZE", ST_FOR_FIT, "the memory of one rank's device: 80GiB, 24GB or so",
+     AS(BUDGETS, budgets)},
+    {"--ranks-per-trial", "N,M", ST_FOR_FIT, "predict for groups of so many ranks",
+     AS(COUNTS, group_sizes), .usual = "1", .low = 1, .high = INT32_MAX},
+    {"--device", "KIND", ST_FOR_FIT, "predict for cpu or cuda; neither is used",
+     AS(WORD, predicted_device), .usual = "cuda", .choices = predicted_devices, .what = "device"},
+    {"--set", "KNOB=A,B", ST_FOR_FIT, "predict only these values of a knob; may be repeated",
+     AS(KNOBS, listed)},
+
     /* What is tried */
     {"--budget", "SIZE", ST_FOR_PLANNING,
      "the most memory that a plan may take: 1500000, 512MiB, 1.5GB, or 60% of what the default "
@@ -157,17 +172,18 @@ const st_setting st_setting_table[] = {
      AS(SECONDS, rank_timeout_seconds), .usual = "30s", .low = 1},
 
     /* Which runner */
-    {"--torch", "FILE:FUNCTION", ST_FOR_PLANNING,
-     "in place of MODEL: measure in PyTorch what the function returns, which is model, (inputs, "
-     "target), loss_function, optimizer",
+    {"--torch", "FILE:FUNCTION", ST_FOR_PLANNING | ST_FOR_FIT,
+     "train in PyTorch what the function returns, which is model, (inputs, target), "
+     "loss_function, optimizer",
      AS(TEXT, torch), "torch", IN_SUITES | ST_IS_PATH | ST_REPEATED},
-    {"--hf", "NAME_OR_FOLDER", ST_FOR_PLANNING,
+    {"--hf", "NAME_OR_FOLDER", ST_FOR_PLANNING | ST_FOR_FIT,
      "in place of --torch: a Hugging Face causal language model, built from its config.json and "
      "trained with AdamW; give --dim batch=N --dim seq=N",
      AS(TEXT, hf), "hf", IN_SUITES | ST_IS_PATH | ST_SENT | ST_REPEATED},
-    {"--lora", "RANK", ST_FOR_PLANNING, "with --hf: train only LoRA adapters of this rank",
+    {"--lora", "RANK", ST_FOR_PLANNING | ST_FOR_FIT,
+     "with --hf: train only LoRA adapters of this rank",
      AS(INTEGER, lora), "lora", OF_MODEL, .low = 1, .high = MAX_LORA},
-    {"--python", "PYTHON", ST_FOR_PLANNING,
+    {"--python", "PYTHON", ST_FOR_PLANNING | ST_FOR_FIT,
      "the interpreter for --torch or --hf (default: python3)",
      AS(TEXT, python), "python", ST_SENT | ST_REPEATED},
     {"--runner", "COMMAND", ST_FOR_PLANNING,
@@ -193,7 +209,8 @@ const st_setting st_setting_table[] = {
     {"model", "MODEL", 0, NULL, AS(TEXT, workload.model), "model",
      ST_OF_WORKLOAD | ST_IS_PATH | ST_SENT},
     {"name", "NAME", 0, NULL, AS(TEXT, workload.name), "name", ST_OF_WORKLOAD | ST_SENT},
-    {"--dim", "NAME=N", ST_FOR_MODELS, "the size of a dynamic axis; may be repeated",
+    {"--dim", "NAME=N", ST_FOR_MODELS | ST_FOR_FIT,
+     "the size of a dynamic axis; may be repeated",
      AS(DIMS, dims), "dims", OF_MODEL | ST_NOT_FOR_TORCH},
     {"--data", "FILE.h5", ST_FOR_MODELS,
      "batches from /inputs/NAME and /target (default: synthetic data)",
@@ -229,16 +246,18 @@ const st_setting st_setting_table[] = {
     {"--alpha", "X", ST_FOR_PLANNING, "the teacher's share in a student's loss",
      AS(AMOUNT, workload.training.alpha), "alpha", OF_OUR_MODEL,
      .usual = TYPED(ST_DEFAULT_ALPHA), .high = 1},
-    {"--clip-norm", "X", ST_FOR_MODELS, "scale the gradients down to this total norm",
+    {"--clip-norm", "X", ST_FOR_MODELS | ST_FOR_FIT,
+     "scale the gradients down to this total norm",
      AS(POSITIVE, workload.training.clip_norm), "clip_norm", OF_MODEL | ST_NOT_FOR_RUNNER},
-    {"--accumulate", "N", ST_FOR_PLANNING,
+    {"--accumulate", "N", ST_FOR_PLANNING | ST_FOR_FIT,
      "with --torch or --hf: your loop adds up the gradients of N batches for each update",
      AS(INTEGER, accumulate), "accumulate", OF_MODEL, .usual = "1", .low = 1,
      .high = MAX_ACCUMULATE},
     {"--freeze", "GLOB", ST_FOR_MODELS,
      "do not train these parameters or modules; !GLOB makes an exception; may be repeated",
      AS(PATTERNS, workload.freeze), "freeze", OF_OUR_MODEL},
-    {"--seed", "N", ST_FOR_MODELS, "of synthetic data, dropout and built-in weights",
+    {"--seed", "N", ST_FOR_MODELS | ST_FOR_FIT,
+     "of synthetic data, dropout and built-in weights",
      AS(INTEGER, workload.seed), "seed", OF_MODEL, .usual = "0", .high = INT64_MAX},
     {"--seed", "N", ST_FOR_DOCTOR, "of the kernels' samples",
      AS(INTEGER, workload.seed), .usual = "0", .high = INT64_MAX},

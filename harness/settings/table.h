@@ -18,6 +18,7 @@ typedef enum {
     ST_SECONDS,  /* double: "90s" or "1h30m", at least `low` */
     ST_PATTERNS, /* st_globs, which add up */
     ST_PHASES,   /* int: a set of phases */
+    ST_COUNTS,   /* st_counts: "1,8,64", each from `low` to `high`; ascending, without repeats */
     /* These are lists of their own in `st_settings`. */
     ST_BUDGETS,
     ST_KNOBS,

@@ -95,6 +95,30 @@ static st_status add_budget(st_settings *settings, const char *item, void *list,
     return ST_PUSH(settings->pool, &settings->budgets, budget) ? ST_OK : ST_OUT_OF_MEMORY(error);
 }
 
+typedef struct {
+    const st_setting *row;
+    st_counts *counts;
+} counts_context;
+
+static st_status add_count(st_settings *settings, const char *item, void *context,
+                           st_error *error) {
+    const counts_context *own = context;
+    st_counts *counts = own->counts;
+    int64_t count;
+    ST_TRY(st_parse_integer(item, own->row->low, own->row->high, &count, error));
+    int32_t place = 0;
+    while (place < counts->count && counts->items[place] < count)
+        place++;
+    if (place < counts->count && counts->items[place] == count)
+        return ST_OK;
+    if (!ST_PUSH(settings->pool, counts, count))
+        return ST_OUT_OF_MEMORY(error);
+    memmove(counts->items + place + 1, counts->items + place,
+            (size_t)(counts->count - 1 - place) * sizeof count);
+    counts->items[place] = count;
+    return ST_OK;
+}
+
 static st_status parse_budgets(st_settings *settings, const char *text, st_error *error) {
     if (settings->budget_layer != settings->layer || settings->command != ST_FOR_TUNE)
         settings->budgets.count = 0;
@@ -173,6 +197,9 @@ static st_status parse(st_settings *settings, const st_setting *row, const char 
         return add_pattern(settings->pool, text, field, error);
     case ST_PHASES:
         return parse_list(settings, text, add_phase, field, error);
+    case ST_COUNTS:
+        *(st_counts *)field = (st_counts){0};
+        return parse_list(settings, text, add_count, &(counts_context){row, field}, error);
     case ST_BUDGETS:
         return parse_budgets(settings, text, error);
     case ST_KNOBS:

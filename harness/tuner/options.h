@@ -41,7 +41,6 @@ typedef struct {
 typedef struct {
     const st_workloads *workloads;
     int group_count, group_size;
-    int imagined_ranks; /* for `plan`: the size of the group that its one rank plans for; or 0 */
     const int *sharers; /* for each rank, how many share its host's memory, itself included */
     double start_seconds;
     bool checks; /* trials' gradients against a reference */
@@ -56,4 +55,5 @@ typedef struct {
     const json_t *plan_file;   /* to follow, or NULL */
     int64_t plan_budget_bytes; /* that file's own, which holds unless one is given; or 0 */
     const json_t *trial_keys;  /* to add to the request of its trial, or NULL */
+    int imagined_ranks;        /* for `plan`: the size of the group that it plans for; else 0 */
 } st_tuner_options;

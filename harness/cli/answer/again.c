@@ -146,11 +146,9 @@ static bool has_other_workloads(const st_writer *self, const st_trial_row *trial
 
 st_next_step st_step_to_raise_budget(st_writer *self, const st_trial_row *trial,
                                      int64_t needed_bytes) {
-    st_label size = st_format_bytes_up(needed_bytes);
-    int digits = (int)strcspn(size.text, " ");
-    const char *typed = st_phrase(self, "%.*s%s", digits, size.text,
-                                  size.text + digits + (size.text[digits] == ' '));
-    const char *purpose = st_phrase(self, "To search within %s", size.text);
+    const char *typed = st_word_budget(self, needed_bytes);
+    const char *purpose =
+        st_phrase(self, "To search within %s", st_format_bytes_up(needed_bytes).text);
     if (trial && has_other_workloads(self, trial))
         return make_step(self, purpose, tune_one_workload(self, trial, typed), "");
     return st_step_to_search_again(self, purpose, "--budget", typed);

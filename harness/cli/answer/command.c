@@ -4,6 +4,7 @@
 #include "core/text/utf8.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 st_texts st_begin_command(st_writer *self, const char *name, int64_t ranks) {
     const char *launcher = ranks > 1 ? st_phrase(self, "mpirun -np %" PRId64 " ", ranks) : "";
@@ -29,6 +30,13 @@ void st_add_workload(st_writer *self, st_texts *command, const st_trial_row *tri
         self->out_of_memory |= part && !st_text_unquote(self->pool, part, &words);
         st_add_part(self, command, words.items, words.count);
     }
+}
+
+const char *st_word_budget(st_writer *self, int64_t bytes) {
+    st_label size = st_format_bytes_up(bytes);
+    int digits = (int)strcspn(size.text, " ");
+    return st_phrase(self, "%.*s%s", digits, size.text,
+                     size.text + digits + (size.text[digits] == ' '));
 }
 
 const char *st_word_listing(st_writer *self, const char *knob, const json_t *values) {

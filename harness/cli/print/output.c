@@ -115,15 +115,19 @@ st_label st_format_tflops_per_second(double rate) {
 }
 
 void st_print_wrapped(const char *text, int column) {
+    st_print_wrapped_within(text, column, ST_LINE_COLUMNS);
+}
+
+void st_print_wrapped_within(const char *text, int column, int width) {
     int position = column;
     for (text += strspn(text, " "); *text; text += strspn(text, " ")) {
         const char *end = text + strcspn(text, " ");
-        if (position > column && position + 1 + count_columns(text, end) > ST_LINE_COLUMNS)
+        if (position > column && position + 1 + count_columns(text, end) > width)
             position = start_line(column);
         position += position > column ? printf(" ") : 0;
         for (; text < end; text = print_character(text)) {
             int columns = columns_of(st_text_character(text));
-            if (position > column && position + columns > ST_LINE_COLUMNS)
+            if (position > column && position + columns > width)
                 position = start_line(column);
             position += columns;
         }

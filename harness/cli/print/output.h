@@ -32,6 +32,9 @@ st_label st_format_tflops_per_second(double rate);
  * word that is longer than a line is broken too. */
 void st_print_wrapped(const char *text, int column);
 
+/* The same for lines of another `width`. */
+void st_print_wrapped_within(const char *text, int column, int width);
+
 /* Prints a label and, in a column beside it, a wrapped text. */
 void st_print_field(const char *label, const char *format, ...) ST_PRINTF(2);
 

@@ -4,8 +4,10 @@ Its memory follows ZeRO's accounting, and each thing that saves memory costs tim
 $STORY overrides the sizes below. Every request is noted in requests.jsonl.
 """
 
+import itertools
 import json
 import os
+import time
 from pathlib import Path
 
 STORY = {"weights": 1_000_000, "activations": 2_000_000, "batch": 8}
@@ -78,7 +80,34 @@ def answer_trial(request):
     }
 
 
+def predict(candidate, ranks, budget):
+    whole = {"shard_ranks": 0, "microbatches": 1, "chunked_loss": False} | candidate
+    kinds = bytes_by_kind(whole, ranks) | STORY.get("more_kinds", {})
+    peak = sum(kinds.values())
+    room = budget - peak + kinds["activations"]
+    row = {"ranks": ranks, "candidate": candidate, "planned_peak_bytes": peak}
+    row |= {"peak_bytes_by_kind": kinds, "fits": peak <= budget}
+    return row | {"largest_batch": max(0, room * STORY["batch"] // kinds["activations"])}
+
+
+def answer_fit(request):
+    while STORY.get("never_ends"):
+        os.write(3, b'{"event": "progress"}\n')
+        time.sleep(0.05)
+    sizes, shardings = request["group_sizes"], request["listed"].get("sharding", SHARDINGS)
+    reply = {"workload": "net", "batch": STORY["batch"], "rows": [], "skipped": []}
+    for ranks, sharding, checkpoint in itertools.product(sizes, shardings, ("none", "block")):
+        candidate = {"sharding": sharding, "checkpoint": checkpoint}
+        if ranks == 1 and sharding != "none":
+            reply["skipped"].append({"ranks": 1, "candidate": candidate, "reason": "it is alone"})
+        else:
+            reply["rows"].append(predict(candidate, ranks, request["budget_bytes"]))
+    reply["unmeasured"] = ["fused attention", "the context"] if request["device"] == "cuda" else []
+    return reply | STORY.get("fit_reply", {})
+
+
 ANSWERS = {
+    "fit": answer_fit,
     "open": answer_open,
     "plan": answer_plan,
     "reference": lambda _: {"fingerprint": {"weight": [1.0] * 9}},

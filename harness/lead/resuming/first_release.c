@@ -1,5 +1,5 @@
 /* Such a run has no digests, and its rows have no `setup`. */
-#include "harness/lead/first_release.h"
+#include "harness/lead/resuming/first_release.h"
 
 #include "core/text/json.h"
 #include "harness/lead/stored.h"

@@ -1,10 +1,10 @@
 /* Compares the stored settings with today's, key by key. */
-#include "harness/lead/resume.h"
+#include "harness/lead/resuming/resume.h"
 
 #include "core/text/json.h"
 #include "core/text/json_io.h"
-#include "harness/lead/first_release.h"
 #include "harness/lead/inputs.h"
+#include "harness/lead/resuming/first_release.h"
 #include "harness/lead/stored.h"
 #include "harness/settings/sending.h"
 #include "harness/settings/values.h"
