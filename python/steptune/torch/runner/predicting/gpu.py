@@ -34,6 +34,9 @@ SEGMENT_BYTES = 20 * MIB  # What the allocator takes at once for tensors of 1 to
 # Of the tensors that stay, for rounding; and of those that come and go, for the gaps between them.
 RESIDENT_SLACK, PASSING_SLACK = 0.01, 0.1
 
+# By the documentation of `scaled_dot_product_attention`, which in 2.9 says that it does not.
+EFFICIENT_GROUPS_QUERIES = torch.__version__ >= "2.16"
+
 # Of what CUDA's autocast runs in float32 (ATen/autocast_mode.h), those that a CPU's leaves alone.
 _WIDENED = (
     "acos", "asin", "cosh", "erfinv", "exp", "expm1", "log", "log10", "log2", "log1p", "reciprocal",
@@ -61,7 +64,9 @@ def _is_narrow(tensor: Tensor) -> bool:
 
 def _widened(operation: Any, *args: Any, **kwargs: Any) -> Any:
     with torch.autocast("cpu", enabled=False):
-        return operation(*mapped(lambda t: t.float() if _is_narrow(t) else t, Tensor, args), **kwargs)
+        return operation(
+            *mapped(lambda t: t.float() if _is_narrow(t) else t, Tensor, args), **kwargs
+        )
 
 
 def _with_wide_result(operation: Any, *args: Any, **kwargs: Any) -> Any:
@@ -80,7 +85,9 @@ def _unfused(query: Tensor, key: Tensor, value: Tensor, mask: Any, share: float)
     """PyTorch's fallback, which holds all scores, and in at least float32."""
     wide, groups = torch.promote_types(query.dtype, torch.float32), query.shape[-3:-2]
     if groups and key.shape[-3] not in (1, groups[0]):
-        key, value = (t.to(wide).repeat_interleave(groups[0] // t.shape[-3], -3) for t in (key, value))
+        key, value = (
+            t.to(wide).repeat_interleave(groups[0] // t.shape[-3], -3) for t in (key, value)
+        )
     scores = (query.to(wide) * 1.0) @ (key.to(wide).mT * 1.0)
     scores = (scores if mask is None else scores.add_(mask)).softmax(-1)
     return (_dropout(scores, share, True) @ value.to(wide)).to(query.dtype)
@@ -90,8 +97,8 @@ def _attention(
     query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None,
     dropout_p: float = 0.0, is_causal: bool = False, **_: Any,
 ) -> Any:  # fmt: skip
-    """Flash attention takes 16 bits and no mask. The memory-efficient kernel takes float32 and masks
-    too, but no grouped queries. Both take dropout, and neither keeps any scores."""
+    """Flash attention takes 16 bits and no mask. The memory-efficient kernel takes float32 and
+    masks too. Both take dropout, and neither keeps any scores."""
     mask, width = attn_mask, query.shape[-1]
     if mask is not None and mask.dtype == torch.bool:
         mask = torch.zeros_like(mask, dtype=query.dtype).masked_fill_(mask, 0)
@@ -107,7 +114,7 @@ def _attention(
             return result[..., :width] if width % 8 else result
         is_aligned = width * query.itemsize % 16 == 0
         is_efficient = is_aligned and torch.backends.cuda.mem_efficient_sdp_enabled()
-        if not is_efficient or key.shape[1] != query.shape[1]:
+        if not is_efficient or (key.shape[1] != query.shape[1] and not EFFICIENT_GROUPS_QUERIES):
             return _unfused(query, key, value, mask, dropout_p)
         if mask is not None:
             mask = mask.expand(*query.shape[:3], key.shape[2])
@@ -128,7 +135,7 @@ def choosing_as_cuda() -> Iterator[None]:
         return {name: functools.partial(wrap, private.operation_named(name)) for name in names}
 
     autocast = kernels(_widened, _WIDENED) | kernels(_with_wide_result, _WIDE_RESULTS)
-    fused = {"dropout": _dropout, "scaled_dot_product_attention": _attention}
+    fused: dict[str, Any] = {"dropout": _dropout, "scaled_dot_product_attention": _attention}
     with (
         private.replacing_kernels("AutocastCPU", autocast),
         private.replacing_kernels("AutogradCPU", fused),

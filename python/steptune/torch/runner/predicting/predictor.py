@@ -51,8 +51,8 @@ def _shards_of(plan: Plan) -> int:
 
 
 class Predictor:
-    """It keeps what it has traced, so further plans and numbers of ranks cost little. The model must
-    have no plan while it predicts."""
+    """It keeps what it has traced, so further plans and numbers of ranks cost little. The model
+    must have no plan while it predicts."""
 
     def __init__(
         self, model: nn.Module, batch: Batch, loss: Loss, optimizer: torch.optim.Optimizer,
@@ -93,7 +93,9 @@ class Predictor:
             low, high = (middle, high) if fits(middle) else (low, middle)
         return max(own, MOST_SAMPLES) if low >= MOST_SAMPLES else low
 
-    def _predict(self, plan: Plan, size: int, find: Callable[[Setting, int], Timeline]) -> Prediction:
+    def _predict(
+        self, plan: Plan, size: int, find: Callable[[Setting, int], Timeline]
+    ) -> Prediction:
         is_fsdp = plan.shards_weights and _shards_of(plan) > 1
         setting = self._setting(plan, is_fsdp)
         rows = [each.stop - each.start for each in even_rows(size, plan.microbatches)]

@@ -1,7 +1,7 @@
 """What a CPU's kernels take beside their results, for as long as they run.
 
-These are the copies that follow from shapes, strides and types. The buffers of each thread in oneDNN
-depend on the processor, and are left out.
+These are the copies that follow from shapes, strides and types. The buffers of each thread in
+oneDNN depend on the processor, and are left out.
 """
 
 from collections.abc import Callable

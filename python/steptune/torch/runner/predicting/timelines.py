@@ -27,7 +27,9 @@ def following(what: str) -> Iterator[None]:
     except PlanError as error:
         raise DeclinedError(str(error)) from None
     except Exception as error:
-        raise DeclinedError(f"{what} cannot be followed without values: {headline(error)}") from error
+        raise DeclinedError(
+            f"{what} cannot be followed without values: {headline(error)}"
+        ) from error
 
 
 class Timelines:
@@ -77,7 +79,7 @@ class Timelines:
         return self.traced(setting, size)
 
     def rows(self, size: int) -> list[int] | None:
-        """The most padded samples come first, since a model may leave out a mask that hides nothing."""
+        """The most padded samples come first, as a model may drop a mask that hides nothing."""
         if size == self.size:
             return None
         zeros = [0] * self.size

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 from unittest import mock
 
@@ -41,7 +41,7 @@ class Trace:
     guesses: set[str]
     is_chunked: bool
     # The modules in the order of their first calls, each with the elements that it returned.
-    called: dict[nn.Module, int] = field(default_factory=dict)
+    called: dict[nn.Module, int]
 
 
 class _Entrance(torch.autograd.Function):
@@ -58,7 +58,7 @@ class _Entrance(torch.autograd.Function):
         return None, *gradients
 
 
-def _within(change: Callable[[Tensor], Tensor], value: Any) -> Any:
+def _within(change: Callable[[Tensor], Any], value: Any) -> Any:
     """FSDP looks into containers, but not into objects such as a cache."""
     if isinstance(value, Tensor):
         return change(value)
@@ -78,7 +78,7 @@ def _watch_unit(unit: nn.Module, narrows_inputs: bool, recorder: Recorder, undo:
             return given
         recorder.note(Event.BEFORE_FORWARD, unit)
         inputs: list[Tensor] = []
-        _within(lambda t: inputs.append(t) or t, given)  # type: ignore[func-returns-value]
+        _within(inputs.append, given)
         inputs = [each for each in inputs if each.requires_grad]
         if not inputs or not torch.is_grad_enabled():
             return given
@@ -127,9 +127,8 @@ class Tracer:
         self.shapes = Shapes()
         self.scratch_bytes = gpu.scratch_bytes if is_gpu else scratch.scratch_bytes
 
-    def trace(self, setting: Setting, rows: list[int] | None, surveys: bool = False) -> Trace:
-        """On those rows of the batch, or on the batch as it is. Only if it `surveys` does it note
-        what was called."""
+    def trace(self, setting: Setting, rows: list[int] | None) -> Trace:
+        """On those rows of the batch, or on the batch as it is."""
         pretending, recorder = Pretending(self.shapes), Recorder(self.scratch_bytes)
         owned = weights_by_unit(setting.units) if setting.narrowed else {}
         narrow = (w for unit in setting.narrowed for w in owned[unit] if w.is_floating_point())
@@ -142,7 +141,7 @@ class Tracer:
 
         with ExitStack() as undo:
             batch = map_tensors(lambda _, tensor: twins.of(tensor), self.batch)
-            twins.on_weight = lambda weight, twin: undo.enter_context(  # type: ignore[assignment]
+            twins.on_weight = lambda weight, twin: undo.enter_context(
                 twin.register_post_accumulate_grad_hook(functools.partial(take_gradient, weight))
             )
             undo.enter_context(twins.installed(self.model, self.loss))
@@ -150,8 +149,7 @@ class Tracer:
             for unit in setting.units:
                 narrows_inputs = unit in setting.narrowed and unit is not self.model
                 _watch_unit(unit, narrows_inputs, recorder, undo)
-            if surveys:
-                _watch_calls(self.model, called, undo)
+            _watch_calls(self.model, called, undo)
             with self.surroundings(), pretending:
                 if rows is not None:
                     cutter = Cutter()

@@ -54,10 +54,14 @@ def trace_update(
         twin.grad = _phantom(shapes[weight], weight.dtype)
     copy = _copy_of(optimizer, twins, tracer.is_gpu)
     pretending, recorder = Pretending(tracer.shapes), Recorder(tracer.scratch_bytes)
-    with torch.random.fork_rng([]), torch.compiler.set_stance("force_eager"):
-        with pretending, WithoutGpu():
-            private.step_without_hooks(copy)  # It makes the state.
-            pretending.listener = recorder.operation
-            private.step_without_hooks(copy)
+    with (
+        torch.random.fork_rng([]),
+        torch.compiler.set_stance("force_eager"),
+        pretending,
+        WithoutGpu(),
+    ):
+        private.step_without_hooks(copy)  # It makes the state.
+        pretending.listener = recorder.operation
+        private.step_without_hooks(copy)
     state_bytes = bytes_of(tensors_in(list(copy.state.values())))
     return Update(state_bytes, max(recorder.levels, default=0))

@@ -59,7 +59,9 @@ class Sharded(Layout):
         self.root = next(iter(units.values()))
         self.owners = {weight: unit for unit in units.values() for weight in unit.weights}
         self.order: list[Unit] = []  # In which their forward passes ended.
-        self.places: dict[Unit, list[int]] = {}  # In that order, of calls that await a backward pass.
+        self.places: dict[
+            Unit, list[int]
+        ] = {}  # In that order, of calls that await a backward pass.
         self.arrival_bytes = self.departure_bytes = 0  # Of the two buffers that stay for a while.
 
     def gradient_bytes(self, weight: Tensor) -> int:
@@ -74,7 +76,7 @@ class Sharded(Layout):
         if event is Event.END:
             self.finish()
             return
-        unit = self.units[module]  # type: ignore[index]
+        unit = self.units[module]
         repeats, unit.last_event = unit.last_event is event, event
         if event is Event.BEFORE_FORWARD:
             self.gather(unit, is_forward=True)

@@ -1,1 +1,1 @@
-"""Runs any PyTorch code on tensors that have no memory, and still allocate and free as real ones."""
+"""Runs any PyTorch code on tensors that have no memory, but come and go as real ones do."""

@@ -26,7 +26,9 @@ _BY_SHAPE = {
 }  # fmt: skip
 _CHOOSING = {"topk", "argmax", "argmin", "max", "min", "sort"}
 
-Listener = Callable[[Any, Any, dict[str, Any], Any], None]  # An operation, its arguments, its result.
+Listener = Callable[
+    [Any, Any, dict[str, Any], Any], None
+]  # An operation, its arguments, its result.
 
 
 def is_small(shape: Any, dtype: torch.dtype) -> bool:
@@ -52,13 +54,13 @@ class Pretending(private.TorchDispatchMode):
         super().__init__()
         self.shapes, self.is_being_built = shapes, is_being_built
         self.listener: Listener | None = None
-        # Real storages that were made here, and whether they still hold what they would in training.
+        # Real storages that were made here, and whether they hold what they would in training.
         self.is_true = weakref.WeakKeyDictionary[torch.UntypedStorage, bool]()
         self.guesses: set[str] = set()  # Where a value was made up.
 
     def has_values(self, tensor: Tensor) -> bool:
         if not tensor.is_cpu or is_phantom(tensor):
-            return tensor.numel() == 0
+            return not tensor.numel()
         return self.is_true.get(tensor.untyped_storage(), True)
 
     def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -66,7 +68,9 @@ class Pretending(private.TorchDispatchMode):
         tensors = flat((args, *kwargs.values()))
         if any(isinstance(each, private.Hollow) for each in tensors):
             return NotImplemented  # It answers for itself.
-        if _is_view(func) and (func.is_view or not is_phantom(args[0]) or "resize" not in str(func)):
+        if _is_view(func) and (
+            func.is_view or not is_phantom(args[0]) or "resize" not in str(func)
+        ):
             result = func(*args, **kwargs)
             if private.name_of(func) == "lift_fresh":  # As from `torch.tensor`.
                 self.is_true.setdefault(result.untyped_storage(), True)
@@ -165,5 +169,7 @@ class Pretending(private.TorchDispatchMode):
         places = torch.empty_strided(form.shape, form.strides, dtype=form.dtype)
         self.is_true[places.untyped_storage()] = True
         if name == "topk":
-            self.guesses.add("picks by topk, as a router does, and all choices are taken to be as frequent")
+            self.guesses.add(
+                "picks by topk, as a router does, and all choices are taken to be as frequent"
+            )
         return places.copy_(turns.reshape(form.shape))
