@@ -15,6 +15,7 @@ from .digests import digests
 from .faults import blaming
 from .group import Group
 from .planner import Planner, offered_knobs
+from .predicting.fit.request import answer_fit
 from .step import EAGER, FIRST_STEP_SECONDS, Bench
 from .trial import run_trial
 from .user.recipe import recipe
@@ -56,6 +57,7 @@ class Server:
             "trial": self.trial,
             "probe": self.probe,
             "quality": self.quality,
+            "fit": lambda r: answer_fit(r, path_of(r.get("hf") or r["model"]), self.expect),
         }
         if request["request"] not in answers:
             raise DeclinedError(f'the PyTorch runner has no "{request["request"]}"')

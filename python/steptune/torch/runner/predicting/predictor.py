@@ -21,7 +21,7 @@ from .layouts.fsdp import Sharded, shard_shape, unit_of
 from .layouts.layout import Layout, Replicated
 from .timeline import Event, Timeline
 from .timelines import Timelines, following
-from .tracing import Loss, Setting, Tracer, weights_by_unit
+from .tracing import Loss, Setting, Trace, Tracer, weights_by_unit
 from .updating import Update, trace_update
 
 KINDS = (
@@ -66,11 +66,15 @@ class Predictor:
     @property
     def weights(self) -> list[Tensor]:
         optimized = (each for group in self.optimizer.param_groups for each in group["params"])
-        return list(dict.fromkeys([*self.model.parameters(), *optimized]))
+        return list(dict.fromkeys([*self.tracer.roots.parameters(), *optimized]))
 
     def predict(self, plan: Json, batch_size: int | None = None) -> Prediction:
         """`batch_size` is of one rank, and of one of the batches that the loop accumulates."""
         return self._predict(_read(plan), batch_size or self.timelines.size, self.timelines.traced)
+
+    def trace(self, plan: Json) -> Trace:
+        """Of one pass over the whole batch."""
+        return self.timelines.trace(self._setting(_read(plan)), self.timelines.size)
 
     def largest_batch(self, plan: Json, budget_bytes: int) -> int:
         """0 if none fits. A plan's microbatches need a sample each."""
@@ -96,18 +100,11 @@ class Predictor:
     def _predict(
         self, plan: Plan, size: int, find: Callable[[Setting, int], Timeline]
     ) -> Prediction:
-        is_fsdp = plan.shards_weights and _shards_of(plan) > 1
-        setting = self._setting(plan, is_fsdp)
+        is_fsdp, setting = _is_fsdp(plan), self._setting(plan)
         rows = [each.stop - each.start for each in even_rows(size, plan.microbatches)]
         # All passes after the second hold what it holds, or less.
         passes = [rows[0]] * 2 if self.loop.accumulate > 1 else rows[:2]
-        try:
-            timelines = [find(setting, each) for each in passes]
-        except DeclinedError:
-            if is_fsdp:
-                raise
-            # What FSDP needs of units, as that they leave their inputs alone, others do not.
-            timelines = [find(Setting(setting.plan), each) for each in passes]
+        timelines = [find(setting, each) for each in passes]
         updated = [each.subject for each in timelines[0] if each.event is Event.GRADIENT]
         update = self._update(updated, _shards_of(plan))
         resident = self._resident(plan, is_fsdp, size, update)
@@ -123,15 +120,25 @@ class Predictor:
         return Prediction(sum(by_kind.values()), by_kind, resident)
 
     @functools.cached_property
-    def _default_units(self) -> list[nn.Module]:
-        return find_units(self.model)
+    def _default_units(self) -> tuple[nn.Module, ...]:
+        return (*find_units(self.model), self.model)
 
-    def _setting(self, plan: Plan, is_fsdp: bool) -> Setting:
-        """Units have their events under any sharding, so that one timeline serves all."""
+    @functools.cached_property
+    def _suits_fsdp(self) -> bool:
+        """Not if a unit overwrites its input, for one."""
+        try:
+            self.timelines.trace(Setting(Plan(), self._default_units), self.timelines.size)
+        except DeclinedError:
+            return False
+        return True
+
+    def _setting(self, plan: Plan) -> Setting:
+        """Where they can, units have their events under any sharding, so one timeline serves all."""
+        is_fsdp = _is_fsdp(plan)
         units = self._default_units
         if plan.units is not None:
-            units = [each for name in plan.units for each in _called(self.model, name)]
-        units = [*(each for each in units if each is not self.model), self.model]
+            named = (each for name in plan.units for each in _called(self.model, name))
+            units = tuple(dict.fromkeys([*named, self.model]))
         narrowed = []
         if is_fsdp and plan.precision == "bf16":
             narrowed = [unit for unit in units if not _has_batch_norm(unit, units)]
@@ -142,7 +149,7 @@ class Predictor:
             precision=plan.precision,
             enforce_precision=plan.enforce_precision,
         )
-        return Setting(alone, tuple(units), tuple(narrowed))
+        return Setting(alone, units if is_fsdp or self._suits_fsdp else (), tuple(narrowed))
 
     def _update(self, weights: Iterable[Tensor], shards: int) -> Update:
         shapes = {each: shard_shape(each, shards) for each in weights}
@@ -162,7 +169,7 @@ class Predictor:
         resident = {
             "parameters": bytes_of(whole) + shards,
             "optimizer_state": update.state_bytes,
-            "constants": bytes_of(self.model.buffers()),
+            "constants": bytes_of(self.tracer.roots.buffers()),
             "inputs": self.timelines.input_bytes(size),
         }
         buckets = bytes_of(each for each in whole if each.requires_grad)
@@ -196,6 +203,10 @@ def _read(plan: Json) -> Plan:
     return read
 
 
+def _is_fsdp(plan: Plan) -> bool:
+    return plan.shards_weights and _shards_of(plan) > 1
+
+
 def _has_ranks(plan: Plan) -> bool:
     return plan.sharding is not None and plan.ranks > 1
 
@@ -211,7 +222,7 @@ def _called(model: nn.Module, name: str) -> list[nn.Module]:
     return [each for child, _ in module.named_children() for each in _called(module, child)]
 
 
-def _has_batch_norm(module: nn.Module, units: list[nn.Module]) -> bool:
+def _has_batch_norm(module: nn.Module, units: tuple[nn.Module, ...]) -> bool:
     """Outside the units within it."""
     children = (each for each in module.children() if each not in units)
     return isinstance(module, private.BatchNorm) or any(_has_batch_norm(c, units) for c in children)

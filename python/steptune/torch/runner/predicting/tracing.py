@@ -31,7 +31,7 @@ class Setting:
     """All that changes a timeline, but for the batch."""
 
     plan: Plan  # For one process, and a whole batch.
-    units: tuple[nn.Module, ...] = ()  # With events of their own; the model itself is the last.
+    units: tuple[nn.Module, ...] = ()  # With events of their own; the model itself is one.
     narrowed: tuple[nn.Module, ...] = ()  # The units whose weights FSDP gathers in bfloat16.
 
 
@@ -124,6 +124,10 @@ def weights_by_unit(units: Sequence[nn.Module]) -> dict[nn.Module, list[Tensor]]
 class Tracer:
     def __init__(self, model: nn.Module, batch: Batch, loss: Loss, is_gpu: bool) -> None:
         self.model, self.batch, self.loss, self.is_gpu = model, batch, loss, is_gpu
+        # A workload's `loss` calls the user's function, which may have weights and state too.
+        self.loss_function = getattr(getattr(loss, "__self__", None), "loss_function", loss)
+        owners = (each for each in (model, self.loss_function) if isinstance(each, nn.Module))
+        self.roots = nn.ModuleList(owners)
         self.shapes = Shapes()
         self.scratch_bytes = gpu.scratch_bytes if is_gpu else scratch.scratch_bytes
 
@@ -144,7 +148,7 @@ class Tracer:
             twins.on_weight = lambda weight, twin: undo.enter_context(
                 twin.register_post_accumulate_grad_hook(functools.partial(take_gradient, weight))
             )
-            undo.enter_context(twins.installed(self.model, self.loss))
+            undo.enter_context(twins.installed(self.roots, self.loss_function))
             applied = undo.enter_context(apply(self.model, setting.plan))
             for unit in setting.units:
                 narrows_inputs = unit in setting.narrowed and unit is not self.model
@@ -162,6 +166,11 @@ class Tracer:
                     is_chunked = bool(setting.plan.chunked_loss) and has_chunked_loss(loss)
                     private.run_backward(loss)
             recorder.note(Event.END)
+        for module in called:
+            if isinstance(module, nn.RNNBase if self.is_gpu else nn.LSTM):
+                pretending.guesses.add(
+                    "has recurrent layers, whose kernels keep more than is predicted"
+                )
         return Trace(recorder.timeline, pretending.guesses, is_chunked, called)
 
     @contextmanager
