@@ -190,6 +190,7 @@ def test_a_plan_holds_its_budget_in_pytorch_and_gives_the_same_weights(program, 
     assert_close(weights, plain_weights)
 
 
+@pytest.mark.slow
 def test_microbatches_that_would_change_the_step_are_left_behind(program, tmp_path):
     knobs = {"checkpoint": "none", "microbatches": "2"}
     _, printed = prove(program, tmp_path, "--budget", "1GiB", script=SCRIPT + CENTRED, **knobs)
@@ -197,6 +198,7 @@ def test_microbatches_that_would_change_the_step_are_left_behind(program, tmp_pa
     assert "not carried over: microbatches=2" in printed.stderr
 
 
+@pytest.mark.slow
 def test_a_plan_without_a_budget_is_checked_as_it_is(program, tmp_path):
     _, printed = prove(program, tmp_path, "--recompute", "blocks.1", checkpoint="none", mem_opt="2")
     plan = json.loads(printed.stdout)
@@ -204,6 +206,7 @@ def test_a_plan_without_a_budget_is_checked_as_it_is(program, tmp_path):
     assert plan["loop"]["inputs"] == "one"
 
 
+@pytest.mark.slow
 def test_a_plan_that_fails_the_check_is_not_printed(program, tmp_path):
     knobs = {"checkpoint": "none", "microbatches": "2"}
     _, printed = prove(program, tmp_path, script=SCRIPT + CENTRED, status=1, **knobs)

@@ -80,6 +80,7 @@ def test_it_runs_on_a_mock_gpu(tmp_path, gpu):
     assert reply["losses"] == pytest.approx(plain_losses(*runner.afresh(), steps=2))
 
 
+@pytest.mark.slow
 def test_tune_finds_it_where_nothing_else_fits(program, tmp_path):
     write_job(tmp_path, WIDE)
     listed = ("--set", "checkpoint=none", "--set", "microbatches=1")
@@ -89,6 +90,7 @@ def test_tune_finds_it_where_nothing_else_fits(program, tmp_path):
     assert (plan["chunked_loss"], plan["format_version"]) == ("last", 4)
 
 
+@pytest.mark.slow
 def test_a_smallest_plan_is_found_for_a_model_that_declines_it(program, tmp_path):
     write_job(tmp_path, "loss = lambda z, _: z.square().mean()")
     done = program("plan", *TORCH, "--budget", "1KiB", status=3)

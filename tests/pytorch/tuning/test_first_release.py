@@ -6,12 +6,14 @@ import shutil
 import sys
 from pathlib import Path
 
+import pytest
 from conftest import FORMATS
 
 from steptune.torch.runner.devices.device import Cpu
 from stored_runs import assert_continues, copy_for_device, read_run
 
 
+@pytest.mark.slow
 def test_an_unfinished_run_resumes(program, tmp_path, monkeypatch):
     journal = FORMATS / "1/torch.h5.journal"
     before = read_run(journal)

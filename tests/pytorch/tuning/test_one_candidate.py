@@ -50,6 +50,7 @@ def test_a_saved_plan_is_checked_timed_and_held_to_its_budget(program, script, t
 
 
 @pytest.mark.parametrize("pruning", [0, 0.25])
+@pytest.mark.slow
 def test_a_plan_by_hand_that_changes_the_step_fails(program, script, tmp_path, pruning):
     (tmp_path / "plan.json").write_text(json.dumps({"microbatches": 2, "pruning": pruning}))
     program("run", *TORCH, *BRIEF, "--plan", "plan.json")
@@ -61,6 +62,7 @@ def test_a_plan_by_hand_that_changes_the_step_fails(program, script, tmp_path, p
 
 
 @pytest.mark.parametrize(("budget", "status"), [(1100.5, 3), ("1KiB", 2), (-1, 2)])
+@pytest.mark.slow
 def test_an_edited_budget_holds_or_is_refused(program, tmp_path, budget, status):
     measured = {"budget_bytes": budget, "planned_peak_bytes": 40000}
     (tmp_path / "plan.json").write_text(json.dumps({"measured": measured}))
@@ -68,6 +70,7 @@ def test_an_edited_budget_holds_or_is_refused(program, tmp_path, budget, status)
     assert "plan.json: " in done.stderr
 
 
+@pytest.mark.slow
 def test_a_run_that_diverges_after_the_check_fails(program, script):
     script.write_text(script.read_text().replace("0.01)", "30.0)"))
     done = program("run", *TORCH, "--steps", 100, status=1)
