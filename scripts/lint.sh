@@ -17,7 +17,8 @@ source "$(dirname -- "${BASH_SOURCE[0]}")/common.sh"
 #
 # Lists matching files, each ended by a null. A source archive has no git to ask.
 sources() {
-    find . \( -path './build*' -o -path './.venv*' -o -path './.slurm*' -o -path ./.git \) \
+    find . -ignore_readdir_race \
+        \( -path './build*' -o -path './.venv*' -o -path './.slurm*' -o -path ./.git \) \
         -type d -prune -o -type f \( "$@" \) -print0 | sort --zero-terminated
 }
 
@@ -75,6 +76,7 @@ stage_tidy() {
     keep_last_compile_commands
     # One file a process: after its first, clang-tidy 14 takes every va_list for uninitialised.
     # The dropped lines count warnings in system headers.
+    export GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864 # Fewer page faults.
     compiled_sources | xargs -0 -P "$(nproc)" -n 1 clang-tidy --quiet -p build/tidy 2>&1 |
         sed '/^[0-9]* warnings\? generated\.$/d'
 }

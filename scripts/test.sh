@@ -3,12 +3,12 @@
 #
 #   scripts/test.sh [STAGE...] [-- PYTEST_OPTION...]
 #
-#   lint      formatters, linters and the type checker (scripts/lint.sh)
 #   unit      the C unit tests, optimised
-#   sanitize  the C unit tests and the reference cases under ASan and UBSan
-#   e2e       the command line, alone, through mpirun, and as root on a throwaway Slurm
 #   pytorch   the Python package, and tuning in PyTorch, on the newest PyTorch
 #   oldest    the same on the oldest PyTorch, but for the tests that are marked slow
+#   e2e       the command line, alone, through mpirun, and as root on a throwaway Slurm
+#   sanitize  the C unit tests and the reference cases under ASan and UBSan
+#   lint      formatters, linters and the type checker (scripts/lint.sh)
 #
 # For example: scripts/test.sh e2e -- -k resnet
 
@@ -18,9 +18,22 @@ source "$(dirname -- "${BASH_SOURCE[0]}")/common.sh"
 # The environments are installed without bytecode. Each process would compile its imports anew.
 unset PYTHONDONTWRITEBYTECODE
 
+# When all stages run, lint and the sanitized build use the time in which the tests leave a core
+# idle. Each writes to a pipe, and its stage waits by reading that. Unlike background jobs, they end
+# on Ctrl-C.
+sanitized_build='' lint=''
+
+give_way() {
+    renice -n 19 -p "$BASHPID" >/dev/null
+}
+
+# Lint starts ahead only after a whole build. To configure that again would disturb clang-tidy.
+unless_built() {
+    [[ $lint ]] || "$@"
+}
+
 # unit_tests PRESET FOLDER
 unit_tests() {
-    build_preset "$1"
     ctest --preset "$1" --parallel "$(nproc)" --no-tests=error
     # CTest hides the output of programs that pass, and with it what they skipped.
     sed -n '/Checks: \|[Ss]kipped/p' "$2/Testing/Temporary/LastTest.log"
@@ -33,15 +46,25 @@ pytest() {
 }
 
 stage_lint() {
-    scripts/lint.sh
+    if [[ $lint ]]; then
+        local output
+        output=$(cat <&"$lint")
+        echo "$output"
+        [[ $output == *$'\nNo findings' ]]
+    else
+        scripts/lint.sh
+    fi
 }
 
 stage_unit() {
+    unless_built build_preset release
     unit_tests release build
 }
 
 stage_sanitize() {
     export UBSAN_OPTIONS=${UBSAN_OPTIONS:-print_stacktrace=1}
+    [[ -z $sanitized_build ]] || cat <&"$sanitized_build"
+    build_preset sanitize
     unit_tests sanitize build-sanitize
     local cases='threads or microbatches'
     [[ ${STEPTUNE_SHARE_ROUNDS:-} == 1 ]] || cases=''
@@ -49,13 +72,15 @@ stage_sanitize() {
 }
 
 stage_e2e() {
-    build_preset release
+    unless_built build_preset release
     pytest
 }
 
 # pytorch_tests ENVIRONMENT [PYTEST_OPTION...]
 pytorch_tests() {
-    build_program
+    unless_built build_program
+    # Or in each process inductor tries out every instruction set, importing PyTorch anew for each.
+    export TORCHINDUCTOR_VEC_ISA_OK=1
     "$1/bin/python" -m pytest --quiet --numprocesses 2 --dist worksteal tests/pytorch "${@:2}" \
         "${pytest_options[@]}"
 }
@@ -82,7 +107,8 @@ while (($# > 0)) && [[ $1 != -- ]]; do
     shift
 done
 pytest_options=("${@:2}")
-((${#stages[@]} > 0)) || stages=(lint unit sanitize e2e pytorch oldest)
+all_stages=(unit pytorch oldest e2e sanitize lint)
+((${#stages[@]} > 0)) || stages=("${all_stages[@]}")
 check_stage_names "${stages[@]}"
 if [[ " ${stages[*]} " == *" unit "* && " ${stages[*]} " == *" sanitize "* ]]; then
     export STEPTUNE_SHARE_ROUNDS=${STEPTUNE_SHARE_ROUNDS:-1}
@@ -91,10 +117,16 @@ fi
 # The rest of the install leaves the cores idle, so the build starts beside it. Unlike a background
 # job, a pipeline ends on Ctrl-C. The stage that needs a failed build repeats it, and shows why.
 scripts/setup.sh unit
+if [[ ${stages[*]} == "${all_stages[*]}" ]]; then
+    exec {sanitized_build}< <(give_way && build_preset sanitize &>/dev/null)
+fi
 [[ ${stages[0]} == sanitize ]] && first_preset=sanitize || first_preset=release
 install_for_stages >&2 | {
     say "Building"
     build_preset "$first_preset" >/dev/null 2>&1 || true
 }
+if [[ $sanitized_build ]] && build_preset release &>/dev/null; then
+    exec {lint}< <(give_way && scripts/lint.sh 2>&1 && echo "No findings")
+fi
 run_stages "${stages[@]}"
 say "Passed in $SECONDS s: ${stages[*]}"
