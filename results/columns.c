@@ -14,7 +14,7 @@ const char *const st_row_status_names[ST_STATUS_COUNT] = {
 };
 
 const char *const st_baseline_names[ST_BASELINE_COUNT] = {
-    "plain", "every_block", "microbatches", "no_budget", "more_memory",
+    "plain", "every_block", "microbatches", "sharded", "no_budget", "more_memory",
 };
 
 #define COLUMN(row, field, kind) .name = #field, .offset = offsetof(row, field), .type = kind
@@ -99,6 +99,7 @@ static const st_column sample_columns[] = {
     {SAMPLE(waiting_share, NUMBER), .units = "1", .source = ST_FROM_TRIAL},
     {SAMPLE(neighbour_share, NUMBER), .units = "1", .source = ST_FROM_TRIAL},
     {SAMPLE(stolen_share, NUMBER), .units = "1", .source = ST_FROM_TRIAL},
+    {SAMPLE(measured_peak_bytes, INTEGER), .units = "bytes", .source = ST_FROM_TRIAL},
 };
 
 static const st_column rank_columns[] = {
@@ -320,9 +321,13 @@ bool st_trial_row_take(st_trial_row *row, st_column_source source, const json_t 
 
 void st_sample_row_take(st_sample_row *row, const json_t *reply) {
     for (const st_column *each = sample_columns; each < sample_columns + ST_COUNT(sample_columns);
-         each++)
+         each++) {
+        const json_t *value = json_object_get(reply, each->name);
         if (each->source == ST_FROM_TRIAL && each->type == ST_COLUMN_NUMBER)
             ST_FIELD(double, row, each) = st_json_number_at(reply, each->name);
+        else if (each->source == ST_FROM_TRIAL)
+            ST_FIELD(int64_t, row, each) = json_is_integer(value) ? json_integer_value(value) : -1;
+    }
 }
 
 json_t *st_trial_to_json(const st_trial_row *row) {

@@ -58,17 +58,23 @@ typedef struct {
     bool throttled, excluded, finalist, tied, pareto, best;
 } st_trial_row;
 
-/* What a winner is set against. The first three are what people would do by hand. */
+/* The trial that first had this one's program. */
+static inline int64_t st_original_of(const st_trial_row *trial) {
+    return trial->duplicate_of >= 0 ? trial->duplicate_of : trial->id;
+}
+
+/* What a winner is set against. The first four are what people would do by hand. */
 typedef enum {
     ST_BASELINE_PLAIN,        /* nothing is done to save memory */
     ST_BASELINE_EVERY_BLOCK,  /* every block is checkpointed */
     ST_BASELINE_MICROBATCHES, /* the fewest that fit; if none do alone, with every block too */
+    ST_BASELINE_SHARDED,      /* on a group: fully sharded, and nothing else */
     ST_BASELINE_NO_BUDGET,    /* the winner's other knobs, with nothing done to save memory */
     ST_BASELINE_MORE_MEMORY,  /* the next larger plan that promises to be faster */
     ST_BASELINE_COUNT
 } st_baseline_kind;
 
-enum { ST_BASELINES_BY_HAND = ST_BASELINE_MICROBATCHES + 1 };
+enum { ST_BASELINES_BY_HAND = ST_BASELINE_SHARDED + 1 };
 
 extern const char *const st_baseline_names[ST_BASELINE_COUNT];
 
@@ -97,6 +103,7 @@ typedef struct {
     double forward_ms, backward_ms, optimizer_ms, swap_wait_ms, communication_ms, clock_mhz;
     bool throttled;
     double waiting_share, neighbour_share, stolen_share; /* of its visit, by its rank */
+    int64_t measured_peak_bytes;                         /* likewise */
 } st_sample_row;
 
 typedef struct {

@@ -115,10 +115,10 @@ static const knob_row knobs[ST_KNOB_COUNT] = {
     [ST_KNOB_SHARDING] = {"sharding",
                           "divide the optimizer's state among a group's ranks (zero1), the "
                           "gradients too (zero2), or the weights as well (zero3), with --torch",
-                          CHOICE, ST_CLASS_MEMORY, sharding_names, .thriftiest = ST_SHARDING_ZERO3,
-                          .on_request = true, .outside = true},
+                          CHOICE, ST_CLASS_SHARDING, sharding_names,
+                          .thriftiest = ST_SHARDING_ZERO3, .on_request = true, .outside = true},
     [ST_KNOB_SHARD_RANKS] = {"shard_ranks", "how many ranks share one copy of a sharded model",
-                             RANKS, ST_CLASS_MEMORY, .on_request = true, .refines = true,
+                             RANKS, ST_CLASS_SHARDING, .on_request = true, .refines = true,
                              .outside = true},
 };
 

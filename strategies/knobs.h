@@ -33,6 +33,7 @@ typedef enum {
 /* What a search needs to know of a knob. */
 typedef enum {
     ST_CLASS_MEMORY,    /* trades time for memory. These act together, and are varied together */
+    ST_CLASS_SHARDING,  /* divides weights and state among ranks, which no memory knob can shrink */
     ST_CLASS_REWRITE,   /* improves the graph, and is seldom worth turning off */
     ST_CLASS_EXECUTION, /* any other way to compute the same step */
     ST_CLASS_ROUNDING,  /* changes the arithmetic, so only the user may choose it */

@@ -68,9 +68,21 @@ static void take_loop(st_carrying *self, const json_t *workload) {
         settings->accumulate = batches;
 }
 
+/* `export` has one rank. */
+static st_status check_alone(const st_carrying *self, st_error *error) {
+    if (!st_export_is_for_group(self->plan))
+        return ST_OK;
+    return ST_FAIL(error, ST_BAD_INPUT,
+                   "its plan is for a group of %" PRId64
+                   " ranks, and export checks on one; export it without --torch, and check it with "
+                   "mpirun -np %" PRId64 " steptune run --plan",
+                   self->trial->ranks, self->trial->ranks);
+}
+
 /* A plan that PyTorch tuned is taken whole or not at all. Microbatches are added only where `tune`
  * was free to add them. */
 static st_status take_trial(st_carrying *self, const json_t *workload, st_error *error) {
+    ST_TRY(check_alone(self, error));
     st_fitting *fitting = &self->fitting;
     int64_t microbatches = st_json_integer_at(self->carried, "microbatches");
     fitting->microbatches = microbatches > 1 ? microbatches : 1;

@@ -5,6 +5,7 @@
 #include "harness/lead/gate.h"
 #include "harness/lead/plan_file.h"
 #include "harness/protocol/replies.h"
+#include "results/analysis/by_rank.h"
 #include "results/analysis/utilisation.h"
 #include "strategies/lossy/prune.h"
 #include "strategies/plan.h"
@@ -100,6 +101,10 @@ static st_status hear_trial(void *context, const st_trial_record *record, bool r
     (void)ran;
     st_single *self = context;
     self->row = record->row;
+    if (record->sample_count > 0 && !self->by_rank &&
+        !(self->by_rank =
+              st_by_rank_to_json(record->samples, record->sample_count, record->row.id)))
+        return ST_OUT_OF_MEMORY(error);
     return st_row_own_texts(&st_trial_table, &self->row, &self->tuning.workloads.pool)
                ? ST_OK
                : ST_OUT_OF_MEMORY(error);
@@ -197,9 +202,9 @@ static json_t *describe_run(const st_single *self) {
                                             : json_null());
     return st_json_merge(
         describe_row(&self->row),
-        json_pack("{sI sI so so so so so}", "warmup", (json_int_t)st_settings_warmup(settings),
+        json_pack("{sI sI so sO? so so so so}", "warmup", (json_int_t)st_settings_warmup(settings),
                   "steps", (json_int_t)json_array_size(json_object_get(self->visit, "phase_ms")),
-                  "losses", losses, "gradient_flow",
+                  "losses", losses, "by_rank", self->by_rank, "gradient_flow",
                   self->flow.layer_count ? st_flow_summary_to_json(&self->flow) : json_null(),
                   "tflops_per_second", st_json_measurement(used.tflops_per_second),
                   "peak_tflops_per_second", st_json_measurement(used.peak_tflops_per_second),
@@ -259,7 +264,8 @@ st_status st_single_run_file(st_single *self, const st_settings *given, json_t *
 }
 
 void st_single_release(st_single *self) {
-    json_t *held[] = {self->report, self->given_file, self->plan, self->trial_keys, self->visit};
+    json_t *held[] = {self->report,     self->given_file, self->plan,
+                      self->trial_keys, self->visit,      self->by_rank};
     for (int i = 0; i < ST_COUNT(held); i++)
         json_decref(held[i]);
     st_tuning_release(&self->tuning);

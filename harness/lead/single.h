@@ -15,6 +15,7 @@ typedef struct {
 
     const st_survey *survey;
     json_t *given_file, *plan, *trial_keys, *visit; /* the last is the runner's reply */
+    json_t *by_rank; /* of that visit: "results/analysis/by_rank.h" */
     int64_t plan_budget_bytes;
     st_trial_row row;
     /* The runner writes under temporary names, which we rename or remove whatever becomes of it. */

@@ -19,13 +19,15 @@ static st_status explain_miss(st_tuner *tuner, const st_trial *nearest, st_error
             bounded = each;
     }
     bool sampled = st_samples_space(tuner, nearest->key.contest); /* so no bound holds for all */
-    tuner->miss = (st_miss){contest->budget_bytes,
-                            nearest->row.planned_peak_bytes,
-                            sampled ? 0 : bounded->row.lower_bound_bytes,
-                            nearest->persistent_bytes,
-                            nearest->key.candidate,
-                            bounded->key.candidate,
-                            true};
+    tuner->miss =
+        (st_miss){contest->budget_bytes,
+                  nearest->row.planned_peak_bytes,
+                  sampled ? 0 : bounded->row.lower_bound_bytes,
+                  nearest->persistent_bytes,
+                  nearest->key.candidate,
+                  bounded->key.candidate,
+                  true,
+                  st_offers_sharding(tuner, nearest->key.setup) ? st_step_ranks(tuner) : 0};
     st_error_set(error, ST_NO_FIT, "no plan fits in %s; the smallest needs %s",
                  st_format_bytes(contest->budget_bytes).text,
                  st_format_bytes_up(nearest->row.planned_peak_bytes).text);

@@ -7,7 +7,7 @@ static bool is_impossible(const st_miss *miss) {
     return miss->lower_bound_bytes > miss->budget_bytes;
 }
 
-st_status st_miss_explain(const st_miss *miss, st_error *error) {
+static st_status explain_bound(const st_miss *miss, st_error *error) {
     if (miss->persistent_bytes > 0)
         st_error_set(error, ST_NO_FIT, "%s (parameters and optimizer state: %s)", error->message,
                      st_format_bytes(miss->persistent_bytes).text);
@@ -27,6 +27,28 @@ st_status st_miss_explain(const st_miss *miss, st_error *error) {
     return ST_FAIL(error, ST_NO_FIT,
                    "%s; no plan found, but one may exist: with %s the lower bound is %s%s",
                    error->message, knobs, bound.text, solved ? "" : "; try checkpoint=solver");
+}
+
+/* Only sharding shrinks the weights and state. It is worth a word where they take half the budget.
+ */
+st_status st_miss_explain(const st_miss *miss, st_error *error) {
+    explain_bound(miss, error);
+    if (miss->sharding_ranks == 0 || miss->smallest_bytes <= miss->budget_bytes ||
+        miss->persistent_bytes <= miss->budget_bytes / 2)
+        return ST_NO_FIT;
+    const double *knobs = miss->smallest.values;
+    bool shards_all =
+        knobs[ST_KNOB_SHARDING] == ST_SHARDING_ZERO3 &&
+        (knobs[ST_KNOB_SHARD_RANKS] == 0 || knobs[ST_KNOB_SHARD_RANKS] == miss->sharding_ranks);
+    if (miss->sharding_ranks > 1 && !shards_all)
+        return ST_FAIL(error, ST_NO_FIT,
+                       "%s; sharding=zero3 with shard_ranks=0 would divide the weights and state "
+                       "among all %d ranks",
+                       error->message, miss->sharding_ranks);
+    return ST_FAIL(error, ST_NO_FIT,
+                   "%s; more ranks can share the weights and state, so try --ranks-per-trial %d, "
+                   "or ask steptune fit how many it takes",
+                   error->message, 2 * miss->sharding_ranks);
 }
 
 json_t *st_miss_to_json(const st_miss *miss) {

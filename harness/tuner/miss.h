@@ -9,6 +9,7 @@ typedef struct {
     int64_t persistent_bytes;                  /* parameters and optimizer state, or 0 */
     st_candidate smallest, bounded;            /* whose figures those are */
     bool searched;                             /* the bound is the least of a whole search's */
+    int sharding_ranks; /* the group's size, if the runner can shard; else 0 */
 } st_miss;
 
 /* Adds what is known to the error's message, and returns ST_NO_FIT. */

@@ -64,7 +64,8 @@ typedef struct {
 
     /* Where the proposers stand. */
     int64_t next_start, next_of_all;
-    int doublings; /* of the size of a wave */
+    double swept_sharding; /* to which a race has narrowed the sweep of all */
+    int doublings;         /* of the size of a wave */
     st_trials seeds;
     bool is_seeded;
     int microbatch_waves, repairs, explorers;
@@ -195,6 +196,16 @@ static inline const st_surveyed_workload *st_surveyed(const st_tuner *tuner, int
     return &tuner->survey.workloads[tuner->survey.setups[setup].workload];
 }
 
+/* Whether the runner can shard a setup's model, given ranks to do it on. */
+static inline bool st_offers_sharding(const st_tuner *tuner, int setup) {
+    return st_capabilities_allow(st_surveyed(tuner, setup)->capabilities, ST_KNOB_SHARDING,
+                                 ST_SHARDING_ZERO3);
+}
+
+static inline bool st_can_shard(const st_tuner *tuner, int setup) {
+    return st_step_ranks(tuner) > 1 && st_offers_sharding(tuner, setup);
+}
+
 /* Whether the user chose the values of a knob. */
 static inline bool st_is_listed(const st_tuner *tuner, int setup, st_knob knob) {
     return tuner->options.workloads->setups.items[setup]->listed.counts[knob] > 0;
@@ -202,6 +213,16 @@ static inline bool st_is_listed(const st_tuner *tuner, int setup, st_knob knob) 
 
 static inline bool st_uses_solver(const st_trial *trial) {
     return trial->key.candidate.values[ST_KNOB_CHECKPOINT] == ST_CHECKPOINT_SOLVER;
+}
+
+static inline st_sharding st_sharding_of(const st_trial *trial) {
+    return (st_sharding)trial->key.candidate.values[ST_KNOB_SHARDING];
+}
+
+/* Whether no checkpoints could bring it within its budget. */
+static inline bool st_is_hopeless(const st_trial *trial) {
+    return trial->row.lower_bound_bytes > trial->row.budget_bytes ||
+           trial->persistent_bytes > trial->row.budget_bytes;
 }
 
 /* The trial that runs its program: itself, unless it is a duplicate or inherited. */

@@ -80,6 +80,14 @@ class Run:
         """The winner of each workload and budget that has one."""
         return self.trials[self.trials.best]
 
+    def by_rank(self, trial: int) -> pd.DataFrame:
+        """What each rank took in a trial: the medians of its raw times, and its largest peak."""
+        source = self.trials.reindex(columns=["duplicate_of"]).duplicate_of[trial]
+        own = self.samples[self.samples.trial == (trial if pd.isna(source) else source)]
+        times = ["step_ms", *PHASES, "swap_wait_ms", "communication_ms"]
+        summaries = dict.fromkeys(times, "median") | {"measured_peak_bytes": "max"}
+        return own.reindex(columns=["rank", *summaries]).groupby("rank").agg(summaries)
+
     @property
     def plot(self) -> Plots:
         """The plots, as in `run.plot.pareto()`. Only they need matplotlib."""

@@ -37,7 +37,7 @@ static void note_differences(st_exporter *self, bool balanced) {
     st_export_note(self, "The time, the peak and the budget: nothing was measured in Burn.");
     st_export_leave_out(self, (const char *const[]){"microbatches", "optimizer_in_backward",
                                                     "precision", "pruning", "distillation",
-                                                    "compile", "chunked_loss", NULL});
+                                                    "compile", "chunked_loss", "sharding", NULL});
 }
 
 json_t *st_export_burn(st_exporter *self) {

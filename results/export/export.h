@@ -35,7 +35,11 @@ json_t *st_export_pytorch_plan(const st_results *results, const st_trial_row *tr
 json_t *st_export_proved(const st_results *results, const st_trial_row *trial, json_t *plan,
                          const st_export_proof *proof);
 
-/* The lines of Python that train with `applied`, as the loop that was measured did. A plan that
- * PyTorch ran describes it under "loop". `workload` is the trial's entry in the settings. NULL when
- * memory runs out. */
-char *st_export_pytorch_loop(st_pool *pool, const json_t *plan, const json_t *workload);
+/* Whether it is a plan that PyTorch made for several ranks, sharded or not. */
+bool st_export_is_for_group(const json_t *plan);
+
+/* The lines of Python that apply a plan and train, as the loop that was measured did. `argument` is
+ * the Python that names the plan. A plan that PyTorch ran describes the loop under "loop".
+ * `workload` is the trial's entry in the settings. NULL when memory runs out. */
+char *st_export_pytorch_script(st_pool *pool, const char *argument, const json_t *plan,
+                               const json_t *workload);

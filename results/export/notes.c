@@ -14,6 +14,8 @@ static const struct {
     {"distillation", "0.0", "the plan is a student's, with fewer blocks; the model stays whole"},
     {"compile", "false", "torch.compile exists only in PyTorch"},
     {"chunked_loss", "false", "the output layer and the loss are computed whole"},
+    {"sharding", "\"none\"",
+     "every rank keeps the whole model and its state, so the peak is higher"},
 };
 
 void st_export_fail(st_exporter *self) {

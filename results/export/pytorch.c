@@ -36,7 +36,8 @@ static void note_differences(st_exporter *self) {
     else if (prunes(self))
         st_export_note(self, "Which weights are pruned is decided again, from those that the model "
                              "has when the plan is applied.");
-    st_export_leave_out(self, (const char *const[]){"distillation", "chunked_loss", NULL});
+    st_export_leave_out(self,
+                        (const char *const[]){"distillation", "chunked_loss", "sharding", NULL});
 }
 
 /* A precision that the user chose takes the place of the script's own TF32 and autocast. Only such
@@ -85,7 +86,11 @@ static json_t *drop_unasked_stepping(st_exporter *self, json_t *plan) {
     return st_json_put(plan, knob, json_false());
 }
 
-char *st_export_pytorch_loop(st_pool *pool, const json_t *plan, const json_t *workload) {
+bool st_export_is_for_group(const json_t *plan) {
+    return st_export_ran_in_pytorch(plan) && st_json_integer_at(plan, "ranks") > 1;
+}
+
+static char *word_loop(st_pool *pool, const json_t *plan, const json_t *workload) {
     const json_t *loop = json_object_get(plan, "loop");
     const char *inputs = json_string_value(json_object_get(loop, "inputs"));
     const char *stars = !inputs                        ? ""
@@ -95,7 +100,9 @@ char *st_export_pytorch_loop(st_pool *pool, const json_t *plan, const json_t *wo
     long long batches = json_integer_value(json_object_get(loop, "accumulate"));
     const char *indent = batches > 1 ? "        " : "    ";
     double clip_norm = json_number_value(json_object_get(workload, "clip_norm"));
-    char backward[128] = "        (loss * part.weight).backward()\n", clip[128] = "";
+    char backward[128] = "        (loss * part.weight).backward()\n", clip[128] = "", last[64] = "";
+    if (batches > 1 && st_export_is_for_group(plan)) /* so that the ranks average only once */
+        snprintf(last, sizeof last, ", last=number %% %lld == 0", batches);
     if (batches > 1)
         snprintf(backward, sizeof backward,
                  "        (loss * part.weight / %lld).backward()\n"
@@ -106,13 +113,34 @@ char *st_export_pytorch_loop(st_pool *pool, const json_t *plan, const json_t *wo
                  indent, clip_norm);
     return st_pool_format(pool,
                           "for %s:\n"
-                          "    for part in applied.microbatches(inputs, target):\n"
+                          "    for part in applied.microbatches(inputs, target%s):\n"
                           "        with applied.autocast():\n"
                           "            loss = loss_function(model(%spart.inputs), part.target)\n"
                           "%s%s%soptimizer.step()\n%soptimizer.zero_grad()",
                           batches > 1 ? "number, (inputs, target) in enumerate(loader, 1)"
                                       : "inputs, target in loader",
-                          stars, backward, clip, indent, indent);
+                          last, stars, backward, clip, indent, indent);
+}
+
+char *st_export_pytorch_script(st_pool *pool, const char *argument, const json_t *plan,
+                               const json_t *workload) {
+    bool is_group = st_export_is_for_group(plan);
+    long long ranks = st_json_integer_at(plan, "ranks");
+    const char *loop = word_loop(pool, plan, workload);
+    const char *start =
+        !is_group
+            ? ""
+            : st_pool_format(
+                  pool,
+                  "# Start %lld ranks: torchrun --nproc-per-node %lld train.py, or srun -n %lld.\n"
+                  "# apply starts their process group. Give each rank batches of its own.\n",
+                  ranks, ranks, ranks);
+    return loop && start
+               ? st_pool_format(
+                     pool, "%sapplied = steptune.torch.apply(model, %s, optimizer=optimizer)\n%s%s",
+                     start, argument,
+                     is_group ? "model, optimizer = applied.model, applied.optimizer\n" : "", loop)
+               : NULL;
 }
 
 json_t *st_export_to_pytorch(st_exporter *self) {
@@ -131,10 +159,9 @@ json_t *st_export_pytorch(st_exporter *self) {
     fputs("plan = ", self->code);
     if (!st_source_python(self->code, plan))
         st_export_fail(self);
-    fputs("\napplied = steptune.torch.apply(model, plan, optimizer=optimizer)\n", self->code);
-    const char *loop = st_export_pytorch_loop(&self->pool, self->plan, self->workload);
-    if (loop)
-        fprintf(self->code, "%s\n", loop);
+    const char *script = st_export_pytorch_script(&self->pool, "plan", self->plan, self->workload);
+    if (script)
+        fprintf(self->code, "\n%s\n", script);
     else
         st_export_fail(self);
     return plan;

@@ -93,7 +93,7 @@ static void note_differences(st_exporter *self) {
                              "keep TensorFlow's defaults.");
     st_export_leave_out(self, (const char *const[]){"microbatches", "optimizer_in_backward",
                                                     "precision", "pruning", "distillation",
-                                                    "compile", "chunked_loss", NULL});
+                                                    "compile", "chunked_loss", "sharding", NULL});
 }
 
 json_t *st_export_tensorflow(st_exporter *self) {

@@ -3,6 +3,7 @@
 
 #include "core/text/json.h"
 #include "core/text/json_io.h"
+#include "results/analysis/by_rank.h"
 #include "results/analysis/curve.h"
 #include "results/analysis/overview.h"
 #include "results/columns.h"
@@ -58,6 +59,29 @@ static json_t *describe_profiles(const st_results *results) {
     return profiles;
 }
 
+/* Of the leaders of each workload and budget, since many ranks would make a large page. Several may
+ * have the same samples, which are given once. */
+static json_t *describe_by_rank(st_pool *pool, const st_results *results) {
+    enum { LEADERS = 6 };
+    st_curve curve;
+    ST_LIST(int64_t) sources = {0};
+    json_t *rows = st_curve_make(pool, results, &curve) ? json_array() : NULL;
+    for (int32_t i = 0; rows && i < curve.count * LEADERS; i++) {
+        const st_curve_point *point = &curve.items[i / LEADERS];
+        const st_trial_row *trial = i % LEADERS < point->count ? &point->trials[i % LEADERS] : NULL;
+        bool is_new = trial && trial->status == ST_STATUS_OK && trial->ranks > 1;
+        for (int32_t k = 0; is_new && k < sources.count; k++)
+            is_new = sources.items[k] != st_original_of(trial);
+        if (!is_new)
+            continue;
+        json_t *own = st_trial_by_rank_to_json(results, trial);
+        if (json_array_extend(rows, own) != 0 || !ST_PUSH(pool, &sources, st_original_of(trial)))
+            rows = st_json_append(rows, NULL);
+        json_decref(own);
+    }
+    return rows;
+}
+
 static json_t *describe_flow(st_pool *pool, const st_flow_row *row) {
     st_texts warnings = {0};
     st_error error;
@@ -78,7 +102,7 @@ static json_t *describe_results(st_pool *pool, const st_results *results) {
     for (int32_t i = 0; i < results->flows.count; i++)
         flows = st_json_append(flows, describe_flow(pool, &results->flows.items[i]));
     /* clang-format off */
-    return json_pack("{sb so so so so so so so}",
+    return json_pack("{sb so so so so so so so so}",
         "complete", results->complete,
         "run", st_row_to_json(&st_run_table, &results->run),
         "ranks", ranks,
@@ -86,6 +110,7 @@ static json_t *describe_results(st_pool *pool, const st_results *results) {
         "baselines", st_baselines_to_json(results),
         "curve", st_curve_to_json(results),
         "profiles", describe_profiles(results),
+        "by_rank", describe_by_rank(pool, results),
         "flows", flows);
     /* clang-format on */
 }

@@ -15,6 +15,8 @@ static const char *name_method(st_writer *self, const st_baseline_row *baseline)
         return "the plain step";
     if (strcmp(baseline->kind, st_baseline_names[ST_BASELINE_EVERY_BLOCK]) == 0)
         return "checkpointing every block";
+    if (strcmp(baseline->kind, st_baseline_names[ST_BASELINE_SHARDED]) == 0)
+        return "sharding everything (zero3)";
     if (!st_read_candidate(self, baseline->candidate, &candidate))
         return "using microbatches";
     bool checkpoints = candidate.values[ST_KNOB_CHECKPOINT] != ST_CHECKPOINT_NONE;
@@ -24,6 +26,13 @@ static const char *name_method(st_writer *self, const st_baseline_row *baseline)
 
 static const char *name_by_hand(st_writer *self, const st_baseline_row *baseline) {
     const char *method = name_method(self, baseline);
+    st_candidate candidate;
+    if (strcmp(baseline->kind, st_baseline_names[ST_BASELINE_SHARDED]) != 0 &&
+        st_read_candidate(self, baseline->candidate, &candidate) &&
+        candidate.values[ST_KNOB_SHARDING] != ST_SHARDING_NONE)
+        method =
+            st_phrase(self, "%s under %s", method,
+                      st_knob_format(ST_KNOB_SHARDING, candidate.values[ST_KNOB_SHARDING]).text);
     return baseline->batch > 0 && self->objective == ST_OBJECTIVE_THROUGHPUT
                ? st_phrase(self, "%s at batch %lld", method, (long long)baseline->batch)
                : method;

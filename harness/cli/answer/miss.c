@@ -78,6 +78,9 @@ static void say_too_large(st_writer *self, const st_trial_row *smallest) {
         ST_SAY(self, "No plan was found that fits in %s, but one may exist%s.", budget.text,
                point->sampled ? ": only a sample of the candidates was planned" : "");
     ST_SAY(self, "The smallest plan needs %s.", st_format_bytes_up(needed_bytes(smallest)).text);
+    if (point->outcome == ST_OUTCOME_IMPOSSIBLE && st_ran_in_pytorch(self))
+        ST_SAY(self, "Sharding over more ranks lowers that bound, and `steptune fit` predicts how "
+                     "many it takes.");
     add_step(self, st_step_to_raise_budget(self, smallest, needed_bytes(smallest)));
 }
 

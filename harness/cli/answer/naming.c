@@ -20,8 +20,7 @@ bool st_read_candidate(st_writer *self, const char *json, st_candidate *candidat
 static const char *name_by_knobs(st_writer *self, const st_candidate *candidate,
                                  int64_t swapped_bytes, double recomputed_flops) {
     st_plan_outline outline = {*candidate, swapped_bytes, self->runner ? NAN : recomputed_flops,
-                               .names_mem_opt =
-                                   self->runner && strcmp(self->runner, "pytorch") != 0};
+                               .names_mem_opt = self->runner && !st_ran_in_pytorch(self)};
     return st_phrase(self, "%s", st_describe_outline(&outline).text);
 }
 

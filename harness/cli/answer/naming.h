@@ -4,11 +4,6 @@
 #include "harness/cli/answer/writer.h"
 #include "strategies/knobs.h"
 
-/* The trial that first had this one's program. */
-static inline int64_t st_original_of(const st_trial_row *trial) {
-    return trial->duplicate_of >= 0 ? trial->duplicate_of : trial->id;
-}
-
 /* The winner of the answer at hand. One that it inherits from the `previous` answer, which may be
  * NULL, keeps its name. */
 const char *st_name_winner(st_writer *self, const st_answer_of_budget *previous);

@@ -8,9 +8,8 @@
 #include "results/export/export.h"
 
 #include <inttypes.h>
-#include <string.h>
 
-#define APPLY "steptune.torch.apply(model, \"plan.json\", optimizer=optimizer)"
+#define PLAN_FILE "\"plan.json\"" /* as Python spells it */
 
 static st_texts word_export(st_writer *self, const char *target, bool is_alone) {
     st_texts command = st_begin_command(self, "export", 1);
@@ -31,25 +30,28 @@ static st_texts word_run(st_writer *self) {
     return command;
 }
 
-/* One line will do, unless the loop has to cut the batch or enter the plan's autocast. */
+/* One line will do, unless the loop has to cut the batch, enter the plan's autocast, or take the
+ * model and optimizer of a group. */
 static const char *word_script(st_writer *self) {
     const st_trial_row *best = self->answer->point.best;
-    st_candidate candidate;
-    if (st_read_candidate(self, best->candidate, &candidate) &&
-        candidate.values[ST_KNOB_MICROBATCHES] == 1 &&
-        candidate.values[ST_KNOB_PRECISION] == ST_PRECISION_FP32)
-        return APPLY;
     json_t *plan = NULL;
     self->out_of_memory |= !st_json_parse(st_results_find_plan(self->results, best->id), &plan);
-    const char *loop =
-        st_kept(self, st_export_pytorch_loop(self->pool, plan,
-                                             st_settings_of_workload(self->settings, best)));
+    st_candidate candidate;
+    bool is_brief = !st_export_is_for_group(plan) &&
+                    st_read_candidate(self, best->candidate, &candidate) &&
+                    candidate.values[ST_KNOB_MICROBATCHES] == 1 &&
+                    candidate.values[ST_KNOB_PRECISION] == ST_PRECISION_FP32;
+    const char *script =
+        is_brief ? "steptune.torch.apply(model, " PLAN_FILE ", optimizer=optimizer)"
+                 : st_kept(self,
+                           st_export_pytorch_script(self->pool, PLAN_FILE, plan,
+                                                    st_settings_of_workload(self->settings, best)));
     json_decref(plan);
-    return st_kept(self, st_pool_format(self->pool, "applied = " APPLY "\n%s", loop));
+    return script;
 }
 
 void st_add_usage(st_writer *self, bool is_alone, bool has_siblings) {
-    bool in_pytorch = self->runner && strcmp(self->runner, "pytorch") == 0;
+    bool in_pytorch = st_ran_in_pytorch(self);
     const char *which = !has_siblings
                             ? "it"
                             : st_phrase(self, "the plan for %s",

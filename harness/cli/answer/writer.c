@@ -26,6 +26,10 @@ st_status st_writer_end(st_writer *self, st_error *error) {
     return self->out_of_memory ? ST_OUT_OF_MEMORY(error) : ST_OK;
 }
 
+bool st_ran_in_pytorch(const st_writer *self) {
+    return self->runner && strcmp(self->runner, "pytorch") == 0;
+}
+
 const char *st_kept(st_writer *self, const char *text) {
     self->out_of_memory |= !text;
     return text ? text : "";

@@ -22,6 +22,8 @@ typedef struct {
 st_writer st_writer_begin(st_pool *pool, const st_results *results, const char *path);
 st_status st_writer_end(st_writer *self, st_error *error);
 
+bool st_ran_in_pytorch(const st_writer *self);
+
 /* Takes what an allocating function returned, and gives "" in place of NULL. */
 const char *st_kept(st_writer *self, const char *text);
 

@@ -2,6 +2,7 @@
 #include "core/program.h"
 #include "core/text/json.h"
 #include "harness/cli/commands.h"
+#include "harness/cli/print/by_rank.h"
 #include "harness/cli/print/output.h"
 #include "harness/cli/print/progress.h"
 #include "harness/cli/print/single.h"
@@ -78,6 +79,10 @@ static st_status print(const st_single *single, st_error *error) {
     st_print_field("Planned peak", "%s", st_format_bytes(row->planned_peak_bytes).text);
     if (row->measured_peak_bytes >= 0)
         st_print_field("Measured peak", "%s", st_format_bytes(row->measured_peak_bytes).text);
+    if (row->ranks > 1) {
+        st_print_field("Each rank", "in milliseconds");
+        st_print_by_rank(single->by_rank);
+    }
     if (!isnan(row->gradient_tolerance))
         print_check(single);
     print_losses(json_object_get(single->report, "losses"));

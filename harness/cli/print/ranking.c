@@ -4,8 +4,10 @@
 #include "core/text/json.h"
 #include "core/text/utf8.h"
 #include "harness/cli/print/answer.h"
+#include "harness/cli/print/by_rank.h"
 #include "harness/cli/print/output.h"
 #include "harness/cli/print/selection.h"
+#include "results/analysis/by_rank.h"
 #include "results/analysis/overview.h"
 #include "strategies/knobs.h"
 
@@ -154,6 +156,20 @@ static st_status print_table(const contest *ranked, st_error *error) {
     return ST_OK;
 }
 
+static st_status print_winner_by_rank(const st_results *results, const st_trial_row *best,
+                                      st_error *error) {
+    json_t *ranks = st_trial_by_rank_to_json(results, best);
+    if (!ranks)
+        return ST_OUT_OF_MEMORY(error);
+    if (json_array_size(ranks) > 0) {
+        printf("Trial %" PRId64 " on each rank, in milliseconds:\n", best->id);
+        st_print_by_rank(ranks);
+        putchar('\n');
+    }
+    json_decref(ranks);
+    return ST_OK;
+}
+
 static st_status print_contest(st_pool *pool, const st_results *results,
                                const st_settings *settings, const st_run_answer *run,
                                const st_answer_of_budget *answer, st_error *error) {
@@ -163,6 +179,8 @@ static st_status print_contest(st_pool *pool, const st_results *results,
                             : print_paragraph(st_pool_format(pool, "%s, budget %s", point->workload,
                                                              format_peak(point->budget_bytes).text),
                                               0, error));
+    if (point->best)
+        ST_TRY(print_winner_by_rank(results, point->best, error));
     st_print_sentences(answer);
     return ST_OK;
 }

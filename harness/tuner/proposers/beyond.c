@@ -9,7 +9,8 @@
 static const double least_gain = 0.02;
 
 static bool trades_memory(st_knob knob) {
-    return st_knob_class_of(knob) == ST_CLASS_MEMORY || knob == ST_KNOB_MICROBATCHES ||
+    return st_knob_class_of(knob) == ST_CLASS_MEMORY ||
+           st_knob_class_of(knob) == ST_CLASS_SHARDING || knob == ST_KNOB_MICROBATCHES ||
            knob == ST_KNOB_SOLVER_SEED;
 }
 

@@ -1,7 +1,7 @@
 /* The baselines that people would come to by hand. Each goes through its candidates as they would,
- * until one fits: more microbatches, then those with every block checkpointed, then a smaller
- * batch. One that the user's --set leaves out is only for comparison, and waits until the search is
- * over. */
+ * until one fits: more microbatches, then those with every block checkpointed, then on a group
+ * the same fully sharded, then a smaller batch. One that the user's --set leaves out is only for
+ * comparison, and waits until the search is over. */
 #include "harness/tuner/proposers/proposers.h"
 
 #include "strategies/step/microbatch/microbatch.h"
@@ -45,6 +45,13 @@ static double usual_mem_opt(const st_tuner *tuner, int32_t contest) {
                : ST_DEFAULT_MEM_OPT;
 }
 
+/* Where the replicated weights and state are too large by themselves, nobody would count up
+ * microbatches first. */
+static bool must_shard(const st_tuner *tuner, const st_trial_key *key) {
+    const st_trial *plain = tuner->contests.items[key->contest].baselines[ST_BASELINE_PLAIN];
+    return st_can_shard(tuner, key->setup) && plain && st_is_hopeless(plain);
+}
+
 /* Each knob is at its default, unless the user has set it otherwise. False if the runner or the
  * batch allows no such baseline. */
 static bool first_key(const st_tuner *tuner, st_baseline_kind kind, int setup, st_trial_key *key) {
@@ -54,14 +61,16 @@ static bool first_key(const st_tuner *tuner, st_baseline_kind kind, int setup, s
         return false;
     key->candidate = st_candidate_default();
     for (st_knob knob = 0; knob < ST_KNOB_COUNT; knob++)
-        if (knob != ST_KNOB_MICROBATCHES && st_knob_class_of(knob) != ST_CLASS_MEMORY &&
-            !st_space_lists(space, knob, values[knob]))
+        if (knob != ST_KNOB_MICROBATCHES && knob != ST_KNOB_SHARDING &&
+            st_knob_class_of(knob) != ST_CLASS_MEMORY && !st_space_lists(space, knob, values[knob]))
             values[knob] = space->values[knob][0];
     values[ST_KNOB_MEM_OPT] = usual_mem_opt(tuner, key->contest);
     if (kind == ST_BASELINE_EVERY_BLOCK)
         values[ST_KNOB_CHECKPOINT] = ST_CHECKPOINT_BLOCK;
     if (kind == ST_BASELINE_MICROBATCHES)
         values[ST_KNOB_MICROBATCHES] = more_microbatches(tuner, key, 1);
+    if (kind == ST_BASELINE_SHARDED || (kind == ST_BASELINE_MICROBATCHES && must_shard(tuner, key)))
+        values[ST_KNOB_SHARDING] = ST_SHARDING_ZERO3;
     return values[ST_KNOB_MICROBATCHES] > 0 &&
            allows(tuner, key->contest, ST_KNOB_CHECKPOINT, values[ST_KNOB_CHECKPOINT]);
 }
@@ -89,7 +98,14 @@ static bool next_key(const st_tuner *tuner, st_baseline_kind kind, const st_tria
             return true;
         }
     }
-    return first_key(tuner, kind, smaller_setup(tuner, key->contest, key->setup), key);
+    bool shards_next = kind != ST_BASELINE_PLAIN && st_sharding_of(last) == ST_SHARDING_NONE &&
+                       st_can_shard(tuner, key->setup);
+    bool has_next =
+        first_key(tuner, kind,
+                  shards_next ? key->setup : smaller_setup(tuner, key->contest, key->setup), key);
+    if (shards_next)
+        values[ST_KNOB_SHARDING] = ST_SHARDING_ZERO3;
+    return has_next;
 }
 
 static bool is_in_search(const st_tuner *tuner, const st_trial_key *key) {
@@ -121,7 +137,7 @@ static st_status pursue(st_tuner *tuner, int32_t contest, st_baseline_kind kind,
 }
 
 /* Whether the plain plan is known not to fit, at any batch. */
-static bool needs_microbatches(const st_tuner *tuner, int32_t contest) {
+static bool plain_misses(const st_tuner *tuner, int32_t contest) {
     const st_trial *plain = tuner->contests.items[contest].baselines[ST_BASELINE_PLAIN];
     return plain && (st_fate(plain) == ST_STATUS_OVER_BUDGET || plain->row.swapped_bytes > 0);
 }
@@ -129,7 +145,9 @@ static bool needs_microbatches(const st_tuner *tuner, int32_t contest) {
 st_status st_propose_by_hand(st_tuner *tuner, int32_t contest, st_error *error) {
     ST_TRY(pursue(tuner, contest, ST_BASELINE_PLAIN, error));
     ST_TRY(pursue(tuner, contest, ST_BASELINE_EVERY_BLOCK, error));
-    return needs_microbatches(tuner, contest)
-               ? pursue(tuner, contest, ST_BASELINE_MICROBATCHES, error)
-               : ST_OK;
+    if (!plain_misses(tuner, contest))
+        return ST_OK;
+    if (st_can_shard(tuner, st_asked(tuner, tuner->contests.items[contest].workload)->first_setup))
+        ST_TRY(pursue(tuner, contest, ST_BASELINE_SHARDED, error));
+    return pursue(tuner, contest, ST_BASELINE_MICROBATCHES, error);
 }

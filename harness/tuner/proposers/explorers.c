@@ -149,7 +149,8 @@ static bool list_points(const st_tuner *tuner, map *self) {
                                  : (int)(draw / 2 % (uint64_t)self->axes[axis].count);
         }
         st_trial_key key = key_at(self, &where);
-        if (st_is_proposed(tuner, &key) || !st_is_worth_solving(tuner, &key, &self->centre))
+        if (st_is_proposed(tuner, &key) || st_is_futile_sharding(tuner, &key) ||
+            !st_is_worth_solving(tuner, &key, &self->centre))
             continue;
         st_race_knobs knobs = st_knobs_of(&key);
         where.forecast = st_race_forecast(tuner->race, contest->workload, contest->level, &knobs);

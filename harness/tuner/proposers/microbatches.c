@@ -53,14 +53,20 @@ static int64_t count_in_wave(int64_t batch, int wave) {
 }
 
 /* Whether only the budget keeps the trials from running. It leaves out those with more microbatches
- * than the waves have come to, such as a baseline. */
-static bool all_miss(const st_contest *contest) {
+ * than the waves have come to, such as a baseline, and failures under a sharding that the next wave
+ * would not have. */
+static bool all_miss(const st_tuner *tuner, int32_t number) {
+    const st_contest *contest = &tuner->contests.items[number];
+    st_space next = st_workload_of(tuner, number)->space;
+    st_fix_thriftiest_sharding(tuner, number, &next);
     bool misses = false;
     for (int32_t i = 0; i < contest->trials.count; i++) {
         const st_trial *trial = contest->trials.items[i];
         double reached = (double)count_in_wave(trial->row.batch, contest->microbatch_waves);
         st_row_status fate = st_fate(trial);
-        if (reached > 0 && microbatches_of(trial) > reached)
+        if ((reached > 0 && microbatches_of(trial) > reached) ||
+            (st_is_failure(fate) &&
+             !st_space_lists(&next, ST_KNOB_SHARDING, st_sharding_of(trial))))
             continue;
         if (fate != ST_STATUS_OVER_BUDGET && fate != ST_STATUS_SKIPPED)
             return false;
@@ -74,6 +80,7 @@ static st_status propose_count(st_tuner *tuner, int32_t contest, int setup, int6
                                st_error *error) {
     const st_surveyed_workload *workload = st_workload_of(tuner, contest);
     st_space space = workload->space;
+    st_fix_thriftiest_sharding(tuner, contest, &space);
     for (st_knob knob = 0; knob < ST_KNOB_COUNT; knob++)
         if (st_knob_thriftiest(knob) != ST_TRY_EACH && st_knob_class_of(knob) != ST_CLASS_LOSSY)
             space.counts[knob] = 1;
@@ -90,7 +97,7 @@ st_status st_propose_microbatches(st_tuner *tuner, int32_t contest, st_error *er
     const st_workload_entry *asked = st_asked(tuner, own->workload);
     bool has_more = st_adds_microbatches(tuner, contest);
     for (int32_t before = tuner->wave.count;
-         has_more && tuner->wave.count == before && all_miss(own);) {
+         has_more && tuner->wave.count == before && all_miss(tuner, contest);) {
         own->microbatch_waves++;
         has_more = false;
         for (int setup = asked->first_setup; setup < asked->first_setup + asked->setup_count;

@@ -17,7 +17,9 @@ static const st_trial *find_centre(const st_tuner *tuner, int32_t contest) {
 /* The centre itself may lie outside the space, as a further seed does. */
 static st_status propose_within(st_tuner *tuner, const st_space *space, st_trial_key key,
                                 st_error *error) {
-    return st_space_holds(space, &key.candidate) ? st_propose(tuner, &key, error) : ST_OK;
+    return st_space_holds(space, &key.candidate) && !st_is_futile_sharding(tuner, &key)
+               ? st_propose(tuner, &key, error)
+               : ST_OK;
 }
 
 st_status st_propose_neighbours(st_tuner *tuner, int32_t contest, st_error *error) {

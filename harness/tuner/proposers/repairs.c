@@ -66,7 +66,7 @@ st_status st_propose_repairs(st_tuner *tuner, int32_t contest, st_error *error) 
             st_trial_key key = miss->key;
             key.candidate.values[knob] = savings[knob].value;
             if (savings[knob].share == 1 || st_is_proposed(tuner, &key) ||
-                !st_space_holds(&space, &key.candidate) ||
+                st_is_futile_sharding(tuner, &key) || !st_space_holds(&space, &key.candidate) ||
                 !st_is_worth_solving(tuner, &key, &leader->key))
                 continue;
             st_race_knobs knobs = st_knobs_of(&key);

@@ -3,12 +3,10 @@
 
 #include "core/base/hash.h"
 
-/* A first wave holds all the candidates of a usual search. Later ones grow, so that many ranks
- * seldom wait for the last trial of one. */
-enum { FIRST_WAVE = 1024, MOST_DOUBLINGS = 6 };
+enum { MOST_DOUBLINGS = 6 }; /* of the size of a wave */
 
 /* The most candidates that a race plans in the mere hope that one fits. */
-enum { MOST_FOR_RACE = 8 * FIRST_WAVE };
+enum { MOST_FOR_RACE = 8 * ST_FIRST_WAVE };
 
 /* Proposes a space's candidates for each of the contest's setups, going on from `*next`. It stops
  * after a wave's worth, so that a huge space costs nothing until it is searched. */
@@ -17,7 +15,7 @@ static st_status sweep(st_tuner *tuner, int32_t contest, const st_space *space, 
     st_contest *own = &tuner->contests.items[contest];
     const st_workload_entry *asked = st_asked(tuner, own->workload);
     int64_t size = st_space_size(space);
-    int64_t end = tuner->wave.count + ((int64_t)FIRST_WAVE << own->doublings);
+    int64_t end = tuner->wave.count + ((int64_t)ST_FIRST_WAVE << own->doublings);
     for (; *next / size < asked->setup_count && tuner->wave.count < end; ++*next)
         ST_TRY(st_propose(tuner,
                           &(st_trial_key){contest, asked->first_setup + (int32_t)(*next / size),
@@ -30,6 +28,8 @@ static st_status sweep(st_tuner *tuner, int32_t contest, const st_space *space, 
 /* The memory knobs, for every lossy model and size that the user listed. */
 st_status st_propose_starts(st_tuner *tuner, int32_t contest, st_error *error) {
     st_space space = st_workload_of(tuner, contest)->space;
+    if (st_has_shardings(&space))
+        return st_propose_sharded_starts(tuner, contest, error);
     for (st_knob knob = 0; knob < ST_KNOB_COUNT; knob++)
         if (st_knob_class_of(knob) != ST_CLASS_MEMORY && st_knob_class_of(knob) != ST_CLASS_LOSSY)
             space.counts[knob] = 1;
@@ -53,7 +53,7 @@ static st_trial_key draw(const st_tuner *tuner, int32_t contest, int64_t number)
 
 static st_status sample(st_tuner *tuner, int32_t contest, st_error *error) {
     st_contest *own = &tuner->contests.items[contest];
-    int64_t end = tuner->wave.count + FIRST_WAVE;
+    int64_t end = tuner->wave.count + ST_FIRST_WAVE;
     while (own->next_of_all < MOST_FOR_RACE && tuner->wave.count < end) {
         st_trial_key key = draw(tuner, contest, own->next_of_all++);
         ST_TRY(st_propose(tuner, &key, error));
@@ -74,7 +74,8 @@ st_status st_propose_unsampled(st_tuner *tuner, int32_t contest, st_trial **tria
     return ST_OK;
 }
 
-/* A race comes to this only before it would have to say that nothing fits. */
+/* A race comes to this only before it would have to say that nothing fits. What misses the budget
+ * under the thriftiest sharding misses it under all. */
 st_status st_propose_everything(st_tuner *tuner, int32_t contest, st_error *error) {
     st_contest *own = &tuner->contests.items[contest];
     for (int32_t i = 0; tuner->race && i < own->trials.count; i++)
@@ -83,5 +84,13 @@ st_status st_propose_everything(st_tuner *tuner, int32_t contest, st_error *erro
             return ST_OK;
     if (st_samples_space(tuner, contest))
         return sample(tuner, contest, error);
-    return sweep(tuner, contest, &st_workload_of(tuner, contest)->space, &own->next_of_all, error);
+    st_space space = st_workload_of(tuner, contest)->space;
+    if (tuner->race && st_has_shardings(&space)) {
+        st_fix_thriftiest_sharding(tuner, contest, &space);
+        double sharding =
+            st_has_shardings(&space) ? ST_TRY_EACH : space.values[ST_KNOB_SHARDING][0];
+        own->next_of_all = sharding == own->swept_sharding ? own->next_of_all : 0;
+        own->swept_sharding = sharding;
+    }
+    return sweep(tuner, contest, &space, &own->next_of_all, error);
 }

@@ -1,5 +1,6 @@
 /* `plan` and `run` never switch candidates to meet a budget. If theirs misses it, this stage plans
  * the same model with all that saves memory, to tell the user what the smallest plan would need. */
+#include "core/text/json.h"
 #include "harness/tuner/stages/stages.h"
 #include "strategies/step/microbatch/microbatch.h"
 
@@ -11,7 +12,9 @@ static st_space thrifty_space(const st_tuner *tuner) {
     st_space space = capabilities->searched;
     for (st_knob knob = 0; knob < ST_KNOB_COUNT; knob++) {
         double thriftiest = st_knob_thriftiest(knob);
-        if (st_knob_class_of(knob) == ST_CLASS_ROUNDING || st_knob_class_of(knob) == ST_CLASS_LOSSY)
+        st_knob_class class = st_knob_class_of(knob);
+        if (class == ST_CLASS_ROUNDING || class == ST_CLASS_LOSSY ||
+            (class == ST_CLASS_SHARDING && !st_can_shard(tuner, 0)))
             st_space_fix(&space, knob, own.values[knob]);
         else if (thriftiest != ST_TRY_EACH && st_capabilities_allow(capabilities, knob, thriftiest))
             st_space_fix(&space, knob, thriftiest);
@@ -47,7 +50,8 @@ static st_status begin_smallest(st_tuner *tuner, st_error *error) {
                             trial->persistent_bytes,
                             trial->key.candidate,
                             trial->key.candidate,
-                            false};
+                            false,
+                            st_offers_sharding(tuner, 0) ? st_step_ranks(tuner) : 0};
     st_space space = thrifty_space(tuner);
     for (int i = 0; i < st_space_size(&space); i++)
         if (st_space_at(&space, i).values[ST_KNOB_CHECKPOINT] != ST_CHECKPOINT_SOLVER)
@@ -67,6 +71,8 @@ static st_status tell_smallest(st_tuner *tuner, const st_item *item, int group,
     if (outcome->failure.status == ST_OK && st_planned_peak(outcome) < tuner->miss.smallest_bytes) {
         tuner->miss.smallest_bytes = st_planned_peak(outcome);
         tuner->miss.smallest = candidate_of(tuner, item->number);
+        tuner->miss.persistent_bytes = st_json_integer_at(
+            json_object_get(st_reply_of(outcome), "summary"), "persistent_bytes");
     }
     return ST_OK;
 }

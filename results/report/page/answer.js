@@ -2,7 +2,8 @@
 
 const BASELINE_TITLES = new Map([
   ["plain", "By hand: the plain step"], ["every_block", "By hand: every block checkpointed"],
-  ["microbatches", "By hand: microbatches"], ["no_budget", "With no budget"], ["more_memory", "With more memory"],
+  ["microbatches", "By hand: microbatches"], ["sharded", "By hand: fully sharded"],
+  ["no_budget", "With no budget"], ["more_memory", "With more memory"],
 ]);
 
 function describeReasons(group) {

@@ -1,8 +1,8 @@
 // Draws the sections for the group that the address names, and the charts again at a new width.
 
 const SECTIONS = {
-  answer: drawAnswer, choices: drawChoices, front: drawFront, phases: drawPhases, memory: drawMemory,
-  knobs: drawKnobs, flow: drawFlow, trials: drawTrials, about: drawAbout,
+  answer: drawAnswer, choices: drawChoices, front: drawFront, phases: drawPhases, ranks: drawRanks,
+  memory: drawMemory, knobs: drawKnobs, flow: drawFlow, trials: drawTrials, about: drawAbout,
 };
 const NEED_NO_TRIALS = ["answer", "about"];
 const CHARTS = ["front", "memory", "flow"];

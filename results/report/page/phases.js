@@ -14,7 +14,7 @@ function drawPhases(group) {
 
   function row(trial) {
     const parts = PHASES.map(([phase]) => `${phase} ${formatMs(trial[`${phase}_ms`])}`);
-    const waits = [["swap_wait_ms", "swaps"], ["communication_ms", "all-reduces"]]
+    const waits = [["swap_wait_ms", "swaps"], ["communication_ms", "communication"]]
       .filter(([column]) => trial[column] > 0)
       .map(([column, what]) => ` · waits ${formatMs(trial[column])} for ${what}`);
     return [

@@ -76,6 +76,28 @@ def choose(page, group):
     }})""")
 
 
+def check_each_rank(show, tmp_path):
+    ran = {"ranks": 2, "attempt": 0}
+    path = store(tmp_path / "group.h5", [trial(20, 80, **ran), winner(15, 40, **ran)])
+    samples = {"trial": [0, 0, 1, 1, 1, 1], "rank": [0, 1] * 3}
+    samples |= {f"{phase}_ms": [5.0] * 6 for phase in ("forward", "backward", "optimizer")}
+    samples["communication_ms"] = [7.0, 8.0, 1.0, 4.0, 3.0, 6.0]
+    samples["measured_peak_bytes"] = np.array([80, 70, 40, 30, 39, 31]) * 2**20
+    with h5py.File(path, "r+") as file:
+        del file["samples"], file["ranks"]
+        file["ranks/rank"], file["ranks/attempt"] = [0, 1], [0, 0]
+        file["ranks/host"] = ["first", HOSTILE]
+        for name, values in samples.items():
+            file[f"samples/{name}"] = values
+    page = show(path, width=375)
+    assert page.texts("#ranks td:nth-child(2)") == ["first", HOSTILE]
+    assert page.texts("#ranks td:nth-child(n+7)") == ["2.00 ms", "40.0 MiB", "5.00 ms", "31.0 MiB"]
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    menu = "document.querySelector('#ranks select')"
+    page.evaluate(f"{menu}.selectedIndex = 1, {menu}.dispatchEvent(new Event('change'))")
+    assert page.texts("#ranks td:last-child") == ["80.0 MiB", "70.0 MiB"]
+
+
 def check_the_utilisation(show, steptune, tmp_path):
     def rated(name, rate, share):
         return store(tmp_path / name, [winner(15, 40, tflops_per_second=rate, share_of_peak=share)])
@@ -146,6 +168,7 @@ def test_the_page_in_a_browser(steptune, tmp_path):
     with contextlib.closing(Browser(chromium, tmp_path / "profile")) as page:
         check_a_real_run(show, steptune, tmp_path)
         check_the_answer_and_the_knobs(show, steptune, tmp_path)
+        check_each_rank(show, tmp_path)
         check_the_utilisation(show, steptune, tmp_path)
         check_failures_and_hostile_names(show, tmp_path)
         check_many_trials_and_another_runner(show, tmp_path)

@@ -15,6 +15,7 @@ STORY |= json.loads(os.environ.get("STORY", "{}"))
 SHARDINGS = ("none", "zero1", "zero2", "zero3")
 KEPT = {"none": 1, "balanced": 0.7, "sqrt": 0.4, "block": 0.25}
 RECOMPUTING_MS = {"none": 0, "balanced": 5, "sqrt": 20, "block": 30}
+OPENED = {}
 COMMUNICATION_MS = {"none": 4, "zero1": 12, "zero2": 22, "zero3": 60}
 
 
@@ -39,6 +40,7 @@ def phases(candidate, rank=0):
 
 
 def answer_open(request):
+    OPENED.update(request)
     knobs = {
         "checkpoint": {"search": list(KEPT)},
         "chunked_loss": {"search": [False, True]},
@@ -63,6 +65,7 @@ def answer_plan(request):
     }
     plan = {"format": "steptune-pytorch-plan", "format_version": 3, "precision": "fp32"}
     plan |= {"microbatches": candidate["microbatches"], "checkpoint": []}
+    plan["loop"] = {"accumulate": OPENED["accumulate"]}
     if ranks > 1:
         plan |= {"format_version": 5, "ranks": ranks, "units": ["layers.0", "layers.1"]}
         plan |= {name: candidate[name] for name in ("sharding", "shard_ranks")}
@@ -72,6 +75,8 @@ def answer_plan(request):
 
 def answer_trial(request):
     candidate, rank = request["candidate"], request.get("group", {}).get("rank", 0)
+    if candidate["sharding"] == STORY.get("broken"):
+        return {"verdict": "wrong", "message": "its shards went astray"}
     peak = sum(bytes_by_kind(candidate, request["ranks"]).values())
     return {
         "phase_ms": [phases(candidate, rank)] * request["steps"],
