@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
+from ranks import on_ranks
 from torch import nn
 from torch.testing import assert_close
 
-from ranks import on_ranks
 from steptune.torch import apply
 
 VOCAB, WIDTH, ROWS, LENGTH = 23, 10, 3, 6  # Three and four ranks divide few of them.

@@ -134,6 +134,19 @@ def start_rehearsing_group(size: int) -> None:
     torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=size)
 
 
+def abandon_process_groups(has_nccl: bool) -> list[Any]:
+    """Ends them without waiting for a collective that a failed rank will never join. gloo's would
+    wait as they are freed, so keep what this returns."""
+    from torch.distributed import distributed_c10d
+
+    groups = list(distributed_c10d._world.pg_map)
+    if has_nccl:
+        distributed_c10d._abort_process_group()
+    else:
+        distributed_c10d.destroy_process_group()
+    return groups
+
+
 def forget_sharded_operations() -> None:
     """DTensor remembers each operation's result with its mesh, also when that group has gone."""
     from torch.distributed.tensor import DTensor

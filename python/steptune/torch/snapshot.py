@@ -18,6 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from .nested import is_plain_object
+from .sharding.shards import is_shard
 
 # Beyond these lie data sets, vocabularies and trainers, which no forward pass changes.
 DEEPEST, MOST_ITEMS, MOST_ARRAY_BYTES = 4, 1024, 1 << 18
@@ -70,11 +71,6 @@ _DEVICES = Kind(
     lambda device: torch.get_device_module(device).get_rng_state(device),
     lambda device, state: torch.get_device_module(device).set_rng_state(state, device),
 )
-
-
-def _is_shard(value: Any) -> bool:
-    """FSDP exchanges it for the whole weight and back, and keeps its own account of that."""
-    return type(value).__name__ == "DTensor"
 
 
 def _as_generator(value: Any) -> tuple[Any, Kind] | None:
@@ -204,7 +200,8 @@ class Snapshot:
         attributes = vars(module)
         self._containers.append((attributes, _DICT))
         for table in map(attributes.get, _TABLES):
-            if isinstance(table, dict) and not any(map(_is_shard, table.values())):
+            # FSDP exchanges a shard for the whole weight and back, and keeps its own account.
+            if isinstance(table, dict) and not any(map(is_shard, table.values())):
                 self._containers.append((table, _DICT))
         for member in (*module.parameters(False), *module.buffers(False), *module.children()):
             self._visit(member, depth, self.own_tensors)

@@ -5,8 +5,12 @@ import os
 import socket
 
 import pytest
+import tiny_models
 import torch
 import torch.distributed.checkpoint as dcp
+from conftest import FORMATS
+from ranks import on_ranks
+from spread import BLOCKS, COUNTED, Block, Job, Language, assert_same
 from torch import nn
 from torch.distributed.checkpoint.state_dict import (
     StateDictOptions,
@@ -15,14 +19,10 @@ from torch.distributed.checkpoint.state_dict import (
 )
 from torch.testing import assert_close
 
-import tiny_models
-from conftest import FORMATS
-from ranks import on_ranks
-from spread import BLOCKS, COUNTED, Block, Job, Language, assert_same
 from steptune.torch import Plan, PlanError, apply
 from steptune.torch.sharding.counting import choose_shard_ranks
 from steptune.torch.sharding.meta import Initialiser
-from steptune.torch.sharding.ranks import local
+from steptune.torch.sharding.shards import local
 
 
 def used_language():
@@ -197,7 +197,7 @@ def test_apply_starts_the_group_that_the_variables_describe():
 
     def run(rank):
         os.environ.update(RANK=str(rank), WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=port)
-        return Job().run(Plan.load(FORMATS / "5" / "pytorch_plan.json"), rank)
+        return Job().run(Plan.load(FORMATS / "5/pytorch-plan.json"), rank)
 
     assert_same(on_ranks(2, run, has_group=False)[1], Job().alone())
 
@@ -233,7 +233,7 @@ def test_hugging_faces_own_rules_initialise_its_models(family):
         empty = adapted(type(built)(built.config))
     built = adapted(built)
     expected = dict([*built.named_parameters(), *built.named_buffers()])
-    found = dict(Initialiser(empty, seed=0).values())
+    found = dict(Initialiser(empty, seed=0).values(expected))
     assert set(found) == set(expected)
     for name, values in found.items():
         if values.ndim == 1 or "lora_B" in name:

@@ -3,10 +3,10 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from torch import nn
-
 from ranks import on_ranks
 from spread import BLOCKS, COUNTED, LENGTH, VOCAB, WIDTH, Block, Job, Language, assert_same
+from torch import nn
+
 from steptune.torch import PlanError, apply
 
 SHARDINGS = ("none", "zero1", "zero2", "zero3")

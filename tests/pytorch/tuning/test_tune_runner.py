@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from steptune.torch.blocks import find_blocks
 from steptune.torch.runner import solver
-from steptune.torch.runner.group import Group
+from steptune.torch.runner.parallel.group import Group
 
 pytestmark = pytest.mark.usefixtures("own_process_state")
 

@@ -22,6 +22,12 @@ class RequestError(Exception):
         return {"error": {"status": 1, "code": self.code, "message": str(self)}}
 
 
+class GroupBrokenError(RequestError):
+    def __init__(self, sign: str = "") -> None:
+        message = "another rank of the group failed" + (f" ({sign})" if sign else "")
+        super().__init__(message, "group_broken")
+
+
 class DeclinedError(RequestError):
     """The candidate does not apply to this model."""
 

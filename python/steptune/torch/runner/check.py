@@ -1,6 +1,5 @@
 """The steps by which a plan is checked, and their fingerprint. docs/pytorch.md gives the method."""
 
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,11 +9,13 @@ import torch
 from torch import Tensor
 
 from .. import precision, snapshot
+from ..sharding.shards import assembled, local, own_part, whole
 from .channel import Json
-from .group import Group
+from .parallel import reference
 from .sketch import PROJECTIONS, real_values, sketch
 from .step import Bench, Stepper
-from .user.workload import Workload, host_copy, seed_everything
+from .user.weights import host_copy
+from .user.workload import Workload, seed_everything
 
 STEPS = 3
 NUDGE = 0.01  # Of a weight, between steps.
@@ -34,18 +35,23 @@ Sketches = dict[str, list[float]]  # By parameter.
 def is_exact(plan: Json) -> bool:
     """Whether it does the plain loop's arithmetic, and draws the same random numbers."""
     reorders = plan.get("compile") or plan.get("chunked_loss") or plan.get("microbatches", 1) > 1
-    return not reorders and (not plan.get("graphs") or bool(plan["graphs"]["exact"]))
+    # FSDP also rounds the weights that autocast leaves alone.
+    rounds = plan.get("sharding") in ("zero2", "zero3") and plan.get("precision") == "bf16"
+    return not (reorders or rounds) and (not plan.get("graphs") or bool(plan["graphs"]["exact"]))
 
 
 def least_tolerance(bench: Bench, plan: Json, exact: bool) -> float | None:
-    """For plans that round in their own way. An exact one does only by cuDNN's benchmark."""
+    """For plans that round in their own way. An exact one does only by cuDNN's benchmark, or as
+    ranks add up gradients of 16 bits."""
     survey, workload = bench.survey, bench.workload
-    if exact and not (survey.convolves and precision.convolutions_vary(workload.device.place.type)):
+    is_narrow = any(weight.dtype.itemsize == 2 for weight in workload.weights())
+    varies = survey.convolves and precision.convolutions_vary(workload.device.place.type)
+    if exact and not varies and not (is_narrow and workload.ranks > 1):
         return None
     roundings = {plan.get("precision", "fp32")}
     if not plan.get("enforce_precision"):
         roundings |= survey.roundings
-    if any(weight.dtype.itemsize == 2 for weight in workload.weights()):
+    if is_narrow:
         roundings.add("bf16")
     return max(LEAST_TOLERANCES[each] for each in roundings)
 
@@ -54,7 +60,8 @@ def _signs(like: Tensor, draws: torch.Generator) -> Tensor:
     count = like.numel()
     bits = torch.randint(2, (min(count, SIGNS),), generator=draws, dtype=torch.int8, device="cpu")
     signs = 2 * bits - 1
-    return signs.to(like.device).repeat(count // SIGNS + 1)[:count].view(like.shape).to(like.dtype)
+    signs = signs.to(like.device).repeat(count // SIGNS + 1)[:count].view(like.shape)
+    return own_part(signs, like).to(like.dtype)
 
 
 @torch.no_grad()
@@ -67,14 +74,16 @@ def place_weights(workload: Workload, step: int, perturbation: int = 0) -> None:
     """
     nudges, roundings = (torch.Generator().manual_seed(s) for s in (step, 100 + perturbation))
     for weight in workload.trained().values():
-        weight.copy_(workload.initial_weights[weight])
-        if step > 1 and weight.any():
-            weight.addcmul_(weight, _signs(weight, nudges), value=NUDGE)
+        if weight not in workload.initial_weights:  # A stand-in.
+            continue
+        part = local(weight).copy_(workload.initial_weights[weight])
+        if step > 1 and whole(weight).any():
+            part.addcmul_(part, _signs(weight, nudges), value=NUDGE)
         elif step > 1:
-            weight.copy_(FILLING * _signs(weight, nudges))
+            part.copy_(FILLING * _signs(weight, nudges))
         if perturbation:
             unit = PERTURBATION_UNITS * torch.finfo(weight.dtype).eps
-            weight.addcmul_(weight, _signs(weight, roundings), value=unit)
+            part.addcmul_(part, _signs(weight, roundings), value=unit)
 
 
 def _change(before: Tensor, after: Tensor) -> Tensor:
@@ -90,7 +99,10 @@ def _change(before: Tensor, after: Tensor) -> Tensor:
 
 class _Fingerprint:
     """Adam turns a gradient that is nothing but rounding into a full update of any sign. So each
-    element of an update or of the optimizer's state counts by the size of its gradients."""
+    element of an update or of the optimizer's state counts by the size of its gradients.
+
+    Of a sharded tensor it keeps only this rank's part, and gathers one at a time to sketch it.
+    """
 
     def __init__(self, workload: Workload) -> None:
         self.workload, self.weights = workload, workload.trained()
@@ -104,28 +116,36 @@ class _Fingerprint:
         return {name: each for name, each in self.workload.model.named_buffers() if name in saved}
 
     def begin_step(self) -> None:
-        self.before = {name: host_copy(weight) for name, weight in self.weights.items()}
+        self.before = {name: host_copy(local(weight)) for name, weight in self.weights.items()}
         self.gradients = dict.fromkeys(self.weights, NOTHING)
 
     def see_gradient(self, name: str, gradient: Tensor) -> None:
         """With microbatches, it may see the sum grow."""
-        self.gradients[name] = sketch(gradient)
-        self.latest_sizes[name] = real_values(gradient).to("cpu").abs().float()
+        self.gradients[name] = sketch(whole(gradient))
+        self.latest_sizes[name] = real_values(local(gradient)).to("cpu").abs().float()
 
-    def sketch_by_size(self, name: str, values: Tensor) -> list[float]:
-        values = real_values(values)
-        if values.numel() != real_values(self.weights[name]).numel():
+    def sketch_by_size(self, name: str, part: Tensor) -> list[float]:
+        if name not in self.sizes:
+            return NOTHING
+        scaled = real_values(part) * self.sizes[name].to(part.device)
+        return sketch(assembled(scaled, self.weights[name]))
+
+    def sketch_state(self, name: str, state: Tensor) -> list[float]:
+        weight, values = self.weights[name], whole(state)
+        if (
+            values.ndim == 0
+            or values.numel() != weight.numel()
+            or values.is_complex() != weight.is_complex()
+        ):
             return sketch(values)
-        return (
-            sketch(values * self.sizes[name].to(values.device)) if name in self.sizes else NOTHING
-        )
+        return self.sketch_by_size(name, own_part(values, weight))
 
     def end_step(self, step: int) -> None:
         """The steps share their sections, and so what all of them show of the noise."""
         for name, weight in self.weights.items():
             if name in self.latest_sizes:
                 self.sizes[name] = self.latest_sizes.pop(name).add_(self.sizes.get(name, 0))
-            update = self.sketch_by_size(name, _change(self.before.pop(name), weight))
+            update = self.sketch_by_size(name, _change(self.before.pop(name), local(weight)))
             self.sections["gradient"][f"{name}, step {step}"] = self.gradients[name]
             self.sections["update"][f"{name}, step {step}"] = update
 
@@ -134,23 +154,32 @@ class _Fingerprint:
         named = self.workload.model.named_parameters()
         frozen = {name: each for name, each in named if not each.requires_grad}
         initial = self.buffers | {n: self.workload.initial_weights[w] for n, w in frozen.items()}
-        for name, tensor in (self.saved_buffers() | frozen).items():
-            before = initial.get(name, torch.empty(0))
+        for name, held in (self.saved_buffers() | frozen).items():
+            before, tensor = assembled(initial.get(name, torch.empty(0)), held), whole(held)
             is_same = tensor.layout != torch.strided or torch.equal(before.to(tensor), tensor)
             self.sections["change"][name] = NOTHING if is_same else sketch(_change(before, tensor))
         for name, weight in self.weights.items():
             for key, value in self.workload.optimizer.state.get(weight, {}).items():
-                if isinstance(value, Tensor) and value.ndim > 0:
-                    self.sections[f"optimizer's {key}"][name] = self.sketch_by_size(name, value)
-                elif isinstance(value, Tensor | int | float):
-                    self.sections[f"optimizer's {key}"][name] = sketch(torch.as_tensor(value))
+                if isinstance(value, Tensor | int | float):
+                    state = torch.as_tensor(value)
+                    self.sections[f"optimizer's {key}"][name] = self.sketch_state(name, state)
         return dict(self.sections)
 
 
-def checked_steps(stepper: Stepper, group: Group, exact: bool, perturbation: int = 0) -> Json:
+def _take_step(stepper: Stepper, step: int) -> None:
+    workload = stepper.workload
+    if workload.ranks > 1 and not stepper.applied.spread:
+        reference.step_for_all(stepper, step, workload.ranks)
+        return
+    lot = reference.lot_of(stepper.group.rank)
+    if workload.ranks > 1:
+        reference.seed_lot(workload, step, lot)
+    stepper.step(reference.batches_of(workload, step, lot))
+
+
+def checked_steps(stepper: Stepper, exact: bool, perturbation: int = 0) -> Json:
     """Their fingerprint. Unless `exact`, dropout is off, since its masks would differ."""
     workload, fingerprint = stepper.workload, _Fingerprint(stepper.workload)
-    batches = map(workload.resampled, itertools.count())
     for settings in workload.optimizer.param_groups:  # A warm-up begins without any update.
         if "initial_lr" in settings and not settings["lr"]:
             settings["lr"] = settings["initial_lr"]
@@ -159,8 +188,7 @@ def checked_steps(stepper: Stepper, group: Group, exact: bool, perturbation: int
         for step in range(1, STEPS + 1):
             place_weights(workload, step, 0 if exact else perturbation)
             fingerprint.begin_step()
-            # A second batch adds up as any further one would.
-            stepper.step(list(itertools.islice(batches, min(2, workload.loop.accumulate))), group)
+            _take_step(stepper, step)
             fingerprint.end_step(step)
     stepper.watcher = None
     return fingerprint.finish()
@@ -181,7 +209,7 @@ def gradients_of(stepper: Stepper) -> Sketches:
     found: Sketches = {}
     stepper.restart()
     place_weights(stepper.workload, STEPS)
-    stepper.watcher = lambda name, gradient: found.update({name: sketch(gradient)})
+    stepper.watcher = lambda name, gradient: found.update({name: sketch(whole(gradient))})
     stepper.step([stepper.workload.batch])
     stepper.watcher = None
     return found

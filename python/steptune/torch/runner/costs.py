@@ -30,6 +30,7 @@ class Profiler:
     def __init__(self, bench: Bench) -> None:
         self.bench = bench
         self.known: dict[str, Profile] = {}
+        self.known_in_group: dict[str, Profile] = {}
         self.refused: dict[str, tuple[type[RequestError], str]] = {}
 
     def profile(self, plan: Json) -> Profile:

@@ -42,9 +42,18 @@ def compilation(plan: Plan) -> str:
     return f"compiled to keep {share:.0%} of the activations"
 
 
+def distribution(plan: Plan) -> str:
+    what = {"zero1": "the optimizer's state", "zero2": "gradients and state", "zero3": "everything"}
+    if plan.sharding not in what:
+        return ""
+    ranks = plan.shard_ranks or plan.ranks
+    return f"shards {what[plan.sharding]}" + (f" over {ranks} ranks" if ranks else "")
+
+
 def describe_plan(plan: Plan, blocks: Collection[str]) -> str:
     pattern = " (2:4)" if plan.pruning_pattern == "2:4" else ""
     phrases = [
+        distribution(plan),
         recomputation(plan, blocks),
         f"offloads {which(plan.offload, blocks)}" if plan.offload else "",
         "computes the loss in chunks" if plan.chunked_loss else "",

@@ -56,7 +56,7 @@ def digest_of_batches(workload: Workload, batches: Any, count: int, expect: Expe
 def digests(workload: Workload, count: int, expect: Expect) -> Json:
     """`count` is how many batches the search will train on."""
     with workload.leaving_no_trace():
-        weights = digest([*workload.weights(), *workload.roots.buffers()], expect)
+        weights = digest([*workload.store.whole.values(), *workload.roots.buffers()], expect)
         data = [digest(tensors_in(workload.batch), expect)] + [
             digest_of_batches(workload, batches, count, expect)
             for batches in (workload.training_batches, workload.validation_batches)

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from ..plan import PlanError
-from .channel import DeclinedError, RequestError, UserError
+from .channel import DeclinedError, GroupBrokenError, RequestError, UserError
 
 PACKAGE = Path(__file__).parents[2]
 
@@ -31,6 +31,8 @@ SIGNS_UNDER_ULIMIT = (
     "cannot map zero-fill pages",
     "could not create a primitive",
 )
+# What gloo and NCCL say when a peer has gone.
+PEER_SIGNS = ("gloo/transport", "by peer", "NCCL communicator was aborted", "remote process exit")
 
 
 class OutOfMemoryError(RequestError):
@@ -96,6 +98,8 @@ def blaming(source: str | None) -> Iterator[None]:
         if is_out_of_memory(error):
             code = "out_of_device_memory" if is_gpus(error) else "out_of_memory"
             raise OutOfMemoryError(f"out of memory ({headline(error)})", code) from None
+        if shows(error, PEER_SIGNS) and torch.distributed.is_initialized():
+            raise GroupBrokenError(headline(error)) from None
         if source is None and has_lost_gpu():  # To decline would keep this runner in service.
             raise RequestError(f"the GPU failed under this plan: {headline(error)}") from None
         if isinstance(error, PlanError):

@@ -17,8 +17,10 @@ from ..chunking.logits import LazyLogits
 from ..chunking.norm import squared_gradient_norm
 from ..cutting import Batch
 from ..nested import tensors_in
+from ..sharding.shards import whole
 from .channel import DeclinedError, Json
-from .group import Group
+from .parallel.group import ALONE, Group
+from .parallel.own_gradients import OwnGradients
 from .step import EAGER, Bench, Stepper
 
 
@@ -27,28 +29,30 @@ def squared_norm(tensor: Tensor) -> float:
     return float(torch.linalg.vector_norm(tensor.detach().to_dense(), dtype=wide)) ** 2
 
 
-def find_layers(bench: Bench) -> dict[nn.Module, list[Tensor]]:
+def find_layers(bench: Bench) -> dict[nn.Module, list[str]]:
     """A layer is a module with trained parameters of its own, or of parts that it never calls, as
     attention has. A parameter beside other layers, such as a table of positions, has no output of
-    its own to watch, and is left out."""
-    called, seen, layers = bench.survey.flops, set(), {}
+    its own to watch, and is left out. Parameters go by name, since shards may take their place."""
+    called, layers = bench.survey.flops, {}
+    seen: set[Tensor] = set()
     for module in called:
         if not any(
             inner in called and inner is not module and any(True for _ in inner.parameters())
             for inner in module.modules()
         ):
-            own = [p for p in module.parameters() if p.requires_grad and p not in seen]
-            seen.update(own)
+            own = {n: p for n, p in module.named_parameters() if p.requires_grad and p not in seen}
+            seen.update(own.values())
             if own:
-                layers[module] = own
+                layers[module] = list(own)
     return layers
 
 
 def probe_step(
-    stepper: Stepper, layers: dict[nn.Module, list[Tensor]], batch: Batch, group: Group
+    stepper: Stepper, layers: dict[nn.Module, list[str]], batch: Batch, group: Group
 ) -> dict[str, list[float]]:
     squares: dict[nn.Module, float] = defaultdict(float)
     rows: dict[str, list[float]] = {}
+    weights = [list(map(layer.get_parameter, names)) for layer, names in layers.items()]
 
     def watch(layer: nn.Module, _: Any, output: Any) -> None:
         measure: Callable[[Any], float] = squared_norm
@@ -66,21 +70,26 @@ def probe_step(
 
     def norms() -> list[float]:
         return [
-            math.sqrt(sum(squared_norm(p.grad) for p in own if p.grad is not None))
-            for own in layers.values()
+            math.sqrt(sum(squared_norm(whole(p.grad)) for p in own if p.grad is not None))
+            for own in weights
         ]
 
     def read() -> None:
         rows["norms"] = rows["averaged_norms"] = norms()
-        if group.size > 1:
-            group.average_gradients([p for own in layers.values() for p in own])
+        if group.size > 1 and not own:  # Ranks that share no trial have no process group.
+            group.average_gradients([p for each in weights for p in each])
             rows["averaged_norms"] = norms()
 
     with ExitStack() as hooks:
+        passes = stepper.applied.plan.microbatches
+        own = OwnGradients(layers, passes, squared_norm, hooks) if stepper.group.size > 1 else None
         for layer in layers:
             hooks.enter_context(layer.register_forward_hook(watch))
-        stepper.step([batch], before_update=read, updates=False)
-    return rows | {"output_norms": [math.sqrt(squares[layer]) for layer in layers]}
+        # A rank's norms are those of its own loss, whatever that counts for among all.
+        weight = stepper.step([batch], before_update=read, updates=False).weight or 1
+    if own:
+        rows["norms"] = [math.sqrt(each) / weight for each in own.squared_norms()]
+    return rows | {"output_norms": [math.sqrt(squares[layer]) / weight for layer in layers]}
 
 
 def for_any_batch(bench: Bench, plan: Json) -> Json:
@@ -96,7 +105,10 @@ def probe(bench: Bench, plan: Json, steps: int, group: Group) -> Json:
     names = {module: name for name, module in bench.workload.model.named_modules()}
     # Hooks see nothing inside compiled code, and updates would change the weights.
     plan = for_any_batch(bench, plan) | EAGER | {"optimizer_in_backward": False}
-    with bench.running(plan) as stepper:
+    ranks = bench.workload.ranks
+    if ranks > 1:  # All groups probe together, as copies of one.
+        plan |= {"ranks": group.size, "shard_ranks": plan.get("shard_ranks") or ranks}
+    with bench.running(plan, group if ranks > 1 else ALONE) as stepper:
         torch.manual_seed((bench.workload.seed + group.rank) % 2**64)
         batches = itertools.islice(bench.workload.batches(group.rank, group.size), steps)
         rows = [probe_step(stepper, layers, batch, group) for batch in batches]
@@ -119,10 +131,10 @@ def quality(bench: Bench, plan: Json, steps: int, group: Group) -> Json:
     reply = scores(flow["averaged_norms"][0], flow["output_norms"][0])
     if workload.validation_batches is None:
         return reply
-    with bench.running(for_any_batch(bench, plan)) as stepper, ExitStack() as undo:
+    with bench.running(for_any_batch(bench, plan), group) as stepper, ExitStack() as undo:
         batches = workload.batches(group.rank, group.size)
         for _ in range(steps):
-            stepper.step(list(itertools.islice(batches, workload.loop.accumulate)), group)
+            stepper.step(list(itertools.islice(batches, workload.loop.accumulate)))
         for module in workload.roots.modules():
             undo.callback(setattr, module, "training", module.training)
         workload.roots.eval()

@@ -29,6 +29,8 @@ def candidate_of(file: Json) -> Json:
         "chunked_loss": bool(plan.chunked_loss),
         "compile": plan.compile,
         "compile_memory_budget": 1 if share is None else share,
+        "sharding": plan.sharding or "none",
+        "shard_ranks": plan.shard_ranks,
     }
 
 

@@ -173,11 +173,14 @@ def _best(errors: dict[Normalisation, float], tolerance: float) -> Normalisation
     return next((way for way, error in errors.items() if error <= good_enough), None)
 
 
-def find_normalisation(bench: Bench) -> Normalisation:
-    """Raises `DeclinedError` if no weights make the parts' losses add up to the whole's."""
+def find_normalisation(bench: Bench, for_ranks: bool = False) -> Normalisation:
+    """Raises `DeclinedError` if no weights make the parts' losses add up to the whole's. Ranks,
+    unlike microbatches, may each have statistics of their own."""
     workload, cutter, watch = bench.workload, Cutter(), _Watch()
     # A part may get other kernels than the whole, and TF32 would then blur the sums.
     with blaming(None), workload.leaving_no_trace(), exact_float32():
+        for module in workload.model.modules() if for_ranks else ():
+            module.training &= not isinstance(module, private.BatchNorm)
         refuse_batch_statistics(workload.model)
         place_weights(workload, STEPS)  # Under a head of zeros, all samples have the same loss.
         samples = list(_samples(bench, cutter))

@@ -6,6 +6,7 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from ..normalisation import UNKNOWN
 from ..plan import Plan, PlanError
 from .aiming import Outlook, best_of, close_in
 from .channel import DeclinedError, Json, UserError
@@ -13,8 +14,10 @@ from .check import is_exact
 from .chunking import Chunking
 from .costs import KEEP, OFFLOAD, SELECTIVE, WHOLE, Costs, Profiler, key_of
 from .faults import OutOfMemoryError
+from .foresight import Foresight
 from .graphs.planning import GraphPlanner
 from .normalising import find_normalisation
+from .parallel import knobs
 from .solver import solve
 from .step import EAGER, Bench
 from .summary import summarise
@@ -24,6 +27,11 @@ SWAPPING_MODES = ("default_mem_opt", "heuristics", "swapping_heuristics")
 
 # Timings are noisy, so the other seeds go by blocks, each without one treatment. The race decides.
 LEFT_OUT_BY_SEED = (None, SELECTIVE, WHOLE, OFFLOAD)
+
+UNKNOWN_LOSS = (
+    "the loss is no sum or mean over samples or targets, so no process could get it from the whole "
+    "batch: each rank's own loss counts alike, as under DistributedDataParallel"
+)
 
 
 def left_out_by(candidate: Json) -> str | None:
@@ -51,6 +59,7 @@ def offered_knobs(bench: Bench, chunking: Chunking) -> Json:
         "precision": {"values": ["fp32", "tf32", "bf16"] if is_gpu else ["fp32", "bf16"]},
         "pruning": {},
         "pruning_pattern": {"values": ["unstructured", "2:4"]},
+        **knobs.offer(bench.workload.ranks),
     }
 
 
@@ -62,18 +71,31 @@ class Planner:
         self.costs: dict[str, Costs] = {}
         self.outlooks: dict[str, Outlook] = {}
         self.plain_ms = 0.0
-        self.found: Json | str | None = None  # How the loss is normalised, or why that is unknown.
+        self.foresight = Foresight(bench)
+        # How the loss is normalised, or why that is unknown: for microbatches, and for ranks alone.
+        self.found: dict[bool, Json | str] = {}
 
     def plan(self, request: Json) -> Json:
         """The one that a request is about."""
         if (file := request.get("file")) is not None:
             self.check_file(file)
-            return dict(file)
+            return dict(file) if file.get("sharding") else self.on_all_ranks(file)
         candidate = request["candidate"]
         if self.needs_no_choice(candidate, request.get("budget_bytes")):
             costs = self.costs_under(self.setting(candidate))
             return costs.plan([each[0] for each in self.allowed(candidate)])
         return self.outlook(request).plan
+
+    def on_all_ranks(self, file: Json) -> Json:
+        """A plan that leaves the ranks to its script is replicated."""
+        if not (keys := self.keys_of_ranks({})):
+            return dict(file)
+        loss = file.get("loss") or self.normalisation(file.get("microbatches", 1))
+        return Plan.from_dict(file | keys | {"loss": loss}).to_dict()
+
+    def keys_of_ranks(self, candidate: Json) -> Json:
+        workload = self.bench.workload
+        return knobs.keys_for(candidate, workload.ranks, workload.model, self.bench.survey.blocks)
 
     def outlook(self, request: Json) -> Outlook:
         if request.get("file") is not None:
@@ -97,6 +119,7 @@ class Planner:
         modules = dict(self.bench.workload.model.named_modules(remove_duplicate=False))
         for name in (
             *traced,
+            *(plan.get("units") or ()),
             *(n for key in (WHOLE, SELECTIVE, OFFLOAD) for n in plan.get(key, ())),
         ):
             if name not in modules:
@@ -118,6 +141,8 @@ class Planner:
         if steps_early and workload.loop != Loop():
             option = "--clip-norm" if workload.loop.clip_norm else "--accumulate"
             raise DeclinedError(f"optimizer_in_backward would update too early for {option}")
+        if steps_early and workload.ranks > 1:
+            raise DeclinedError("optimizer_in_backward would update before the ranks average")
         share = candidate.get("compile_memory_budget", 1)
         pruning = candidate.get("pruning", 0)
         pattern = candidate.get("pruning_pattern", "unstructured")
@@ -128,24 +153,29 @@ class Planner:
             compile_backend=os.environ.get("STEPTUNE_COMPILE_BACKEND", "inductor"),
             chunked_loss=self.chunking.layer() if candidate.get("chunked_loss") else False,
             microbatches=parts,
-            loss=self.normalisation() if parts > 1 else None,
+            loss=self.normalisation(parts),
             precision=precision,
             enforce_precision=precision in self.listed_precisions,
             optimizer_in_backward=steps_early,
             pruning=pruning or 0,
             pruning_pattern=pattern if pruning else "unstructured",
             loop=workload.describe_loop(),
+            **self.keys_of_ranks(candidate),
         ).to_dict()
 
-    def normalisation(self) -> Json:
-        if self.found is None:
+    def normalisation(self, parts: int) -> Json | None:
+        """A plan's `loss`, if it cuts a batch or has several ranks."""
+        if parts == 1 and self.bench.workload.ranks == 1:
+            return None
+        if (for_ranks := parts == 1) not in self.found:
             try:
-                self.found = find_normalisation(self.bench).to_dict()
+                self.found[for_ranks] = find_normalisation(self.bench, for_ranks).to_dict()
             except DeclinedError as error:
-                self.found = str(error)
-        if isinstance(self.found, str):
-            raise DeclinedError(self.found)
-        return self.found
+                self.found[for_ranks] = UNKNOWN.to_dict() if for_ranks else str(error)
+        found = self.found[for_ranks]
+        if isinstance(found, str):
+            raise DeclinedError(found)
+        return found
 
     def costs_under(self, setting: Json) -> Costs:
         return self.costs.setdefault(key_of(setting), Costs(self.profiler, setting))
@@ -182,6 +212,12 @@ class Planner:
     def choose(self, candidate: Json, budget_bytes: float) -> Outlook:
         setting, allowed = self.setting(candidate), self.allowed(candidate)
         planned = self.costs_under(setting)
+        thriftiest = planned.plan([WHOLE if WHOLE in each else each[0] for each in allowed])
+        has_choices = any(len(each) > 1 for each in allowed) or solves_graphs(candidate)
+        if outlook := self.foresight.hopeless(
+            thriftiest, has_choices or setting["compile"], budget_bytes
+        ):
+            return outlook
         # Compiled code has no blocks to profile, so its choices start from those of eager code.
         eager = self.costs_under(setting | EAGER)
         resident_bytes = eager.thriftiest().resident_bytes
@@ -245,7 +281,10 @@ class Planner:
             "file": plan,
             "program": hashlib.sha256(key_of(plan).encode()).hexdigest()[:16],
             "exact": is_exact(plan),
-            "notices": list(outlook.notices),
+            "notices": [
+                *outlook.notices,
+                *([UNKNOWN_LOSS] if plan.get("loss") == UNKNOWN.to_dict() else ()),
+            ],
         }
 
 

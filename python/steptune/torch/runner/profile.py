@@ -78,7 +78,7 @@ def profile_step(stepper: Stepper) -> Profile:
         device.mark()
         marks.append((block, phase, device.now()))
 
-    resident = stepper.workload.resident_bytes()
+    resident = stepper.resident_bytes()
     with marking(blocks, mark), device.metering(sum(resident.values())):
         mark()
         step = stepper.step(before_update=mark)

@@ -1,11 +1,14 @@
 """The answer to each request of docs/runners.md."""
 
+import functools
 import gc
+import math
 import os
 from collections.abc import Callable
 
 import torch
 
+from .. import private
 from ..spill import fault_of
 from . import check, flow, given
 from .channel import DeclinedError, Expect, Json, UserError
@@ -13,15 +16,23 @@ from .devices.device import Cpu, Device
 from .devices.gpu import Gpu
 from .digests import digests
 from .faults import blaming
-from .group import Group
+from .parallel.group import Group
+from .parallel.world import World
 from .planner import Planner, offered_knobs
 from .step import EAGER, FIRST_STEP_SECONDS, Bench
 from .trial import run_trial
+from .user.huggingface import causal_model
 from .user.recipe import recipe
+from .user.script import import_function
 from .user.survey import Survey
-from .user.workload import Loop, Workload
+from .user.workload import Finder, Loop, Workload
 
 PROTOCOL_VERSION = 1
+
+NO_ROOM_ALONE = (
+    "one process cannot train this model on this device, so plans are checked against "
+    "sharding=zero3, in the plainest way that fits"
+)
 
 
 def path_of(value: str | list[int]) -> str:
@@ -30,6 +41,42 @@ def path_of(value: str | list[int]) -> str:
 
 def group_of(request: Json) -> Group:
     return Group(**(request.get("group") or {}))
+
+
+def finder_of(request: Json) -> Finder:
+    if not request.get("hf"):
+        return import_function
+    return functools.partial(
+        causal_model, dims=request.get("dims") or (), lora=request.get("lora") or 0
+    )
+
+
+def warnings_about(bench: Bench) -> list[str]:
+    workload, folder, warnings = bench.workload, bench.offload_folder, []
+    source = workload.source
+    if not bench.survey.blocks:
+        warnings.append(
+            f"{source}: the model has no repeated modules to checkpoint or offload, so only "
+            "checkpoint=solver, microbatches and the compiler can save memory; to change that, "
+            "group its layers into several modules of one class"
+        )
+    if workload.woken_modules:
+        warnings.append(
+            f"{source}: the model came in inference mode, and is measured in training mode; "
+            "call model.train() before your loop"
+        )
+    if folder and not workload.device.is_gpu and (fault := fault_of(folder)):
+        warnings.append(
+            f"nothing is offloaded to --swap-dir {folder}: {fault}; name a folder on a disk "
+            "that you may write to"
+        )
+    norms = (each for each in workload.model.modules() if isinstance(each, private.BatchNorm))
+    if workload.ranks > 1 and any(each.training for each in norms):
+        warnings.append(
+            f"{source}: batch norm takes its statistics from each rank's own batch, as under "
+            "DistributedDataParallel, and plans are checked against that"
+        )
+    return warnings
 
 
 def open_device(kind: str, threads: int, host_rank: int) -> Device:
@@ -71,33 +118,25 @@ class Server:
         )
         folder = path_of(request.get("swap_folder") or "") or None
         loop = Loop(float(request.get("clip_norm") or 0), request.get("accumulate") or 1)
+        seed = int(request.get("seed", "0"), 16)
         self.expect(FIRST_STEP_SECONDS)
         with blaming(source):
-            workload = Workload(source, device, int(request.get("seed", "0"), 16), loop)
+            workload = Workload(
+                source,
+                finder_of(request),
+                device,
+                seed,
+                loop,
+                request.get("ranks") or 1,
+                self.expect,
+            )
             self.expect(FIRST_STEP_SECONDS)
-            self.bench = Bench(workload, Survey(workload), self.expect, folder)
+            self.bench = Bench(workload, Survey(workload), self.expect, World(device), folder)
             fingerprint = workload.fingerprint(recipe(self.bench.survey))
             batches = request.get("digest_batches") if request.get("check_data") else 0
             contents = digests(workload, batches, self.expect) if batches else {}
         self.planner = Planner(self.bench, (request.get("listed") or {}).get("precision", ()))
         gc.freeze()  # Nor must a collection spoil a step's time.
-        warnings = []
-        if not self.bench.survey.blocks:
-            warnings.append(
-                f"{source}: the model has no repeated modules to checkpoint or offload, so only "
-                "checkpoint=solver, microbatches and the compiler can save memory; to change that, "
-                "group its layers into several modules of one class"
-            )
-        if workload.woken_modules:
-            warnings.append(
-                f"{source}: the model came in inference mode, and is measured in training mode; "
-                "call model.train() before your loop"
-            )
-        if folder and not device.is_gpu and (fault := fault_of(folder)):
-            warnings.append(
-                f"nothing is offloaded to --swap-dir {folder}: {fault}; name a folder on a disk "
-                "that you may write to"
-            )
         return (
             device.describe()
             | contents
@@ -105,28 +144,19 @@ class Server:
                 "version": PROTOCOL_VERSION,
                 "runner": "pytorch",
                 "knobs": offered_knobs(self.bench, self.planner.chunking),
-                "workload": workload.path.stem,
+                "workload": source if request.get("hf") else workload.path.stem,
                 "batch": workload.size * loop.accumulate,
                 "fingerprint": fingerprint,
                 "libraries": f"PyTorch {torch.__version__}",
                 "threads": torch.get_num_threads(),
-                "held_bytes": workload.resident_bytes()["parameters"],
-                "warnings": warnings,
+                "held_bytes": workload.held_bytes(),
+                "warnings": warnings_about(self.bench),
                 "has_validation": workload.validation_batches is not None,
                 "groups": True,
             }
         )
 
-    def plan_for(self, request: Json) -> Json:
-        """For steps that update the weights."""
-        plan = self.planner.plan(request)
-        ranks = max(request.get("ranks", 1), group_of(request).size)
-        if ranks > 1 and plan.get("optimizer_in_backward"):
-            raise DeclinedError("optimizer_in_backward would update before the ranks average")
-        return plan
-
     def plan(self, request: Json) -> Json:
-        self.plan_for(request)
         reply = self.planner.describe(self.planner.outlook(request))
         if (file := request.get("file")) is None:
             return reply
@@ -136,18 +166,28 @@ class Server:
 
     def reference(self, request: Json) -> Json:
         exact, perturbation = bool(request.get("exact")), request["perturbation"]
-        plan = self.plan_for(request) | EAGER | given.rounding_of(request.get("checks_file"))
-        with self.bench.running(plan) as stepper:
-            fingerprint = check.checked_steps(stepper, group_of(request), exact, perturbation)
+        plan = self.planner.plan(request) | EAGER | given.rounding_of(request.get("checks_file"))
+        group, notices = group_of(request), []
         least = check.least_tolerance(self.bench, plan, exact)
-        return {"fingerprint": fingerprint, "least_tolerance": least}
+        if self.bench.workload.ranks > 1:
+            plan = self.planner.foresight.reference(plan, request.get("budget_bytes") or math.inf)
+            notices = [NO_ROOM_ALONE] if plan.get("sharding") else []
+        if group.rank > 0 and not plan.get("sharding"):  # Only the first rank's reply counts.
+            return {"fingerprint": {"nothing": check.NOTHING}}
+        with self.bench.running(plan, group) as stepper:
+            fingerprint = check.checked_steps(stepper, exact, perturbation)
+        return {"fingerprint": fingerprint, "least_tolerance": least, "notices": notices}
 
     def trial(self, request: Json) -> Json:
-        return run_trial(self.planner.profiler, self.plan_for(request), request, group_of(request))
+        return run_trial(
+            self.planner.profiler, self.planner.plan(request), request, group_of(request)
+        )
 
     def probe(self, request: Json) -> Json:
         plan = self.planner.plan(request)
         return flow.probe(self.bench, plan, request["steps"], group_of(request))
 
     def quality(self, request: Json) -> Json:
-        return flow.quality(self.bench, self.plan_for(request), request["steps"], group_of(request))
+        return flow.quality(
+            self.bench, self.planner.plan(request), request["steps"], group_of(request)
+        )

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from .. import private
 from .channel import DeclinedError
-from .group import ALONE, Group
 from .step import Step, Stepper
 
 # An idle GPU's clock is low, and a busy one's sinks as it meets its limit of power. Either shows in
@@ -41,8 +40,8 @@ class Warmth:
 class Run:
     """Steps from the initial state and an empty cache, with all compiling behind them."""
 
-    def __init__(self, stepper: Stepper, group: Group = ALONE) -> None:
-        self.stepper, self.group, self.device = stepper, group, stepper.workload.device
+    def __init__(self, stepper: Stepper) -> None:
+        self.stepper, self.group, self.device = stepper, stepper.group, stepper.workload.device
         self.compiling_steps = 0
         self.begin()
 
@@ -63,7 +62,7 @@ class Run:
         compiles also leaves its autotuning in the cache, so after one the run begins again."""
         reserved_bytes = self.device.reserved_bytes()
         with private.noting_compiles() as compiles:
-            step = self.stepper.step(group=self.group)
+            step = self.stepper.step()
         compiled, grew = self.anywhere(
             bool(compiles), self.device.reserved_bytes() > reserved_bytes
         )

@@ -21,8 +21,9 @@ def _swapped_bytes(plan: Json, eager: Costs | None) -> int:
     )
 
 
-def _sparsity(bench: Bench, plan: Json) -> float:
-    if not plan.get("pruning"):
+def _sparsity(bench: Bench, outlook: Outlook) -> float:
+    plan = outlook.plan
+    if not plan.get("pruning") or not outlook.step_ms:  # A plan that is only predicted has no time.
         return 0
     with bench.running(plan):
         weights = [
@@ -52,5 +53,5 @@ def summarise(bench: Bench, outlook: Outlook, eager: Costs | None) -> Json:
         "flops": 3 * batches * survey.forward_flops,  # A backward pass has twice the work.
         "recomputed_flops": batches * recomputed + outlook.recomputed_flops,
         "swapped_bytes": _swapped_bytes(plan, eager),
-        "sparsity": _sparsity(bench, plan),
+        "sparsity": _sparsity(bench, outlook),
     }

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -59,6 +60,7 @@ def shard(
     plan: Plan,
     optimizer: torch.optim.Optimizer | None,
     ranks: Ranks,
+    hooks: ExitStack,
 ) -> None:
     """A unit at a time, so that the device never holds more than one of them whole."""
     order = {module: place for place, module in enumerate(model.modules())}
@@ -90,8 +92,9 @@ def shard(
     # Only a backward pass would free gathered weights. They would hide the shards from
     # `parameters()`, and be used again even after an update.
     model.register_forward_hook(lambda *_: None if torch.is_grad_enabled() else reshard())
+    model.register_load_state_dict_pre_hook(reshard)
     if optimizer:
-        optimizer.register_step_post_hook(reshard)
+        hooks.enter_context(optimizer.register_step_post_hook(reshard))
 
 
 class _Agreement:

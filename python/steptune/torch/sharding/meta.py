@@ -6,7 +6,8 @@ there. So the values depend on the seed, and not on the ranks or the plan.
 
 import copy
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -14,8 +15,7 @@ from torch import Tensor, nn
 
 from .. import private
 from ..plan import PlanError
-from ..wrapping import Forward
-from .ranks import local
+from .shards import local
 from .units import find_units
 
 _UNSET_BYTE = 0xAB  # What has no NaN is filled with this.
@@ -69,18 +69,18 @@ def _on_meta(tensor: Tensor) -> Tensor:
 class Initialiser:
     def __init__(self, model: nn.Module, seed: int) -> None:
         tensors = named_tensors(model)
-        self.wanted = {name for name, each in tensors.items() if each.is_meta}
+        self.names = [name for name, each in tensors.items() if each.is_meta]
         self.seed = seed
         self.skeleton = copy.deepcopy(model, {id(t): _on_meta(t) for t in tensors.values()})
 
-    def values(self) -> Iterator[tuple[str, Tensor]]:
-        """Of each tensor that was on `meta`. What no initialiser sets `is_unset`."""
+    def values(self, names: Collection[str]) -> Iterator[tuple[str, Tensor]]:
+        """Of some of the tensors that were on `meta`. What no initialiser sets `is_unset`."""
         units = find_units(self.skeleton)
         within = {each for unit in units for each in unit.modules() if each is not unit}
-        waiting = set(self.wanted)
+        waiting = set(names)
         for path, module in self.skeleton.named_modules():
-            names = named_tensors(module, recurse=module in units)
-            piece = [each for name in names if (each := f"{path}.{name}".lstrip(".")) in waiting]
+            own = named_tensors(module, recurse=module in units)
+            piece = [each for name in own if (each := f"{path}.{name}".lstrip(".")) in waiting]
             if piece and module not in within:
                 waiting -= set(piece)
                 yield from self.initialise(path, piece, module in units)
@@ -107,13 +107,13 @@ def _upward(path: str) -> list[str]:
     return [path, *(_upward(path.rpartition(".")[0]) if path else ())]
 
 
-def refusing_unset(model: nn.Module, names: Iterable[str]) -> Callable[[Forward], Forward]:
-    """For the model's `forward`. Until then, a checkpoint may be loaded."""
+def refuse_unset(model: nn.Module, names: Iterable[str], undo: ExitStack) -> None:
+    """In the first forward pass. Until then, a checkpoint may be loaded."""
     tensors = named_tensors(model)
     waiting = {name: tensors[name] for name in names}
 
     @torch.compiler.disable
-    def check() -> None:
+    def check(*_: Any) -> None:
         for name in list(waiting):
             if is_unset(local(waiting[name])):
                 raise PlanError(
@@ -122,11 +122,4 @@ def refusing_unset(model: nn.Module, names: Iterable[str]) -> Callable[[Forward]
                 )
             del waiting[name]
 
-    def guarded(forward: Forward) -> Forward:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            check()
-            return forward(*args, **kwargs)
-
-        return call
-
-    return guarded
+    undo.enter_context(model.register_forward_pre_hook(check, prepend=True))  # Ahead of FSDP's.

@@ -10,6 +10,7 @@ from torch import Tensor, distributed
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.tensor import DTensor, Replicate, Shard
 
+from .shards import rows_of
 from .waits import waits
 
 SMALL_BYTES = 1 << 16  # Tensors up to this size travel together.
@@ -18,29 +19,9 @@ SMALL_BYTES = 1 << 16  # Tensors up to this size travel together.
 _meshes: weakref.WeakKeyDictionary[Any, dict[Any, DeviceMesh]] = weakref.WeakKeyDictionary()
 
 
-def rows_of(length: int, place: int, shards: int) -> slice:
-    """As `torch.chunk` and FSDP cut an axis. The last shards may be short, or empty."""
-    each = -(-length // shards)
-    return slice(min(place * each, length), min((place + 1) * each, length))
-
-
-def local(tensor: Tensor) -> Tensor:
-    """This rank's shard, in the same memory; or the tensor itself if it is whole."""
-    with torch.no_grad():
-        return tensor.to_local() if isinstance(tensor, DTensor) else tensor
-
-
-def whole(tensor: Tensor) -> Tensor:
-    """Gathers a sharded tensor, which all ranks must do at once."""
-    return tensor.detach().full_tensor() if isinstance(tensor, DTensor) else tensor
-
-
-def own_part(values: Tensor, like: Tensor) -> Tensor:
-    """Of whole `values`, the part that this rank holds of `like`."""
-    if not isinstance(like, DTensor) or not like.placements[-1].is_shard():
-        return values
-    mesh = like.device_mesh
-    return values[rows_of(len(values), mesh.get_coordinate()[-1], mesh.shape[-1])]
+def is_rehearsal() -> bool:
+    """Whether this process only plays a rank, in a group whose collectives do nothing."""
+    return bool(distributed.get_backend() == "fake")
 
 
 def forget_meshes() -> None:

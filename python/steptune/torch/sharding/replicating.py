@@ -5,16 +5,19 @@ weights, and is started by the first gradient of each backward pass, whatever le
 """
 
 import functools
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 
 from .. import private
 from ..plan import PlanError
 from ..wrapping import Forward
+from .ranks import is_rehearsal
 from .waits import waits
 
 
@@ -57,6 +60,9 @@ class Replication:
             find_unused_parameters=True,
             gradient_as_bucket_view=True,
         )
+        warnings.filterwarnings("ignore", "find_unused_parameters=True was specified")
+        if is_rehearsal():
+            self.ddp.register_comm_hook(None, noop_hook)
         self.hooks.callback(delattr, self, "ddp")
         self.defers = self.is_averaging = False
         self.arrived: set[Tensor] = set()  # In this backward pass.

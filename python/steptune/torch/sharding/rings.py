@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
+from .ranks import is_rehearsal
+
 
 class _Ring:
     def allocate(self, size: Sequence[int], *, dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -17,8 +19,8 @@ class _Ring:
 
 
 def _pass_on(group: Any, sent: Tensor, received: Tensor) -> None:
-    """To the next rank, and from the one before. A group that only rehearses gets its own back."""
-    if distributed.get_backend(group) == "fake":
+    """To the next rank, and from the one before. In a rehearsal it gets its own back."""
+    if is_rehearsal():
         received.copy_(sent)
         return
     rank, size = group.rank(), group.size()

@@ -6,21 +6,21 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.distributed.tensor import DTensor
 
 from ..plan import Plan, PlanError
 from ..wrapping import Forward
 from . import fsdp, meta, states, zero
 from .counting import choose_shard_ranks
 from .launching import choose_device, find_launch, start_group
-from .ranks import Ranks, local, own_part
+from .ranks import Ranks
 from .replicating import Replication, sparse_modules
+from .shards import is_shard, local, own_part
 from .units import find_units
 
 
 def _refuse_misfits(model: nn.Module, plan: Plan, optimizer: torch.optim.Optimizer | None) -> None:
     is_sharded = plan.sharding != "none"
-    if any(isinstance(each, DTensor) for each in model.parameters()):
+    if any(is_shard(each) for each in model.parameters()):
         cause = "a model that is sharded already"
     elif plan.optimizer_in_backward:
         cause = "optimizer_in_backward, which would update before the ranks average"
@@ -76,6 +76,7 @@ class Spread:
         self.device = device or choose_device(model, launch)
         self.ranks: Ranks | None = None
         self.replication: Replication | None = None
+        self.lasting = ExitStack()  # The hooks that shards need, which outlast the plan.
         if launch.size > 1:
             start_group(launch, self.device)
             self.ranks = Ranks(self.device, shard_ranks)
@@ -95,12 +96,12 @@ class Spread:
         initialiser = self.initialiser() if any(each.is_meta for each in tensors) else None
         self.place(tensors)
         if ranks and self.shards_weights:
-            fsdp.shard(model, self.units, self.plan, self.optimizer, ranks)
+            fsdp.shard(model, self.units, self.plan, self.optimizer, ranks, self.lasting)
             states.load_whole_weights(model, ranks)
         if initialiser:
-            guards.append(meta.refusing_unset(model, self.initialise(initialiser)))
+            meta.refuse_unset(model, self.initialise(initialiser), undo)
         trained = [each for each in self.weights() if each.requires_grad]
-        replicated = [each for each in trained if not isinstance(each, DTensor)]
+        replicated = [each for each in trained if not is_shard(each)]
         if ranks and replicated and not _has_ddp(model):
             self.replication = Replication(model, replicated, undo)
             guards.append(self.replication.guarded)
@@ -130,7 +131,7 @@ class Spread:
     def initialise(self, initialiser: meta.Initialiser) -> list[str]:
         """Returns the names of the tensors that are left without values."""
         tensors, unset = meta.named_tensors(self.model), []
-        for name, values in initialiser.values():
+        for name, values in initialiser.values(initialiser.names):
             local(tensors[name]).copy_(own_part(values, tensors[name]))
             unset += [name] if meta.is_unset(values) else []
         return unset
@@ -144,7 +145,7 @@ class Spread:
 
         def refuse_strays(*_: Any) -> None:
             for weight in (each for group in optimizer.param_groups for each in group["params"]):
-                if weight.grad is not None and not (weight in averaged or _is_shard(weight)):
+                if weight.grad is not None and not (weight in averaged or is_shard(weight)):
                     raise PlanError(
                         "the optimizer trains a weight that was frozen or unknown at apply(), and "
                         "whose gradient is not averaged over the ranks; apply the plan afterwards"
@@ -157,9 +158,9 @@ class Spread:
         if self.sharding == "zero1":
             zero.ShardedUpdate(optimizer, ranks, undo)
             states.shard_optimizer_state(optimizer, zero.is_cut, ranks, undo)
-        elif self.shards_weights:  # The shards outlast the plan.
+        elif self.shards_weights:
             states.shard_optimizer_state(
-                optimizer, lambda each: _is_shard(each) or None, ranks, ExitStack()
+                optimizer, lambda each: is_shard(each) or None, ranks, self.lasting
             )
         undo.enter_context(optimizer.register_step_post_hook(align_buffers))
 
@@ -167,7 +168,3 @@ class Spread:
         """For a backward pass that another follows before the update. FSDP averages all the same,
         since it would otherwise keep whole gradients."""
         return self.replication.deferring() if self.replication else nullcontext()
-
-
-def _is_shard(tensor: Tensor) -> bool:
-    return isinstance(tensor, DTensor)

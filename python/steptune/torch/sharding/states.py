@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.distributed.tensor import DTensor
 
 from ..plan import PlanError
-from .ranks import Ranks, whole
+from .ranks import Ranks
+from .shards import is_shard, whole
 
 
 def gathered(state: Any, keeps: bool) -> Any:
@@ -31,7 +31,7 @@ def gathered(state: Any, keeps: bool) -> Any:
 
 
 def _for_this_rank(values: Tensor, is_cut: bool, ranks: Ranks) -> Tensor:
-    if isinstance(values, DTensor):
+    if is_shard(values):
         theirs = values.device_mesh
         if (theirs.shape, theirs.get_coordinate()) != (
             ranks.mesh.shape,
@@ -56,7 +56,7 @@ def load_whole_weights(model: nn.Module, ranks: Ranks) -> None:
         for name, weight in module.named_parameters(prefix[:-1], False, remove_duplicate=False):
             values = state.get(name)
             is_alike = isinstance(values, Tensor) and values.shape == weight.shape
-            if is_alike and isinstance(weight, DTensor):
+            if is_alike and is_shard(weight):
                 state[name] = _for_this_rank(state[name], True, ranks)
 
     for module in model.modules():

@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
-from .ranks import Ranks, rows_of
+from .ranks import Ranks
+from .shards import rows_of
 from .waits import waits
 
 

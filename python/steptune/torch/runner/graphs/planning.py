@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from ...plan import Plan
 from ..aiming import Outlook, best_of, close_in
 from ..channel import DeclinedError, Json
 from ..check import MOST_TOLERANCE, distance, gradients_of
@@ -72,7 +73,10 @@ class GraphPlanner:
 
             def plan(room_bytes: int) -> Json:
                 graphs = chooser.decisions(choice, room_bytes, traces.exact)
-                return plain.plan | {"graphs": graphs, "format_version": 4}
+                return plain.plan | {
+                    "graphs": graphs,
+                    "format_version": max(4, plain.plan["format_version"]),
+                }
 
             peak_bytes = choice.peak_bytes + overhead_bytes
             if choice.peak_bytes <= max(aim, budget_bytes) or budget_bytes == 1:
@@ -90,9 +94,11 @@ class GraphPlanner:
     def choose(self, plain: Outlook, eager: Costs, seed: int, budget_bytes: float) -> Outlook:
         """`plain` keeps everything. Declines, with the cause, if the model cannot be traced."""
         blocks = tuple(self.bench.survey.blocks)
+        is_sharded = Plan.from_dict(plain.plan).shards_weights  # Weights are gathered amid a step.
         traces = self.traces(eager, blocks or WHOLE_MODEL)
         tried = [self.fit(traces, plain, eager, seed, budget_bytes)]
-        if blocks and self.chooser(traces, seed).outside_share() > MOST_OUTSIDE_SHARE:
+        outside_share = self.chooser(traces, seed).outside_share()
+        if blocks and outside_share > MOST_OUTSIDE_SHARE and not is_sharded:
             with suppress(DeclinedError):
                 whole = self.traces(eager, WHOLE_MODEL)
                 tried.append(self.fit(whole, plain, eager, seed, budget_bytes))

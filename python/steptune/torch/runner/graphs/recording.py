@@ -172,7 +172,7 @@ class _Recorder:
         place_weights(workload, 1)
         if not self.settles(stepper):
             raise DeclinedError("PyTorch traces it anew in every step")
-        resident_bytes = sum(workload.resident_bytes().values())
+        resident_bytes = sum(stepper.resident_bytes().values())
         with self.gauges.metering(), self.device.metering(resident_bytes):
             self.begin(BETWEEN)
             stepper.step()

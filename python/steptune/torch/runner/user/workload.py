@@ -5,9 +5,10 @@ import hashlib
 import itertools
 import random
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,11 +18,16 @@ from ...cutting import Batch, Cutter
 from ...nested import map_tensors, tensors_in
 from ...plan import PlanError
 from ...rewinding import SMALL_TENSOR_BYTES, put
+from ...sharding.shards import local
 from ...snapshot import Snapshot
-from ..channel import Json, UserError
+from ..channel import Expect, Json, UserError
 from ..devices.device import Device
 from .modes import Modes
-from .script import check_returned, code_digest, import_function, noting_loads
+from .script import check_returned, code_digest, noting_loads
+from .weights import Weights, host_copy
+
+# Gives the file that defines the workload, and its setup function.
+Finder = Callable[[str], tuple[Path, Callable[[], Any]]]
 
 
 @dataclass(frozen=True)
@@ -34,11 +40,7 @@ class Loop:
 
 def bytes_of(tensors: Iterable[Tensor]) -> int:
     """Tied tensors count once."""
-    return sum(tensor.nbytes for tensor in set(tensors) if not tensor.is_sparse)
-
-
-def host_copy(tensor: Tensor) -> Tensor:
-    return tensor.detach().to("cpu", copy=True)
+    return sum(local(tensor).nbytes for tensor in set(tensors) if not tensor.is_sparse)
 
 
 def seed_everything(seed: int) -> None:
@@ -49,13 +51,23 @@ def seed_everything(seed: int) -> None:
 
 
 class Workload:
-    def __init__(self, source: str, device: Device, seed: int, loop: Loop) -> None:
+    def __init__(
+        self,
+        source: str,
+        find: Finder,
+        device: Device,
+        seed: int,
+        loop: Loop,
+        ranks: int,
+        expect: Expect,
+    ) -> None:
         self.source, self.device, self.seed, self.loop = source, device, seed, loop
+        self.ranks = ranks  # That share a trial.
         seed_everything(seed)
         modes = Modes()
         self.loaded_files: set[str] = set()
         with modes.watching(), noting_loads(self.loaded_files):
-            self.path, setup = import_function(source)
+            self.path, setup = find(source)
             device.heed_script()
             returned = setup()
         device.heed_script()
@@ -67,7 +79,9 @@ class Workload:
         self.roots = nn.ModuleList([self.model])  # A loss function may have weights too.
         if isinstance(self.loss_function, nn.Module):
             self.roots.append(self.loss_function)
-        self.roots.to(device.place)
+        self.store = Weights(self.roots, self.weights(), device.place, expect)
+        is_shared = ranks > 1 and device.is_gpu  # A CPU holds what the script has built anyway.
+        self.store.load(seed, is_shared and 2 * bytes_of(self.weights()) > device.free_bytes())
         self.batch = self.placed(batch)
         self.cutter = Cutter()
         try:
@@ -127,6 +141,10 @@ class Workload:
             "inputs": bytes_of(tensors_in(self.batch)),
         }
 
+    def held_bytes(self) -> int:
+        """Of the weights, as far as they take memory between plans."""
+        return bytes_of(self.store.at_rest())
+
     def snapshot(self) -> Snapshot:
         """Of the Python state, which `reset` leaves alone since a plan is part of it."""
         return Snapshot(self.roots, [self.loss_function])
@@ -152,7 +170,7 @@ class Workload:
             for each in (*state.other_tensors, *state.argument_tensors)
             if each.numel() * each.itemsize <= SMALL_TENSOR_BYTES
         ]
-        self.initial_weights = {weight: host_copy(weight) for weight in self.weights()}
+        self.initial_weights = self.store.at_rest()  # Of this rank's part of each.
         self.initial_tensors = [
             (each, host_copy(each))
             for each in (*state.own_tensors, *deeper)
@@ -160,10 +178,20 @@ class Workload:
         ]
         self.initial_optimizer = map_tensors(lambda _, t: host_copy(t), self.optimizer.state_dict())
 
+    @contextmanager
+    def with_real_weights(self) -> Iterator[None]:
+        """For the time of a plan, once that has been applied."""
+        self.initial_weights = self.store.values_for(self.weights())
+        try:
+            yield
+        finally:
+            self.release()
+            self.initial_weights = self.store.at_rest()
+
     def release(self) -> None:
         """Frees all that steps have left. What `reset` then makes lies in segments of its own, and
         keeps none of theirs from going."""
-        for weight in self.initial_weights:
+        for weight in self.weights():
             weight.grad = None
         self.optimizer.state.clear()
         self.device.empty_cache()
@@ -172,11 +200,18 @@ class Workload:
     def reset(self) -> None:
         self.release()
         for weight, initial in self.initial_weights.items():
-            weight.copy_(initial)
+            local(weight).copy_(initial)
         for tensor, initial in self.initial_tensors:
             put(tensor, initial.to(tensor.device))
         self.optimizer.load_state_dict(copy.deepcopy(self.initial_optimizer))
         seed_everything(self.seed)
+
+    def initial_values(self) -> list[Tensor]:
+        """Of each weight, as the script has made it; a stand-in if it has made none."""
+        return [
+            self.store.whole.get(weight, weight).detach().requires_grad_(weight.requires_grad)
+            for weight in self.weights()
+        ]
 
     def fingerprint(self, recipe: str) -> str:
         """Take it after a forward pass, which may import more."""
@@ -184,7 +219,7 @@ class Workload:
             self.path.read_bytes() + code_digest(self.roots, self.loss_function, self.loaded_files)
         )
         digest.update(recipe.encode())
-        for tensor in (*self.weights(), *tensors_in(self.batch)):
+        for tensor in (*self.initial_values(), *tensors_in(self.batch)):
             values = [] if tensor.is_sparse else tensor.detach().flatten()
             sample = [value.item() for value in values[:: len(values) // 4 + 1]]
             digest.update(repr((tensor.shape, tensor.dtype, tensor.requires_grad, sample)).encode())

@@ -1,18 +1,22 @@
-"""Averaging over the runners of a group, through steptune: see "Several ranks" in runners.md."""
+"""What the runners of a group tell each other through steptune: see "Several ranks" in runners.md.
+Trials exchange their gradients in a process group, which these messages set up."""
 
+import json
 import mmap
 import os
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .channel import RequestError
+from ..channel import GroupBrokenError
 
 SOCKET, WINDOW, WINDOW_FLOATS, SUM = 4, 5, 1 << 20, 1
+MESSAGE_BYTES = 4096
 
 
 @cache
@@ -32,6 +36,17 @@ class Group:
         shares = torch.tensor(facts, dtype=torch.float32, device="cpu")
         self.average(shares)
         return [share > 0 for share in shares.tolist()]
+
+    def from_first(self, value: Any) -> Any:
+        """Rank 0's, which must be short JSON."""
+        text = (
+            json.dumps(value).encode().ljust(MESSAGE_BYTES)
+            if self.rank == 0
+            else bytes(MESSAGE_BYTES)
+        )
+        codes = torch.tensor(list(text), dtype=torch.float32, device="cpu")
+        self.average(codes)
+        return json.loads(bytes((codes * self.size).round().long().tolist()))
 
     def average_gradients(self, parameters: list[Tensor]) -> None:
         """A parameter without a gradient may have one on another rank, so it counts as zero."""
@@ -54,7 +69,7 @@ class Group:
             shared.copy_(piece).div_(self.size)
             os.write(SOCKET, struct.pack("qq", SUM, len(piece)))
             if os.read(SOCKET, 1) != b"\1":
-                raise RequestError("another rank of the group failed", "group_broken")
+                raise GroupBrokenError
             piece.copy_(shared)
 
 

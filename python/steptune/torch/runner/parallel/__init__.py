@@ -1,0 +1,1 @@
+"""Trials on several ranks: how their runners meet, and what such a trial is checked against."""
