@@ -1,5 +1,6 @@
 """Trains a small language model on several ranks under a plan, and in one process without any."""
 
+import json
 from dataclasses import dataclass
 
 import torch
@@ -121,7 +122,8 @@ class Job:
 
 
 def assert_same(state, expected, tolerance=2e-6, note=""):
-    assert state["optimizer"]["param_groups"] == expected["optimizer"]["param_groups"]
+    settings = [json.dumps(each["optimizer"]["param_groups"]) for each in (state, expected)]
+    assert settings[0] == settings[1]
     assert_close(
         (state["model"], state["optimizer"]["state"]),
         (expected["model"], expected["optimizer"]["state"]),

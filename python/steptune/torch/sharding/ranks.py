@@ -34,6 +34,8 @@ class Ranks:
     def __init__(self, device: torch.device, shard_ranks: int) -> None:
         self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
         self.device, self.shard_ranks = device, shard_ranks
+        # By length. They are kept, since gloo would free them later, and in a thread of its own.
+        self.messages: dict[int, Tensor] = {}
 
     @functools.cached_property
     def mesh(self) -> DeviceMesh:
@@ -70,8 +72,11 @@ class Ranks:
         return self._combine(numbers, distributed.ReduceOp.MAX)
 
     def _combine(self, numbers: Sequence[float], operation: Any) -> list[float]:
+        own = torch.tensor(numbers, dtype=torch.float64, device="cpu")
+        if len(own) not in self.messages:
+            self.messages[len(own)] = torch.empty_like(own, device=self.device)
         with waits.waiting():
-            values = torch.tensor(numbers, dtype=torch.float64, device=self.device)
+            values = self.messages[len(own)].copy_(own)
             distributed.all_reduce(values, operation)
             return list(values.tolist())
 
