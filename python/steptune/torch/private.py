@@ -100,7 +100,8 @@ def around_fsdp_exchanges(around: Callable[[], AbstractContextManager[None]]) ->
         return call
 
     names = ("unshard", "wait_for_unshard", "post_backward", "_wait_for_post_backward")
-    with mock.patch.multiple(FSDPParamGroup, **{name: wrap(name) for name in names}):
+    wrapped: dict[str, Any] = {name: wrap(name) for name in names}
+    with mock.patch.multiple(FSDPParamGroup, **wrapped):
         yield
 
 

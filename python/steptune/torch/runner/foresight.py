@@ -69,8 +69,8 @@ class Foresight:
         """The plainest way to take the check's steps that fits the device. If one process has no
         such way, it is a sharded plan."""
         workload, units = self.workload, plan.get("units") or []
-        recomputed = {"graphs": None, WHOLE: list(self.bench.survey.blocks), SELECTIVE: []}
-        plain = plan | {"graphs": None, WHOLE: [], SELECTIVE: [], OFFLOAD: []}
+        recomputed: Json = {"graphs": None, WHOLE: list(self.bench.survey.blocks), SELECTIVE: []}
+        plain: Json = plan | {"graphs": None, WHOLE: [], SELECTIVE: [], OFFLOAD: []}
         plain |= {"microbatches": 1, "chunked_loss": False}
         alone = [for_one_process(each) for each in (plain, plain | recomputed, plan | recomputed)]
         sharded = {"sharding": "zero3", "shard_ranks": 0, "units": units}

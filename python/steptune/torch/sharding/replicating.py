@@ -31,7 +31,7 @@ class _Touch(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, _gradient: Tensor) -> tuple[None, ...]:
-        return (None,) * context.count
+        return (None,) * int(context.count)
 
 
 class _Weights(nn.Module):

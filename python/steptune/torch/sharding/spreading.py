@@ -89,7 +89,7 @@ class Spread:
 
     def distribute(self, is_alike: bool, undo: ExitStack) -> list[Callable[[Forward], Forward]]:
         """Returns what goes around the model's `forward`."""
-        model, ranks, guards = self.model, self.ranks, []
+        model, ranks = self.model, self.ranks
         tensors = [*self.weights(), *model.buffers()]
         if ranks and not is_alike:
             ranks.take_from_first(t for t in tensors if not t.is_meta and t.layout == torch.strided)
@@ -104,10 +104,9 @@ class Spread:
         replicated = [each for each in trained if not is_shard(each)]
         if ranks and replicated and not _has_ddp(model):
             self.replication = Replication(model, replicated, undo)
-            guards.append(self.replication.guarded)
         if ranks and self.optimizer:
             self.join_optimizer(self.optimizer, ranks, undo)
-        return guards
+        return [self.replication.guarded] if self.replication else []
 
     def initialiser(self) -> meta.Initialiser:
         seed = torch.randint(2**62, (), device="cpu")

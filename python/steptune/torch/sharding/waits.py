@@ -6,7 +6,8 @@ from contextlib import contextmanager
 
 class _Waits:
     def __init__(self) -> None:
-        self.depth, self.tick = 0, lambda: None
+        self.depth = 0
+        self.tick: Callable[[], None] = lambda: None
 
     @contextmanager
     def watching(self, tick: Callable[[], None]) -> Iterator[None]:

@@ -19,7 +19,7 @@ from .waits import waits
 
 def is_cut(weight: Tensor) -> bool:
     """Otherwise every rank updates all of it."""
-    return weight.ndim > 0 and weight.is_contiguous()
+    return bool(weight.ndim > 0 and weight.is_contiguous())
 
 
 def repoint(optimizer: torch.optim.Optimizer, successors: Mapping[Tensor, Tensor]) -> None:
