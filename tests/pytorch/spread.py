@@ -1,13 +1,14 @@
 """Trains a small language model on several ranks under a plan, and in one process without any."""
 
+import json
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
+from ranks import on_ranks
 from torch import nn
 from torch.testing import assert_close
 
-from ranks import on_ranks
 from steptune.torch import apply
 
 VOCAB, WIDTH, ROWS, LENGTH = 23, 10, 3, 6  # Three and four ranks divide few of them.
@@ -121,7 +122,8 @@ class Job:
 
 
 def assert_same(state, expected, tolerance=2e-6, note=""):
-    assert state["optimizer"]["param_groups"] == expected["optimizer"]["param_groups"]
+    settings = [json.dumps(each["optimizer"]["param_groups"]) for each in (state, expected)]
+    assert settings[0] == settings[1]
     assert_close(
         (state["model"], state["optimizer"]["state"]),
         (expected["model"], expected["optimizer"]["state"]),
