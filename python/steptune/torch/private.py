@@ -100,7 +100,8 @@ def around_fsdp_exchanges(around: Callable[[], AbstractContextManager[None]]) ->
         return call
 
     names = ("unshard", "wait_for_unshard", "post_backward", "_wait_for_post_backward")
-    with mock.patch.multiple(FSDPParamGroup, **{name: wrap(name) for name in names}):
+    wrapped: dict[str, Any] = {name: wrap(name) for name in names}
+    with mock.patch.multiple(FSDPParamGroup, **wrapped):
         yield
 
 
@@ -132,6 +133,19 @@ def start_rehearsing_group(size: int) -> None:
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
     torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=size)
+
+
+def abandon_process_groups(has_nccl: bool) -> list[Any]:
+    """Ends them without waiting for a collective that a failed rank will never join. gloo's would
+    wait as they are freed, so keep what this returns."""
+    from torch.distributed import distributed_c10d
+
+    groups = list(distributed_c10d._world.pg_map)
+    if has_nccl:
+        distributed_c10d._abort_process_group()
+    else:
+        distributed_c10d.destroy_process_group()
+    return groups
 
 
 def forget_sharded_operations() -> None:

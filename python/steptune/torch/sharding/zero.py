@@ -12,13 +12,14 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
-from .ranks import Ranks, rows_of
+from .ranks import Ranks
+from .shards import rows_of
 from .waits import waits
 
 
 def is_cut(weight: Tensor) -> bool:
     """Otherwise every rank updates all of it."""
-    return weight.ndim > 0 and weight.is_contiguous()
+    return bool(weight.ndim > 0 and weight.is_contiguous())
 
 
 def repoint(optimizer: torch.optim.Optimizer, successors: Mapping[Tensor, Tensor]) -> None:
