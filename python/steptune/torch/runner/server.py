@@ -104,7 +104,7 @@ class Server:
             "trial": self.trial,
             "probe": self.probe,
             "quality": self.quality,
-            "fit": lambda r: answer_fit(r, path_of(r.get("hf") or r["model"]), self.expect),
+            "fit": self.fit,
         }
         if request["request"] not in answers:
             raise DeclinedError(f'the PyTorch runner has no "{request["request"]}"')
@@ -157,6 +157,10 @@ class Server:
                 "groups": True,
             }
         )
+
+    def fit(self, request: Json) -> Json:
+        source = path_of(request.get("hf") or request["model"])
+        return answer_fit(request, source, finder_of(request), self.expect)
 
     def plan(self, request: Json) -> Json:
         reply = self.planner.describe(self.planner.outlook(request))

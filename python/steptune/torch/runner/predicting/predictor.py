@@ -189,7 +189,7 @@ class Predictor:
             for module in self.model.modules()
             if module in owned
         }
-        return Sharded(resident, units, shards, is_hybrid=shards < plan.ranks)
+        return Sharded(resident, units, shards, shards < plan.ranks, self.tracer.is_gpu)
 
 
 def _read(plan: Json) -> Plan:

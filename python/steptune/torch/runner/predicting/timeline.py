@@ -35,6 +35,7 @@ class Stretch(NamedTuple):
     end_bytes: int
     event: Event
     subject: Any  # The unit or the weight.
+    gradient_bytes: int
 
 
 Timeline = list[Stretch]
@@ -88,9 +89,9 @@ class Recorder:
         if key == self.overwritten:
             self.levels[-1] -= nbytes
 
-    def note(self, event: Event, subject: Any = None) -> None:
+    def note(self, event: Event, subject: Any = None, gradient_bytes: int = 0) -> None:
         peak = max(self.levels, default=0)
-        self.timeline.append(Stretch(self.levels, peak, self.level, event, subject))
+        self.timeline.append(Stretch(self.levels, peak, self.level, event, subject, gradient_bytes))
         self.levels, self.overwritten = [], None
 
 

@@ -140,8 +140,9 @@ class Tracer:
         called: dict[nn.Module, int] = {}
 
         def take_gradient(weight: Tensor, twin: Tensor) -> None:
-            recorder.note(Event.GRADIENT, weight)
-            twin.grad = None
+            if twin.grad is not None:
+                recorder.note(Event.GRADIENT, weight, twin.grad.nbytes)
+                twin.grad = None
 
         with ExitStack() as undo:
             batch = map_tensors(lambda _, tensor: twins.of(tensor), self.batch)

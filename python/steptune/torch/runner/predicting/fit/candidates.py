@@ -13,9 +13,9 @@ from ....advancing import refuse_batch_statistics
 from ....blocks import find_blocks
 from ....chunking.finding import declared_layer
 from ....plan import SHARDINGS, Plan
-from ....sharding.units import find_units
 from ...channel import DeclinedError, Json, UserError
 from ...chunking import COPIES, LEAST_SHARE
+from ...parallel.knobs import keys_for
 from ...user.workload import Loop
 from ..predictor import Predictor
 from ..timelines import following
@@ -62,7 +62,7 @@ class Candidates:
         self.listed = {knob: list(map(_value_of, texts)) for knob, texts in listed.items()}
         self.called = predictor.trace({}).called
         self.names = {module: name for name, module in self.model.named_modules()}
-        self.blocks = [self.names[each] for each in find_blocks(self.model, list(self.called))]
+        self.blocks = {self.names[m]: m for m in find_blocks(self.model, list(self.called))}
 
     def on(self, ranks: int) -> Iterator[Json]:
         values = _SEARCHED | ({} if self.blocks else {"checkpoint": ["none"]})
@@ -117,9 +117,8 @@ class Candidates:
     def plan(self, candidate: Json, ranks: int) -> Plan:
         """Declines what `tune` would skip, and what only a measurement could tell."""
         self.refuse(candidate, ranks)
-        strategy, blocks = candidate["checkpoint"], self.blocks
+        strategy, blocks = candidate["checkpoint"], list(self.blocks)
         whole = {"block": blocks, "sqrt": blocks[: len(blocks) - math.isqrt(len(blocks))]}
-        is_spread = ranks > 1
         with following("the model"):
             if candidate["microbatches"] > 1:
                 refuse_batch_statistics(self.model)
@@ -133,19 +132,14 @@ class Candidates:
                 enforce_precision="precision" in self.listed,
                 optimizer_in_backward=candidate.get("optimizer_in_backward", False),
                 pruning=candidate.get("pruning", 0),
-                sharding=candidate["sharding"] if is_spread else None,
-                ranks=ranks if is_spread else 0,
-                shard_ranks=candidate["shard_ranks"] if candidate["shard_ranks"] != ranks else 0,
+                **keys_for(candidate, ranks, self.model, self.blocks),
             )
             if plan.shards_weights:
                 from ....sharding.fsdp import refuse_unshardable  # It is slow to import.
 
-                refuse_unshardable(self.model, self.units, plan)
+                units = [self.blocks[name] for name in plan.units or ()]
+                refuse_unshardable(self.model, units, plan)
         return plan
-
-    @functools.cached_property
-    def units(self) -> list[nn.Module]:
-        return find_units(self.model)
 
     def refuse(self, candidate: Json, ranks: int) -> None:
         parts, size = candidate["microbatches"], self.predictor.timelines.size

@@ -1,6 +1,5 @@
 """The answer to "fit", which comes without an "open" before it."""
 
-import functools
 import gc
 
 import torch
@@ -9,26 +8,20 @@ from ....plan import Plan
 from ...channel import DeclinedError, Expect, Json
 from ...faults import blaming
 from ...step import FIRST_STEP_SECONDS
-from ...user.huggingface import causal_model
-from ...user.script import import_function
-from ...user.workload import Loop
+from ...user.workload import Finder, Loop
 from .. import gpu
 from ..predictor import Predictor
 from ..tracing import Setting
 from .candidates import Candidates
 from .table import Table
-from .workload import Finder, PhantomWorkload
+from .workload import PhantomWorkload
 
 
-def answer_fit(request: Json, source: str, expect: Expect) -> Json:
+def answer_fit(request: Json, source: str, find: Finder, expect: Expect) -> Json:
     """`source` is the user's FILE:FUNCTION, or the operand of --hf."""
     device, is_hf = request.get("device") or "cuda", bool(request.get("hf"))
     torch.set_num_threads(1)  # All that is computed is small.
     loop = Loop(float(request.get("clip_norm") or 0), request.get("accumulate") or 1)
-    find: Finder = import_function
-    if is_hf:
-        dims, lora = request.get("dims") or (), request.get("lora") or 0
-        find = functools.partial(causal_model, dims=dims, lora=lora)
     expect(FIRST_STEP_SECONDS)
     with blaming(source):
         workload = PhantomWorkload(source, find, int(request.get("seed") or "0", 16), loop)

@@ -1,9 +1,7 @@
 """Runs the user's setup function so that its weights take no memory, while its data stays real."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import Any
 from unittest import mock
 
 import torch
@@ -13,13 +11,11 @@ from .... import private
 from ...devices.device import Cpu
 from ...user.modes import Modes
 from ...user.script import check_returned
-from ...user.workload import Loop, Workload, seed_everything
+from ...user.workload import Finder, Loop, Workload, seed_everything
 from ..phantoms.memory import is_phantom, phantom_like
 from ..phantoms.pretending import Pretending
 from ..phantoms.shapes import Shapes
 from ..phantoms.twins import WithoutGpu
-
-Finder = Callable[[str], tuple[Path, Callable[[], Any]]]
 
 
 def _give_up_memory(_module: nn.Module, _name: str, weight: Tensor | None) -> None:

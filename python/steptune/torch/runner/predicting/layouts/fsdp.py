@@ -7,8 +7,9 @@ unit's backward pass has ended.
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -53,26 +54,24 @@ class Sharded(Layout):
         units: Mapping[nn.Module, Unit],
         shards: int,
         is_hybrid: bool,
+        is_gpu: bool,
     ) -> None:
         super().__init__(resident_bytes)
-        self.units, self.shards, self.is_hybrid = units, shards, is_hybrid
+        self.units, self.shards, self.is_hybrid, self.is_gpu = units, shards, is_hybrid, is_gpu
         self.root = next(iter(units.values()))
-        self.owners = {weight: unit for unit in units.values() for weight in unit.weights}
+        self.weights = {weight for unit in units.values() for weight in unit.weights}
         self.order: list[Unit] = []  # In which their forward passes ended.
         self.places: dict[
             Unit, list[int]
         ] = {}  # In that order, of calls that await a backward pass.
         self.arrival_bytes = self.departure_bytes = 0  # Of the two buffers that stay for a while.
 
-    def gradient_bytes(self, weight: Tensor) -> int:
-        is_narrowed = weight in self.owners and self.owners[weight].is_narrowed
-        return int(2 * weight.numel() if is_narrowed else weight.nbytes)
+    def take_gradient(self, weight: Tensor, nbytes: int) -> None:
+        """One from outside the model lies in a bucket of DDP."""
+        if weight in self.weights:
+            super().take_gradient(weight, nbytes)
 
-    def take_gradient(self, weight: Tensor) -> None:
-        if weight in self.owners:
-            super().take_gradient(weight)
-
-    def on(self, event: Event, module: object) -> None:
+    def on(self, event: Event, module: Any) -> None:
         if event is Event.END:
             self.finish()
             return
@@ -127,14 +126,15 @@ class Sharded(Layout):
         """`apply` gives zeros to a weight that has no gradient."""
         trained = [each for each in unit.weights if each.requires_grad and unit.is_gathered]
         for weight in trained:
-            self.take_gradient(weight)
+            self.take_gradient(weight, 2 * weight.numel() if unit.is_narrowed else weight.nbytes)
         self.reshard(unit)
         if not trained:
             return
         self.add("communication", -self.departure_bytes)
         self.departure_bytes = self.shards * unit.reduced_bytes
         self.add("communication", self.departure_bytes)
-        self.drop_gradients(trained)
+        self.borrow("communication", 0 if self.is_gpu else self.packing_bytes(trained))
+        self.add("gradients", -sum(map(self.gradients.pop, trained)))
         if not unit.has_shard_of_gradients:
             unit.has_shard_of_gradients = True
             self.add("gradients", unit.reduced_bytes)
@@ -143,9 +143,17 @@ class Sharded(Layout):
         else:
             self.borrow("communication", unit.reduced_bytes)
 
-    def drop_gradients(self, weights: Collection[Tensor]) -> None:
-        self.with_gradient.difference_update(weights)
-        self.add("gradients", -sum(map(self.gradient_bytes, weights)))
+    def packing_bytes(self, weights: Sequence[Tensor]) -> int:
+        """To fill the buffer, a CPU makes copies: of gradients in 16 bits that go with wider ones,
+        of all whose rows need padding, and of one at a time if all have 16 bits."""
+        sizes = {each: self.gradients[each] // max(1, each.numel()) for each in weights}
+        size = max(sizes.values())
+        padded = {w: self.shards * math.prod(shard_shape(w, self.shards)) * size for w in weights}
+        return (
+            sum(each.numel() * size for each in weights if sizes[each] < size)
+            + sum(nbytes for each, nbytes in padded.items() if nbytes != each.numel() * size)
+            + max((nbytes for each, nbytes in padded.items() if size < each.itemsize), default=0)
+        )
 
     def finish(self) -> None:
         """A unit whose inputs need no gradients, as the root's mostly do not, ends only here."""

@@ -3,6 +3,7 @@ timeline."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from torch import Tensor
 
@@ -14,7 +15,7 @@ class Layout:
         self.held = Counter(resident_bytes)  # By kind.
         self.peak, self.peak_bytes = Counter(resident_bytes), sum(resident_bytes.values())
         self.total_bytes = self.peak_bytes
-        self.with_gradient: set[Tensor] = set()
+        self.gradients: dict[Tensor, int] = {}  # The bytes of each weight's whole one.
 
     def add(self, kind: str, nbytes: int) -> None:
         """Or frees, if they are fewer than 0."""
@@ -39,28 +40,24 @@ class Layout:
                 self.on(stretch.event, stretch.subject)
                 continue
             weight = stretch.subject
-            self.hold("activations", max(0, stretch.end_bytes - self.gradient_bytes(weight)))
-            self.take_gradient(weight)
-            if update_bytes and weight in self.with_gradient:
+            self.hold("activations", max(0, stretch.end_bytes - stretch.gradient_bytes))
+            self.take_gradient(weight, stretch.gradient_bytes)
+            if update_bytes and weight in self.gradients:
                 self.borrow("temporaries", update_bytes(weight))
-                self.with_gradient.remove(weight)
-                self.add("gradients", -weight.nbytes)
+                self.add("gradients", -self.gradients.pop(weight))
 
-    def gradient_bytes(self, weight: Tensor) -> int:
-        return int(weight.nbytes)
-
-    def take_gradient(self, weight: Tensor) -> None:
+    def take_gradient(self, weight: Tensor, nbytes: int) -> None:
         """A later one is added to the first, and freed."""
-        if weight not in self.with_gradient:
-            self.with_gradient.add(weight)
-            self.add("gradients", self.gradient_bytes(weight))
+        if weight not in self.gradients:
+            self.gradients[weight] = nbytes
+            self.add("gradients", nbytes)
 
-    def on(self, event: Event, unit: object) -> None:
+    def on(self, event: Event, module: Any) -> None:
         """Only FSDP does anything where a unit begins or ends."""
 
 
 class Replicated(Layout):
     """DDP's buckets hold all gradients all the time. A new one is copied there, and freed."""
 
-    def take_gradient(self, weight: Tensor) -> None:
-        self.borrow("gradients", weight.nbytes)
+    def take_gradient(self, weight: Tensor, nbytes: int) -> None:
+        self.borrow("gradients", nbytes)

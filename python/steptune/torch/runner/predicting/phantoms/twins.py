@@ -59,6 +59,8 @@ class Twins(WithoutGpu):
         if isinstance(tensor, nn.Parameter):
             twin = nn.Parameter(phantom_like(tensor, self.types.get(tensor)), tensor.requires_grad)
             vars(twin).update(vars(tensor))
+            if twin.dtype != tensor.dtype and hasattr(twin, "grad_dtype"):
+                twin.grad_dtype = None  # A newer FSDP takes a gradient in whatever type it comes.
             self.twins[twin] = twin
             return twin
         if tensor.is_meta or is_phantom(tensor) or not is_small(tensor.shape, tensor.dtype):
