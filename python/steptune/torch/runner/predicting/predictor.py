@@ -133,7 +133,7 @@ class Predictor:
         return True
 
     def _setting(self, plan: Plan) -> Setting:
-        """Where they can, units have their events under any sharding, so one timeline serves all."""
+        """Units have their events under any sharding if they can, so one timeline serves all."""
         is_fsdp = _is_fsdp(plan)
         units = self._default_units
         if plan.units is not None:

@@ -93,6 +93,8 @@ class Pretending(private.TorchDispatchMode):
                 return self.skip_writing(func, args, kwargs, written)
         if is_known and (self.is_being_built or names):
             return self.compute(func, args, kwargs, tensors)
+        if not is_known and name in ("index", "masked_select") and self.has_masks(args[1]):
+            return self.select(name, *args)
         try:
             outcome = self.shapes.outcome(func, args, kwargs)
         except (RuntimeError, NotImplementedError):
@@ -111,6 +113,22 @@ class Pretending(private.TorchDispatchMode):
             given = private.arguments_of(func, args, kwargs)
             return mapped(functools.partial(self.choose, name, given), Form, outcome.result)
         return mapped(lambda form: phantom(*form), Form, outcome.result)
+
+    def has_masks(self, indices: Any) -> bool:
+        masks = [each for each in flat(indices) if each.dtype == torch.bool]
+        return bool(masks) and all(map(self.has_values, masks))
+
+    def select(self, name: str, tensor: Tensor, indices: Any) -> Tensor:
+        """By masks that have their values, as in `logits[labels != -100]`."""
+        if name == "masked_select":
+            tensor, mask = torch.broadcast_tensors(tensor, indices)
+            return phantom((int(mask.sum()),), (1,), tensor.dtype)
+        places: list[Any] = []
+        for each in indices:
+            is_mask = each is not None and each.dtype == torch.bool
+            places += each.nonzero().unbind(1) if is_mask else [each]
+        index = private.operation_named("index.Tensor")
+        return phantom(*self.shapes.outcome(index, (tensor, places), {}).result)
 
     def is_own(self, tensor: Tensor) -> bool:
         """Nothing else is ever written to."""

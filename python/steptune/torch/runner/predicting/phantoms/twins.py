@@ -15,6 +15,8 @@ from .pretending import Pretending, is_small, needs_values
 from .shapes import mapped
 
 _RAW_READS = (Tensor.tolist, Tensor.numpy, Tensor.__array__)  # No dispatch mode hears of these.
+# What a model's own checks of its numbers find in a step that goes well.
+_CHECKS = {"isfinite": True, "isnan": False, "isinf": False}
 
 
 def _on_cpu(value: Any) -> Any:
@@ -97,7 +99,10 @@ class Twins(WithoutGpu):
     ) -> Any:
         args = mapped(self.replace, Tensor, args)
         kwargs = {name: mapped(self.replace, Tensor, each) for name, each in (kwargs or {}).items()}
+        name = getattr(func, "__name__", "")
+        if name in _CHECKS and args and not self.pretending.has_values(args[0]):
+            return torch.tensor(_CHECKS[name]).expand(args[0].shape)
         is_raw = func in _RAW_READS and not isinstance(args[0], private.Hollow)
         if is_raw and not self.pretending.has_values(args[0]):
-            raise needs_values(f"what it reads with {func.__name__.strip('_')}()")
+            raise needs_values(f"what it reads with {name.strip('_')}()")
         return super().__torch_function__(func, types, args, kwargs)
