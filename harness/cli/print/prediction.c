@@ -12,8 +12,8 @@
 
 enum {
     TABLE_COLUMNS = 100,
-    LEAST_PLAN_COLUMNS = 26,
-    VERDICT_COLUMNS = 24, /* the peak, whether it fits, the largest batch and a gap */
+    INDENT = 3,
+    LAST_COLUMNS = 29, /* the rest, the peak, whether it fits, and the largest batch */
     FIGURE_COLUMNS = 6,
     MOST_KINDS = 12,
     MOST_WORD_COLUMNS = 11,
@@ -29,7 +29,7 @@ typedef struct {
 typedef struct {
     column columns[MOST_KINDS];
     int count;
-    bool has_rest; /* a last column adds up the kinds that found no room */
+    bool has_rest; /* a last column adds up the kinds that are small, or found no room */
     double unit_bytes;
     const char *unit;
 } table;
@@ -45,16 +45,28 @@ static column make_column(const char *kind) {
 }
 
 static void add_kind(table *self, const char *kind) {
-    int room = TABLE_COLUMNS - LEAST_PLAN_COLUMNS - VERDICT_COLUMNS;
+    int room = TABLE_COLUMNS - INDENT - LAST_COLUMNS;
     for (int i = 0; i < self->count; i++) {
         if (strcmp(self->columns[i].kind, kind) == 0)
             return;
         room -= 1 + self->columns[i].width;
     }
     column added = make_column(kind);
-    self->has_rest |= self->count == MOST_KINDS || 1 + added.width > room;
-    if (!self->has_rest)
+    if (self->count < MOST_KINDS && 1 + added.width <= room)
         self->columns[self->count++] = added;
+    else
+        self->has_rest = true;
+}
+
+/* Whether it is a hundredth of some row's peak. */
+static bool matters(const json_t *rows, const char *kind) {
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        if (100 * st_json_number_at(json_object_get(row, "peak_bytes_by_kind"), kind) >=
+            st_json_number_at(row, "planned_peak_bytes"))
+            return true;
+    }
+    return false;
 }
 
 /* All tables have the same columns and unit, so that they can be compared. */
@@ -64,9 +76,12 @@ static table lay_out(const json_t *rows) {
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i), *bytes;
         const char *kind;
-        json_object_foreach (json_object_get(row, "peak_bytes_by_kind"), kind, bytes)
-            if (json_number_value(bytes) > 0)
+        json_object_foreach (json_object_get(row, "peak_bytes_by_kind"), kind, bytes) {
+            if (matters(rows, kind))
                 add_kind(&self, kind);
+            else
+                self.has_rest |= json_number_value(bytes) > 0;
+        }
         int64_t peak = st_json_integer_at(row, "planned_peak_bytes");
         most = peak > most ? peak : most;
     }
@@ -75,41 +90,42 @@ static table lay_out(const json_t *rows) {
     return self;
 }
 
-static int print_figure(const table *self, double bytes, int width) {
+static void print_figure(const table *self, double bytes, int width) {
     double figure = bytes / self->unit_bytes;
-    return printf(" %*.*f", width, figure < 9999, figure);
+    printf(" %*.*f", width, figure < 9999, figure);
 }
 
 static void print_heading(const table *self) {
-    static const char *const verdicts[2][4] = {{"", "", "largest", ""},
-                                               {"peak", "fits", "batch", "  plan"}};
+    static const char *const verdicts[2][3] = {{"", "", "largest"}, {"peak", "fits", "batch"}};
     for (int line = 0; line < 2; line++) {
+        printf("%*s", INDENT, "");
         for (int i = 0; i < self->count; i++)
             printf(" %*s", self->columns[i].width, self->columns[i].heading[line]);
         if (self->has_rest)
             printf(" %*s", FIGURE_COLUMNS, line ? "rest" : "");
-        printf(" %7s %5s %7s%s\n", verdicts[line][0], verdicts[line][1], verdicts[line][2],
-               verdicts[line][3]);
+        printf(" %7s %5s %7s\n", verdicts[line][0], verdicts[line][1], verdicts[line][2]);
     }
 }
 
+/* The plan has a line of its own, which leaves the whole width to the kinds. */
 static void print_row(const table *self, const json_t *row) {
     const json_t *kinds = json_object_get(row, "peak_bytes_by_kind");
     double peak = st_json_number_at(row, "planned_peak_bytes"), rest = peak;
     bool fits = st_json_flag_at(row, "fits");
-    int used = 0;
+    st_print_wrapped_within(st_describe_fit_row(row).text, 0, TABLE_COLUMNS);
+    printf("%*s", INDENT, "");
     for (int i = 0; i < self->count; i++) {
         double bytes = json_number_value(json_object_get(kinds, self->columns[i].kind));
-        used += print_figure(self, bytes, self->columns[i].width);
+        print_figure(self, bytes, self->columns[i].width);
         rest -= bytes;
     }
-    used += self->has_rest ? print_figure(self, rest, FIGURE_COLUMNS) : 0;
-    used += print_figure(self, peak, FIGURE_COLUMNS + 1);
+    if (self->has_rest)
+        print_figure(self, rest, FIGURE_COLUMNS);
+    print_figure(self, peak, FIGURE_COLUMNS + 1);
     st_set_colour(fits ? ST_GREEN : ST_RED);
-    used += printf(" %5s", fits ? "yes" : "no");
+    printf(" %5s", fits ? "yes" : "no");
     st_set_colour(ST_PLAIN);
-    used += printf(" %7" PRId64 "  ", st_json_integer_at(row, "largest_batch"));
-    st_print_wrapped_within(st_describe_fit_row(row).text, used, TABLE_COLUMNS);
+    printf(" %7" PRId64 "\n", st_json_integer_at(row, "largest_batch"));
 }
 
 static bool share_reason(const json_t *a, const json_t *b) {
