@@ -12,11 +12,11 @@
 
 enum {
     TABLE_COLUMNS = 100,
-    INDENT = 3,
+    INDENT = 2,
     LAST_COLUMNS = 29, /* the rest, the peak, whether it fits, and the largest batch */
     FIGURE_COLUMNS = 6,
     MOST_KINDS = 12,
-    MOST_WORD_COLUMNS = 11,
+    MOST_WORD_COLUMNS = 13,
 };
 
 /* The column of one kind. Its heading has two lines: "optimizer" over "state". */
