@@ -19,8 +19,9 @@ from ..user.workload import Loop, bytes_of
 from . import gpu
 from .layouts.fsdp import Sharded, shard_shape, unit_of
 from .layouts.layout import Layout, Replicated
+from .searching import last_that
 from .timeline import Event, Timeline
-from .timelines import Timelines, following
+from .timelines import LADDER, Timelines, following
 from .tracing import Loss, Setting, Trace, Tracer, weights_by_unit
 from .updating import Update, trace_update
 
@@ -78,24 +79,19 @@ class Predictor:
 
     def largest_batch(self, plan: Json, budget_bytes: int) -> int:
         """0 if none fits. A plan's microbatches need a sample each."""
-        read, own = _read(plan), self.timelines.size
+        read, timelines = _read(plan), self.timelines
 
-        def fits(size: int) -> bool:
+        def fits(find: Callable[[Setting, int], Timeline], size: int) -> bool:
             try:
-                prediction = self._predict(read, size, self.timelines.estimated)
+                return self._predict(read, size, find).peak_bytes <= budget_bytes
             except DeclinedError:  # Such as a batch norm on one sample.
                 return False
-            return prediction.peak_bytes <= budget_bytes
 
-        low, high = (own, 2 * own) if fits(own) else (read.microbatches - 1, own)
-        if low < own and not fits(low + 1) and not (low + 2 < own and fits(low + 2)):
-            return 0
-        while low >= own and low < MOST_SAMPLES and fits(high):
-            low, high = high, 2 * high
-        while high - low > 1 and low < MOST_SAMPLES:
-            middle = (low + high) // 2
-            low, high = (middle, high) if fits(middle) else (low, middle)
-        return max(own, MOST_SAMPLES) if low >= MOST_SAMPLES else low
+        sizes = range(read.microbatches, max(timelines.size, MOST_SAMPLES) + 1)
+        size = last_that(functools.partial(fits, timelines.estimated), sizes, timelines.size)
+        if read.chunked_loss and 0 < size <= LADDER[-1]:  # A chunk is not linear in the batch.
+            return last_that(functools.partial(fits, timelines.traced), sizes, size)
+        return size
 
     def _predict(
         self, plan: Plan, size: int, find: Callable[[Setting, int], Timeline]

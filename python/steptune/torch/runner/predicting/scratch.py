@@ -55,6 +55,26 @@ def _convolution_backward(args: Any, result: Any) -> int:
     return int(_copied(gradient) + max(gradient.nbytes + image.nbytes, weight.nbytes, spread))
 
 
+def _tile(query: Tensor, key: Tensor) -> tuple[int, int]:
+    """The queries and keys whose scores each thread of a fused attention holds at once."""
+    queries = query.shape[-2]
+    rows = 256 if queries >= 768 else 64 if queries >= 192 else 32
+    return min(queries, rows), min(key.shape[-2], 512)
+
+
+def _attention(args: Any, _: Any) -> int:
+    rows, columns = _tile(*args[:2])
+    narrow = 2 * columns if args[0].itemsize == 2 else 0
+    return int(torch.get_num_threads() * rows * (4 * (columns + 2 + args[0].shape[-1]) + narrow))
+
+
+def _attention_backward(args: Any, _: Any) -> int:
+    """It holds scores and their gradients, and wants the heads of a token side by side."""
+    rows, columns = _tile(*args[1:3])
+    size = 12 if args[0].itemsize == 2 else 8
+    return int(torch.get_num_threads() * rows * columns * size + _copied(args[0].transpose(1, 2)))
+
+
 def _widened(args: Any, result: Tensor) -> int:
     """A mean of 16 bits, or a sum in another type, is taken of a copy."""
     return int(args[0].numel() * result.itemsize) if args[0].dtype != result.dtype else 0
@@ -67,6 +87,8 @@ _RULES: dict[str, Callable[[Any, Any], int]] = {
     "baddbmm": _product,
     "convolution": _convolution,
     "convolution_backward": _convolution_backward,
+    "_scaled_dot_product_flash_attention_for_cpu": _attention,
+    "_scaled_dot_product_flash_attention_for_cpu_backward": _attention_backward,
     "_safe_softmax": lambda args, _: args[0].numel() + _copied(args[0]),  # Which are -inf.
     "_softmax": lambda args, _: _copied(args[0]),
     "_log_softmax": lambda args, _: _copied(args[0]),

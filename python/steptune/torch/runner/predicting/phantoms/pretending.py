@@ -75,6 +75,8 @@ class Pretending(private.TorchDispatchMode):
             if private.name_of(func) == "lift_fresh":  # As from `torch.tensor`.
                 self.is_true.setdefault(result.untyped_storage(), True)
             return result
+        if str(kwargs.get("device")) == "meta":  # It takes no memory in training either.
+            return func(*args, **kwargs)
         if "sparse" in private.name_of(func) or any(t.layout != torch.strided for t in tensors):
             raise DeclinedError("the size of a sparse tensor cannot be predicted")
         result = self.answer(func, args, kwargs, tensors)
