@@ -4,9 +4,9 @@ import json
 import sys
 
 import pytest
-
 from conftest import ROOT
 from runners import Runner
+
 from steptune.torch.runner.channel import UserError
 from steptune.torch.runner.server import Server
 

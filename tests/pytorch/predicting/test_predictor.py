@@ -6,11 +6,11 @@ import gc
 import random
 
 import pytest
+import tiny_models
 import torch
+from peaks import BLOCKS, Block, Job, Language
 from torch import nn
 
-import tiny_models
-from peaks import BLOCKS, Block, Job, Language
 from steptune.torch.runner.channel import DeclinedError
 
 WIDE = {"width": 128, "vocab": 2003}  # With few tokens, its weights dominate.

@@ -3,7 +3,6 @@
 import gc
 
 import pytest
-
 from peaks import BLOCKS, Job, Language
 from ranks import on_ranks
 

@@ -18,10 +18,10 @@ from ..phantoms.shapes import Shapes
 from ..phantoms.twins import WithoutGpu
 
 
-def _give_up_memory(_module: nn.Module, _name: str, weight: Tensor | None) -> None:
+def _give_up_memory(_module: nn.Module, _name: str, weight: Tensor) -> None:
     """Most layers have not written to a weight yet when they register it."""
     is_plain = type(weight) is nn.Parameter and weight.is_cpu and weight.layout == torch.strided
-    if weight is not None and is_plain and not is_phantom(weight):
+    if is_plain and not is_phantom(weight):
         with private.without_modes():
             weight.data = phantom_like(weight)
 
