@@ -27,13 +27,14 @@ class Block(nn.Module):
 
 
 class Language(nn.Module):
-    """Its output layer is tied, and no number of ranks divides its vocabulary."""
+    """Neither two nor four ranks divide its vocabulary."""
 
-    def __init__(self, width=32, vocab=499, dropout=0.0, block=Block):
+    def __init__(self, width=32, vocab=499, dropout=0.0, block=Block, is_tied=True):
         super().__init__()
         self.table, self.head = nn.Embedding(vocab, width), nn.Linear(width, vocab, bias=False)
         self.blocks = nn.ModuleList(block(width, dropout) for _ in BLOCKS)
-        self.head.weight = self.table.weight
+        if is_tied:
+            self.head.weight = self.table.weight
 
     def forward(self, tokens):
         x = self.table(tokens)

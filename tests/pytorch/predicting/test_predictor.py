@@ -47,8 +47,8 @@ def test_the_peak_is_that_of_a_real_step(sizes, shape, plan):
 def test_gradients_that_autograd_adds_in_place_count_once():
     class Twice(nn.Linear):
         def forward(self, x):
-            wide = x.repeat(1, 64) * self.bias.repeat(64)
-            return (wide * 2)[:, :64] + (wide * 3)[:, :64]
+            wide = super().forward(x).repeat(1, 64)
+            return wide[:, :64] + wide[:, 64:128]
 
     job = Job(Twice(64, 64), batch=(torch.randn(64, 64), torch.randint(64, (64,))))
     assert job.predictor().predict({}).peak_bytes == pytest.approx(job.measure({}), rel=0.01)

@@ -7,13 +7,14 @@ from peaks import BLOCKS, Job, Language
 from ranks import on_ranks
 
 LONG, WIDE = ({}, (4, 64)), ({"width": 256, "vocab": 1009}, (2, 4))
+UNTIED = {"width": 128, "vocab": 4001, "is_tied": False}, (2, 4)
 ON_TWO = [
     (WIDE, {"sharding": "none", "microbatches": 2}),
     (WIDE, {"sharding": "zero1"}),
     (LONG, {"sharding": "zero2"}),
     (WIDE, {"sharding": "zero3"}),
     (LONG, {"sharding": "zero3", "checkpoint": BLOCKS, "precision": "bf16"}),
-    (WIDE, {"sharding": "zero3", "precision": "bf16", "chunked_loss": True}),
+    (UNTIED, {"sharding": "zero3", "precision": "bf16", "chunked_loss": True}),
 ]
 ON_FOUR = [(WIDE, {"sharding": "zero3", "shard_ranks": 2, "microbatches": 2})]
 
