@@ -66,6 +66,13 @@ def test_64_gib_of_weights_that_are_built_plainly_for_a_gpu_need_neither(tmp_pat
     assert reply["rows"][0]["peak_bytes_by_kind"]["parameters"] == 64 << 30
 
 
+def test_weights_with_fewer_rows_than_ranks_get_a_notice(tmp_path):
+    Runner(tmp_path, "model.experts = nn.Parameter(torch.zeros(2, 1 << 20))")
+    reply = fit(tmp_path, ranks=(2, 8), sharding=["zero3"], checkpoint=["none"])
+    (notice,) = reply["notices"]
+    assert "multiple of 8 ranks, which makes this model 4.0 times as large" in notice
+
+
 def test_an_error_in_the_model_is_the_users(tmp_path):
     (tmp_path / "job.py").write_text(HUGE.replace("nn.MSELoss()", "lambda *_: 1 / 0"))
     with pytest.raises(UserError, match="ZeroDivisionError") as raised:

@@ -149,6 +149,17 @@ def test_what_needs_values_or_a_measurement_is_declined():
             Job(Language()).predictor().predict(plan)
 
 
+def test_a_block_that_overwrites_its_input_is_declined_only_under_fsdp():
+    class Overwriting(Block):
+        def forward(self, x):
+            return super().forward(x.relu_())
+
+    job = Job(Language(block=Overwriting))
+    with pytest.raises(DeclinedError, match="a block overwrites its input"):
+        job.predictor().predict({"sharding": "zero3", "ranks": 2})
+    assert job.predictor().predict({}).peak_bytes == pytest.approx(job.measure({}), rel=0.01)
+
+
 class Calling(nn.Module):
     """Applies a function to a million numbers, and needs nothing else for its backward pass."""
 

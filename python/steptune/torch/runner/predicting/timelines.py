@@ -27,6 +27,8 @@ def following(what: str) -> Iterator[None]:
     except PlanError as error:
         raise DeclinedError(str(error)) from None
     except Exception as error:
+        if "_Entrance" in str(error) and "inplace" in str(error):
+            raise DeclinedError("a block overwrites its input, which FSDP does not allow") from None
         raise DeclinedError(
             f"{what} cannot be followed without values: {headline(error)}"
         ) from error

@@ -1,8 +1,11 @@
 """The answer to "fit", which comes without an "open" before it."""
 
 import gc
+import math
+from collections.abc import Iterator, Sequence
 
 import torch
+from torch import Tensor
 
 from ....plan import Plan
 from ...channel import DeclinedError, Expect, Json
@@ -10,11 +13,27 @@ from ...faults import blaming
 from ...step import FIRST_STEP_SECONDS
 from ...user.workload import Finder, Loop
 from .. import gpu
+from ..layouts.fsdp import shard_shape
 from ..predictor import Predictor
 from ..tracing import Setting
 from .candidates import Candidates
 from .table import Table
 from .workload import PhantomWorkload
+
+MOST_PADDING = 1.25  # Of the weights' size, before it is worth a notice.
+
+
+def _padding_notices(weights: Sequence[Tensor], tables: Sequence[Table]) -> Iterator[str]:
+    """The weights of a mixture of experts may have one row for each expert."""
+    plans = (row.plan for table in tables for row in table.rows if row.plan.shards_weights)
+    whole = sum(each.numel() for each in weights)
+    for shards in sorted({plan.shard_ranks or plan.ranks for plan in plans}):
+        padded = shards * sum(math.prod(shard_shape(each, shards)) for each in weights)
+        if padded > MOST_PADDING * whole:
+            yield (
+                f"FSDP pads each weight's first axis to a multiple of {shards} ranks, which makes "
+                f"this model {padded / whole:.1f} times as large; try fewer with --set shard_ranks=N"
+            )
 
 
 def answer_fit(request: Json, source: str, find: Finder, expect: Expect) -> Json:
@@ -48,7 +67,7 @@ def answer_fit(request: Json, source: str, find: Finder, expect: Expect) -> Json
         "trained_parameters": sum(each.numel() for each in predictor.weights if each.requires_grad),
         "device": device,
         "unmeasured": list(gpu.UNMEASURED) if device == "cuda" else [],
-        "notices": notices,
+        "notices": [*notices, *_padding_notices(predictor.weights, tables)],
         "skipped": [each for table in tables for each in table.skipped],
         "rows": [table.describe(row) for table in tables for row in table.rows],
     }
