@@ -32,7 +32,7 @@ def _padding_notices(weights: Sequence[Tensor], tables: Sequence[Table]) -> Iter
         if padded > MOST_PADDING * whole:
             yield (
                 f"FSDP pads each weight's first axis to a multiple of {shards} ranks, which makes "
-                f"this model {padded / whole:.1f} times as large; try fewer with --set shard_ranks=N"
+                f"this model {padded / whole:.1f} times as large; try --set shard_ranks=N"
             )
 
 
