@@ -62,7 +62,7 @@ CASES = [
     ("bert", "", 2, "sharding=zero3 checkpoint=block"),
     ("bert", "", 4, "sharding=zero2 shard_ranks=2"),
     ("vit", "", 2, "sharding=zero1 checkpoint=balanced"),
-    ("vit", "", 2, "sharding=zero3"),
+    ("vit", "", 2, "sharding=zero3 precision=bf16"),
     ("mixtral", LONG, 2, "sharding=zero3"),
     ("mixtral", SHORT, 2, "sharding=zero2 checkpoint=block"),
 ]

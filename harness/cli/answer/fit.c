@@ -93,10 +93,14 @@ st_status st_advise_on_fit(st_pool *pool, const st_prediction *prediction, st_fi
     st_writer writer = {.pool = pool}, *self = &writer;
     bool fits = st_json_flag_at(prediction->choice, "fits");
     int64_t peak_bytes = st_json_integer_at(prediction->choice, "planned_peak_bytes");
-    st_texts command =
-        word_command(self, prediction,
-                     fits ? st_settings_given(prediction->settings, "--budget")->value
-                          : st_word_budget(self, peak_bytes));
+    /* The budget of `tune` is held against the allocator, which leaves out a GPU's context. */
+    int64_t context_bytes =
+        st_json_integer_at(json_object_get(prediction->choice, "peak_bytes_by_kind"), "context");
+    const char *budget =
+        fits && context_bytes == 0
+            ? st_settings_given(prediction->settings, "--budget")->value
+            : st_word_budget(self, (fits ? prediction->budget_bytes : peak_bytes) - context_bytes);
+    st_texts command = word_command(self, prediction, budget);
     *advice = (st_fit_advice){
         .sentence = fits ? word_fit(self, prediction) : word_miss(self, prediction),
         .step.purpose =

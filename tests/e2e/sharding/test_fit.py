@@ -32,6 +32,12 @@ def test_it_advises_the_fewest_ranks_and_a_command_that_runs(steptune, mpirun, a
     assert {each["budget_bytes"] for each in asked("trial")} >= {3_200_000}
 
 
+def test_the_commands_budget_leaves_out_a_gpus_context(steptune):
+    gpu = story(more_kinds={"context": 2 << 30})
+    reply = steptune(*FIT, "--budget", "10GiB", "--json", env=gpu).json()
+    assert "--budget 8.00GiB" in reply["command"]
+
+
 def test_the_tables_are_marked_as_predictions_and_stay_narrow(steptune):
     kinds = {f"kind\x1b_number_{i}": 1 << 20 for i in range(9)}
     text = steptune(*FIT, "--budget", "1GiB", env=story(more_kinds=kinds)).expect().stdout

@@ -53,6 +53,22 @@ def test_bf16_stays_near_float32():
         assert 1e-4 < error / update < 0.05
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [{}, pytest.param({"compile": True, "compile_backend": "aot_eager"}, marks=pytest.mark.slow)],
+)
+def test_a_norm_adds_up_many_rows_rightly_in_bf16(keys):
+    def batch(_number, rank):
+        ids = torch.randint(VOCAB, (8, 512), generator=torch.Generator().manual_seed(rank))
+        return ids, torch.zeros_like(ids)
+
+    job = Job(batch=batch, optimizer=lambda m: torch.optim.SGD(m.parameters(), 1), steps=1)
+    plan = {"sharding": "zero3", "precision": "bf16", "loss": COUNTED, **keys}
+    found = on_ranks(2, lambda rank: job.run(plan, rank))[0]["model"]["blocks.2.norm.bias"]
+    expected = job.alone()["model"]["blocks.2.norm.bias"]
+    assert (found - expected).norm() < 0.05 * expected.norm()
+
+
 def test_a_summed_loss_is_summed_over_the_ranks():
     def loss(logits, target):
         return F.cross_entropy(logits.flatten(0, 1), target.flatten(), reduction="sum")

@@ -43,7 +43,7 @@ class Foresight:
             return self.predictor.predict(
                 plan | EAGER | {"graphs": None, OFFLOAD: [], "pruning": 0}
             )
-        except (DeclinedError, ImportError):
+        except DeclinedError:
             return None
 
     def room_bytes(self) -> int:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ..plan import Plan, PlanError
 from ..wrapping import Forward
-from . import fsdp, meta, states, zero
+from . import fsdp, meta, norms, states, zero
 from .counting import choose_shard_ranks
 from .launching import choose_device, find_launch, start_group
 from .ranks import Ranks
@@ -98,6 +98,8 @@ class Spread:
         if ranks and self.shards_weights:
             fsdp.shard(model, self.units, self.plan, self.optimizer, ranks, self.lasting)
             states.load_whole_weights(model, ranks)
+            if self.plan.precision == "bf16" and self.device.type == "cpu":
+                norms.widen_norms(model, undo)
         if initialiser:
             meta.refuse_unset(model, self.initialise(initialiser), undo)
         trained = [each for each in self.weights() if each.requires_grad]

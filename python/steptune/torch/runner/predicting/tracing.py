@@ -16,6 +16,7 @@ from ...cutting import Batch, Cutter
 from ...nested import map_tensors, tensors_in
 from ...plan import Plan
 from ...samples import Marks, Samples
+from ...sharding.norms import widen_norms
 from ...terms import has_chunked_loss
 from . import gpu, scratch
 from .phantoms.pretending import Pretending
@@ -151,6 +152,8 @@ class Tracer:
             )
             undo.enter_context(twins.installed(self.roots, self.loss_function))
             applied = undo.enter_context(apply(self.model, setting.plan))
+            if setting.narrowed and not self.is_gpu:
+                widen_norms(self.model, undo)
             for unit in setting.units:
                 narrows_inputs = unit in setting.narrowed and unit is not self.model
                 _watch_unit(unit, narrows_inputs, recorder, undo)
