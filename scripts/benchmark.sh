@@ -16,6 +16,7 @@
 #   scripts/benchmark.sh graphs PART [--models MODEL...] [--rounds N]
 #   scripts/benchmark.sh finetune [--budget SIZE] [--steps N] [--set KNOB=VALUE...]
 #   scripts/benchmark.sh fit [accuracy|large]
+#   scripts/benchmark.sh sharding
 #
 #   speed   every target for speed, against PyTorch. That is installed into
 #           .venv-torch (several GB), unless --python names an interpreter that has it
@@ -36,13 +37,14 @@
 #           PART is budget, compiled, blocks, chunks or deep
 #   finetune  python/examples/finetune.py, tuned on two ranks and trained with and without its plan
 #   fit     its predicted peaks against those of real ranks, and its time for a 7B model
+#   sharding  a Llama above the budget, tuned on two and four ranks, and trained under torchrun
 
 caller=$PWD
 # shellcheck source=scripts/common.sh
 source "$(dirname -- "${BASH_SOURCE[0]}")/common.sh"
 
 answer_help "$@"
-[[ ${1:-} =~ ^(speed|memory|budgets|bf16|search|noise|compare|scale|solver|planning|packing|torch|graphs|finetune|fit)$ ]] || refuse "expected the name of a benchmark; see $script --help"
+[[ ${1:-} =~ ^(speed|memory|budgets|bf16|search|noise|compare|scale|solver|planning|packing|torch|graphs|finetune|fit|sharding)$ ]] || refuse "expected the name of a benchmark; see $script --help"
 answer_help "${@:2}"
 
 if [[ $1 == scale ]]; then
@@ -75,12 +77,12 @@ elif [[ $1 == speed ]]; then
     scripts/setup.sh test
     [[ " $* " == *" --python"[\ =]* ]] || scripts/setup.sh benchmarks
     build_preset release >&2 # For benchmark_stepper and benchmark_gemm_rate.
-elif [[ $1 == torch || $1 =~ ^(graphs|finetune|fit)$ ]]; then
+elif [[ $1 == torch || $1 =~ ^(graphs|finetune|fit|sharding)$ ]]; then
     scripts/setup.sh build
     scripts/setup.sh pytorch
     python=$PWD/.venv-pytorch/bin/python
-    declare -A files=([torch]=torch_tuning [graphs]=torch_solver [finetune]=fine_tuning [fit]=fit)
-    name=${files[$1]}
+    declare -A files=([torch]=torch_tuning [graphs]=torch_solver [finetune]=fine_tuning)
+    name=${files[$1]:-$1}
     export PYTHONPATH=$PWD/python:$PWD/python/examples${PYTHONPATH:+:$PYTHONPATH}
 elif [[ $1 == bf16 ]]; then
     scripts/setup.sh test

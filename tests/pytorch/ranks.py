@@ -14,6 +14,7 @@ import torch.distributed.checkpoint.state_dict
 from torch import distributed
 
 import steptune.torch.sharding.spreading  # noqa: F401
+from steptune.torch.runner.parallel.group import MESSAGE_BYTES, Group
 
 SECONDS = 120
 
@@ -53,3 +54,17 @@ def on_ranks(size, function, has_group=True):
     failures = [f"rank {rank}: {failure}" for rank, (_, failure) in enumerate(outcomes) if failure]
     assert not failures, "\n".join(failures)
     return [result for result, _ in outcomes]
+
+
+def relaying(monkeypatch, size):
+    """Shared memory takes the place of steptune's relay, for ranks that start after this."""
+    table = torch.zeros(size, MESSAGE_BYTES).share_memory_()
+    barrier = multiprocessing.get_context("fork").Barrier(size, timeout=SECONDS)
+
+    def average(group, values):
+        table[group.rank, : len(values)] = values
+        barrier.wait()
+        values.copy_(table[:, : len(values)].mean(0))
+        barrier.wait()
+
+    monkeypatch.setattr(Group, "average", average)

@@ -1,15 +1,14 @@
 """The runners of a group, each in a process of its own, with shared memory for steptune's relay."""
 
 import math
-import multiprocessing
 
 import pytest
 import torch
-from ranks import on_ranks
+from ranks import on_ranks, relaying
 from runners import Runner, distance
 
 from steptune.torch.runner import check
-from steptune.torch.runner.parallel.group import MESSAGE_BYTES, Group
+from steptune.torch.runner.parallel.group import Group
 from steptune.torch.sharding import shares
 
 pytestmark = pytest.mark.usefixtures("own_process_state")
@@ -40,19 +39,10 @@ class Member(Runner):
 @pytest.fixture
 def on_group(tmp_path, monkeypatch):
     def run(size, function, change=PADDED, **opening):
-        table = torch.zeros(size, MESSAGE_BYTES).share_memory_()
-        barrier = multiprocessing.get_context("fork").Barrier(size, timeout=100)
-
-        def average(group, values):
-            table[group.rank, : len(values)] = values
-            barrier.wait()
-            values.copy_(table[:, : len(values)].mean(0))
-            barrier.wait()
-
         def start(rank):
             return function(Member(tmp_path, change, rank, size, **opening))
 
-        monkeypatch.setattr(Group, "average", average)
+        relaying(monkeypatch, size)
         return on_ranks(size, start, has_group=False)
 
     return run
