@@ -154,6 +154,8 @@ def apply(
         plan = Plan.load(plan)
     elif not isinstance(plan, Plan):
         plan = Plan.from_dict(plan)
+    if isinstance(optimizer, list | tuple):
+        raise PlanError("apply() takes one optimizer; make any others after it")
     if has_plan(model):
         raise PlanError("the model already has a plan; call remove() on what apply() returned")
     if plan.pruning and plan.pruning_pattern == "channel":

@@ -80,6 +80,11 @@ def before_fsdp_reduces(module: nn.Module, see: Callable[[dict[Tensor, Tensor]],
         group.post_backward = functools.partial(reduce, group)
 
 
+def values_within(shard: Tensor) -> Tensor:
+    """The very object that a DTensor keeps its part in."""
+    return shard._local_tensor
+
+
 def give_zero_gradient(weight: Tensor) -> None:
     """A newer FSDP asks for gradients in another type than their weight's."""
     weight.grad = torch.zeros_like(weight, dtype=getattr(weight, "grad_dtype", None))
@@ -252,7 +257,8 @@ def has_accumulation_hooks(tensor: Tensor) -> bool:
 
 
 def has_gradient_hooks(tensor: Tensor) -> bool:
-    return bool(tensor._backward_hooks) or has_accumulation_hooks(tensor)
+    """Whether it has one from `register_hook`."""
+    return bool(tensor._backward_hooks)
 
 
 def after_backward(callback: Callable[[], None]) -> None:

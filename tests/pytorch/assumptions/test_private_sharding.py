@@ -31,7 +31,7 @@ def test_fsdp_is_undone_and_done_again(mesh):
         with private.undoing_fsdp(model):
             fully_shard(model[0], mesh=mesh)
             assert private.modules_outside_fsdp(model) == [model, model[1]]
-            assert model[0].weight.to_local().shape == (2, 2)
+            assert private.values_within(model[0].weight).shape == (2, 2)
         assert list(map(id, model.parameters())) == list(map(id, weights))
         assert (type(model[0]), set(vars(model[0]))) == (nn.Linear, attributes)
         assert not model[0]._forward_pre_hooks

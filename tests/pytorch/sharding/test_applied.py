@@ -154,6 +154,7 @@ def test_what_cannot_be_sharded_is_refused_and_left_whole():
         (Language, {"units": ["head"]}, "shares a weight"),
         (Language, {"sharding": "zero1"}, "needs it"),
         (Language, {"ranks": 4}, "over 4 ranks, but 2 were started"),
+        (lambda: nn.Embedding(4, 2, max_norm=1), {"sharding": "none"}, "max_norm"),
         (hooked, {}, '"tokens.weight", which has a hook'),
         (with_scalar, {}, '"scale", which has no axis'),
     ]

@@ -1,17 +1,17 @@
 """Shards weights, gradients and the optimizer's state with FSDP2: `zero2` and `zero3`."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard, register_fsdp_forward_method
 
 from .. import private
 from ..plan import Plan, PlanError
-from . import rings
+from . import misuses, rings
 from .ranks import Ranks
 from .replaced import retire
 from .zero import repoint
@@ -29,7 +29,7 @@ def refuse_unshardable(model: nn.Module, units: Sequence[nn.Module], plan: Plan)
             cause = f"is a {type(weight).__name__}, and no plain parameter"
         elif not weight.is_contiguous():
             cause = "is not contiguous"
-        elif private.has_gradient_hooks(weight):
+        elif private.has_gradient_hooks(weight) or private.has_accumulation_hooks(weight):
             cause = "has a hook, which its shard would lose"
         else:
             continue
@@ -54,6 +54,14 @@ def _precision(module: nn.Module, plan: Plan, is_root: bool) -> MixedPrecisionPo
     return MixedPrecisionPolicy(torch.bfloat16, torch.float32, cast_forward_inputs=not is_root)
 
 
+def _followed_by(
+    after: Callable[[], None], function: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    results = function(*args, **kwargs)
+    after()
+    return results
+
+
 def shard(
     model: nn.Module,
     units: Sequence[nn.Module],
@@ -66,6 +74,7 @@ def shard(
     order = {module: place for place, module in enumerate(model.modules())}
     modules = [*sorted(set(units) - {model}, key=lambda each: -order[each]), model]
     agreement = _Agreement(ranks)
+    prefixes = {module: f"{name}.".lstrip(".") for name, module in model.named_modules()}
     for number, module in enumerate(modules, 1):
         before = dict(module.named_parameters())
         fully_shard(
@@ -78,17 +87,34 @@ def shard(
         successors = {old: now[name] for name, old in before.items() if now[name] is not old}
         if optimizer:
             repoint(optimizer, successors)
-        for old in successors:
+        for old, new in successors.items():
+            vars(new).update(vars(old) | vars(new))  # Such as a mark for no weight decay.
             retire(old)
         if ranks.device.type == "cpu":
             module.set_custom_all_gather(rings.AllGather())
             module.set_custom_reduce_scatter(rings.ReduceScatter())
         agreement.watch(number, module, list(successors.values()))
+        own = [name for name, old in before.items() if old in successors]
+        misuses.refuse_writes(module, prefixes[module], own)
 
     def reshard(*_: Any) -> None:
         for module in modules:
             module.reshard()
 
+    def leave_inference_mode(*_: Any) -> None:
+        """FSDP keeps the tensors that it first gathers into, and could not write to them later."""
+        if torch.is_inference_mode_enabled():
+            with torch.inference_mode(False):
+                for module in modules:
+                    module.unshard()
+                    module.reshard()
+        first_call.remove()
+
+    first_call = model.register_forward_pre_hook(leave_inference_mode, prepend=True)
+    misuses.Shards(model, optimizer, ranks.mesh, hooks)
+    if hasattr(model, "peft_config") and hasattr(model, "generate"):  # It never calls the model.
+        register_fsdp_forward_method(model, "generate")
+        model.generate = functools.partial(_followed_by, reshard, model.generate)
     # Only a backward pass would free gathered weights. They would hide the shards from
     # `parameters()`, and be used again even after an update.
     model.register_forward_hook(lambda *_: None if torch.is_grad_enabled() else reshard())

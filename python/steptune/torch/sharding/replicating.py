@@ -66,6 +66,7 @@ class Replication:
         self.hooks.callback(delattr, self, "ddp")
         self.defers = self.is_averaging = False
         self.arrived: set[Tensor] = set()  # In this backward pass.
+        self.unaveraged: list[int] | None = None  # The versions of gradients that have to wait.
         self.places: dict[Tensor, Tensor] = {}  # Of the gradients, in DDP's buckets.
         self.hooks.callback(self.places.clear)
         self.nodes = [torch.autograd.graph.get_gradient_edge(each).node for each in weights]
@@ -99,12 +100,21 @@ class Replication:
         if private.is_within_ddp():
             self.hooks.close()
 
+    @contextmanager
+    def touching(self) -> Iterator[None]:
+        """DDP also waits for the weights that have been frozen since it was made."""
+        with ExitStack() as undo, torch.enable_grad():
+            for weight in self.weights:
+                if not weight.requires_grad:
+                    undo.callback(weight.requires_grad_().requires_grad_, False)
+            yield
+
     def arrive(self, weight: Tensor, _gradients: Any) -> None:
         if not self.arrived:
             private.after_backward(self.finish)
             self.is_averaging = not self.defers
             if self.is_averaging:
-                with torch.enable_grad():
+                with self.touching():
                     self.ddp()
         self.arrived.add(weight)
 
@@ -124,10 +134,27 @@ class Replication:
         if self.is_averaging:
             waits.begin()
             if unused := [each for each in self.weights if each not in self.arrived]:
-                with torch.enable_grad():
+                with self.touching():
                     _Touch.apply(*unused).backward()
             private.after_backward(self.note_places)
         self.arrived = set()
+        self.unaveraged = None if self.is_averaging else self.versions()
+
+    def versions(self) -> list[int]:
+        return [private.version_of(each.grad) for each in self.weights if each.grad is not None]
+
+    def catch_up(self) -> None:
+        """For an update after a backward pass that was not to be the last, as at an epoch's end."""
+        if self.unaveraged is None or not self.versions():
+            return
+        if self.versions() != self.unaveraged:
+            raise PlanError(
+                "the loop has changed the gradients, as clipping does, before the ranks averaged "
+                "them; give microbatches() last=True for the last batch before each update"
+            )
+        self.defers = False
+        with self.touching():
+            _Touch.apply(*self.weights).backward()
 
     def note_places(self) -> None:
         waits.end()

@@ -28,10 +28,16 @@ def _refuse_misfits(model: nn.Module, plan: Plan, optimizer: torch.optim.Optimiz
         cause = "pruning, whose masks are of whole weights"
     elif plan.shards_weights and _has_ddp(model):
         cause = "DistributedDataParallel, whose place it takes"
+    elif any(
+        getattr(each, "max_norm", None)
+        for each in model.modules()
+        if isinstance(each, nn.Embedding | nn.EmbeddingBag)
+    ):
+        cause = "an embedding's max_norm, by which each rank would change other rows"
     elif is_sharded and sparse_modules(model):
         cause = "the sparse gradients of an embedding"
-    elif is_sharded and isinstance(optimizer, torch.optim.LBFGS):
-        cause = "LBFGS, which needs all weights at once"
+    elif is_sharded and isinstance(optimizer, torch.optim.LBFGS | torch.optim.Adafactor):
+        cause = f"{type(optimizer).__name__}, which needs whole weights"
     elif plan.sharding == "zero1" and optimizer is None:
         raise PlanError(
             "the plan shards the optimizer, so it needs it: apply(model, plan, optimizer=optimizer)"
@@ -144,7 +150,9 @@ class Spread:
         buffers = [name for name, _ in self.model.named_buffers() if name in saved]
         averaged = {each for each in self.weights() if each.requires_grad}
 
-        def refuse_strays(*_: Any) -> None:
+        def prepare(*_: Any) -> None:
+            if self.replication:
+                self.replication.catch_up()
             for weight in (each for group in optimizer.param_groups for each in group["params"]):
                 if weight.grad is not None and not (weight in averaged or is_shard(weight)):
                     raise PlanError(
@@ -155,7 +163,7 @@ class Spread:
         def align_buffers(*_: Any) -> None:
             ranks.take_from_first(map(self.model.get_buffer, buffers))
 
-        undo.enter_context(optimizer.register_step_pre_hook(refuse_strays))
+        undo.enter_context(optimizer.register_step_pre_hook(prepare))
         if self.sharding == "zero1":
             zero.ShardedUpdate(optimizer, ranks, undo)
             states.shard_optimizer_state(optimizer, zero.is_cut, ranks, undo)
@@ -163,9 +171,11 @@ class Spread:
             states.shard_optimizer_state(
                 optimizer, lambda each: is_shard(each) or None, ranks, self.lasting
             )
-        undo.enter_context(optimizer.register_step_post_hook(align_buffers))
+        zero.after_step(optimizer, align_buffers, undo)
 
     def deferring(self) -> AbstractContextManager[None]:
         """For a backward pass that another follows before the update. FSDP averages all the same,
-        since it would otherwise keep whole gradients."""
-        return self.replication.deferring() if self.replication else nullcontext()
+        since it would otherwise keep whole gradients. So does DDP where it cannot see the update."""
+        return (
+            self.replication.deferring() if self.replication and self.optimizer else nullcontext()
+        )

@@ -5,7 +5,7 @@ The user's optimizer stays, so schedulers go on working. For the time of a step 
 rows in place of the weights. Its state is sharded as under FSDP, and so is saved in the same way.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -30,13 +30,22 @@ def repoint(optimizer: torch.optim.Optimizer, successors: Mapping[Tensor, Tensor
             optimizer.state[new] = optimizer.state.pop(old)
 
 
+def after_step(
+    optimizer: torch.optim.Optimizer, hook: Callable[..., None], undo: ExitStack
+) -> None:
+    """Ahead of the hooks that it has, which may keep an average of the weights."""
+    handle = undo.enter_context(optimizer.register_step_post_hook(hook))
+    handle.hooks_dict_ref().move_to_end(handle.id, last=False)
+
+
 class ShardedUpdate:
     def __init__(self, optimizer: torch.optim.Optimizer, ranks: Ranks, undo: ExitStack) -> None:
         self.optimizer, self.ranks = optimizer, ranks
         self.group = ranks.mesh.get_group("shard")
         self.shards: dict[Tensor, Tensor] = {}  # By weight, during a step.
+        self.depth = 0  # A subclass's step may call that of its parent, and both run the hooks.
         undo.enter_context(optimizer.register_step_pre_hook(self.before_step))
-        undo.enter_context(optimizer.register_step_post_hook(self.after_step))
+        after_step(optimizer, self.after_step, undo)
         undo.callback(self.give_back)
 
     def cut(self, values: Tensor, weight: Tensor) -> Tensor:
@@ -45,6 +54,9 @@ class ShardedUpdate:
         return self.ranks.as_shard(values.detach()[self.ranks.rows(weight)], weight)
 
     def before_step(self, _: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        self.depth += 1
+        if self.depth > 1:
+            return args, kwargs
         if closure := args[1] if args[1:] else kwargs.get("closure"):  # It makes the gradients.
             with torch.enable_grad():
                 loss = closure()
@@ -62,6 +74,9 @@ class ShardedUpdate:
         self.shards = {}
 
     def after_step(self, *_: Any) -> None:
+        self.depth -= 1
+        if self.depth:
+            return
         updated = [each for each in self.shards if is_cut(each)]
         self.give_back()
         with waits.waiting():

@@ -1,0 +1,152 @@
+"""Refuses what works on a plain weight, and silently does nothing or something else under FSDP."""
+
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.distributed.tensor import DTensor
+
+from .. import private
+from ..plan import PlanError
+from ..samples import Marks
+from .shards import is_shard, local, own_part, whole
+
+SAMPLED_PASSES = 2  # Later ones are only watched for the writes that PyTorch counts.
+
+
+def _read_number(plain: Callable[..., Any], number: Any) -> Any:
+    """A norm or a sum of shards is only this rank's until something gathers it. That cannot be done
+    here, since the other ranks may not be asking."""
+    if any(each.is_partial() for each in number.placements):
+        raise PlanError(
+            "this number comes from sharded weights or gradients, and is only this rank's part; "
+            "call full_tensor() on it first, on every rank"
+        )
+    return plain(number)
+
+
+def _assign(plain: Callable[..., Any], tensor: Any, index: Any, values: Any) -> None:
+    """DTensor would gather the tensor too, but write only to that copy."""
+    if not tensor.placements[-1].is_shard(0) or (tensor.requires_grad and torch.is_grad_enabled()):
+        plain(tensor, index, values)
+        return
+    gathered = whole(tensor)
+    gathered[whole(index)] = whole(values)
+    local(tensor).copy_(own_part(gathered, tensor))
+
+
+class _Methods:
+    """Replaces some of DTensor's, once in a process, for the tensors on the meshes of plans."""
+
+    def __init__(self) -> None:
+        self.meshes: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.rows: list[tuple[Tensor, Tensor]] = []  # That were picked out, and their values then.
+        for name in ("item", "__float__", "__int__", "__bool__"):
+            self.replace(name, _read_number)
+        for name in ("__getitem__", "narrow", "select"):
+            self.replace(name, self.pick)
+        self.replace("__setitem__", _assign)
+
+    def replace(self, name: str, method: Callable[..., Any]) -> None:
+        """`method` gets the plain one first."""
+        plain = getattr(DTensor, name)
+
+        def call(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+            chosen = (
+                functools.partial(method, plain) if tensor.device_mesh in self.meshes else plain
+            )
+            return chosen(tensor, *args, **kwargs)
+
+        setattr(DTensor, name, call)
+
+    def pick(self, plain: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        """Rows of a sharded tensor look like a view, but are a gathered copy."""
+        rows = plain(tensor, *args, **kwargs)
+        is_copy = tensor.placements[-1].is_shard() and not rows.placements[-1].is_shard()
+        if is_copy and private.base_of(rows) is not rows:
+            self.rows.append((local(rows), local(rows).clone()))
+        return rows
+
+    def have_rows_changed(self) -> bool:
+        picked, self.rows = self.rows, []
+        return not all(torch.allclose(now, then, 0, 0, equal_nan=True) for now, then in picked)
+
+
+_methods = functools.cache(_Methods)
+
+
+class Shards:
+    """Watches what the loop does to the shards, and checks that before each pass and update."""
+
+    def __init__(
+        self, model: nn.Module, optimizer: torch.optim.Optimizer | None, mesh: Any, undo: ExitStack
+    ) -> None:
+        self.shards = {name: each for name, each in model.named_parameters() if is_shard(each)}
+        self.states = {name: self.state_of(each) for name, each in self.shards.items()}
+        _methods().meshes.add(mesh)
+        model.register_forward_pre_hook(self.check, prepend=True)
+        model.register_state_dict_pre_hook(self.check)
+        if optimizer:
+            undo.enter_context(optimizer.register_step_pre_hook(self.check))
+
+    @staticmethod
+    def state_of(shard: Tensor) -> tuple[Any, Tensor]:
+        """`weight.data = values` changes the first, a mere shell, and leaves the second."""
+        return shard.untyped_storage(), private.values_within(shard)
+
+    @torch.compiler.disable
+    def check(self, *_: Any) -> None:
+        if _methods().have_rows_changed():
+            raise PlanError(
+                "the loop has written to rows of a sharded tensor, which are only a copy; assign to "
+                "them instead, as in `weight[0] = 0`"
+            )
+        for name, shard in self.shards.items():
+            (old_shell, old_values), (shell, values) = self.states[name], self.state_of(shard)
+            if shell is not old_shell and values is old_values:
+                raise PlanError(
+                    f'assigning to the `data` of "{name}" has no effect on a sharded weight; '
+                    "write to it with copy_(), under torch.no_grad()"
+                )
+            if private.has_gradient_hooks(shard):
+                raise PlanError(
+                    f'a hook from register_hook() never runs on "{name}", which is sharded; use '
+                    "register_post_accumulate_grad_hook(), or sharding=zero1"
+                )
+            self.states[name] = shell, values
+
+
+def refuse_writes(unit: nn.Module, prefix: str, names: Sequence[str]) -> None:
+    """By the unit's forward pass, to its weights of those names. They are then gathered copies."""
+    calls: list[tuple[dict[str, Tensor], list[int], Marks]] = []
+    passes = 0
+
+    @torch.compiler.disable
+    def enter(*_: Any) -> None:
+        nonlocal passes
+        passes += torch.is_grad_enabled()
+        weights = {name: unit.get_parameter(name) for name in names}
+        marks = Marks(weights if passes <= SAMPLED_PASSES else {})
+        calls[:] = [(weights, list(map(private.version_of, weights.values())), marks)]
+
+    @torch.compiler.disable
+    def leave(*_: Any) -> None:
+        while calls:
+            weights, versions, marks = calls.pop()
+            counted = (
+                n
+                for n, v in zip(weights, versions, strict=True)
+                if private.version_of(weights[n]) != v
+            )
+            if name := next(counted, None) or marks.first_changed(weights):
+                raise PlanError(
+                    f'the forward pass writes to "{prefix}{name}", of which sharding gives it only '
+                    "a copy; write to it between steps, or use sharding=zero1"
+                )
+
+    unit.register_forward_pre_hook(enter)
+    unit.register_forward_hook(leave, prepend=True)

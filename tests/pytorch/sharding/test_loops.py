@@ -1,0 +1,156 @@
+"""What real loops do beside the plain steps is right under every sharding, or is refused."""
+
+import pytest
+import tiny_models
+import torch
+from ranks import on_ranks
+from spread import COUNTED, Block, Job, Language, assert_same
+from torch import nn
+
+from steptune.torch import PlanError, apply
+
+PLANS = [{"sharding": each, "loss": COUNTED} for each in ("none", "zero1", "zero3")]
+
+
+class Leftover(Job):
+    """Its last update comes before it was due."""
+
+    def train(self, applied, scheduler, rank, steps):
+        for number in steps:
+            for part in applied.microbatches(*self.batch(number, rank), last=number < steps[-1]):
+                (self.loss(applied.model(part.inputs), part.target) * part.weight).backward()
+            self.update(applied.model, applied.optimizer, scheduler)
+
+
+class Freezing(Job):
+    def update(self, model, optimizer, scheduler):
+        super().update(model, optimizer, scheduler)
+        model.blocks[1].requires_grad_(scheduler.last_epoch != 1)
+
+
+class Masking(Job):
+    """Trains only some rows, of the weights that are marked."""
+
+    def begin(self, seed=0):
+        model, *others = super().begin(seed)
+        model.tokens.weight.fixed_rows = slice(3, 17)
+        return model, *others
+
+    def update(self, model, optimizer, scheduler):
+        model.tokens.weight.grad[model.tokens.weight.fixed_rows] = 0
+        super().update(model, optimizer, scheduler)
+
+
+class ValidatingFirst(Job):
+    def train(self, applied, scheduler, rank, steps):
+        with torch.inference_mode():
+            applied.model(self.batch(0, 0)[0])
+        super().train(applied, scheduler, rank, steps)
+
+
+class Clipping(torch.optim.SGD):
+    def step(self):
+        nn.utils.clip_grad_norm_(self.param_groups[0]["params"], 0.1)
+        super().step()
+
+
+def with_hook(model):
+    """The hook changes the weights, so that it shows which it has seen."""
+
+    @torch.no_grad()
+    def couple(*_):
+        model.blocks[0].up.weight.add_(model.blocks[1].up.weight.square())
+
+    optimizer = torch.optim.SGD(model.parameters(), 0.5)
+    optimizer.register_step_post_hook(couple)
+    return optimizer
+
+
+def with_subclass(model):
+    torch.optim.SGD(model.parameters())  # Only now does the parent's step run the hooks too.
+    return Clipping(model.parameters(), 0.5, momentum=0.9)
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        Leftover(clip_norm=0),
+        Freezing(),
+        Masking(steps=1),
+        ValidatingFirst(steps=1),
+        Job(optimizer=with_hook, steps=2),
+        Job(optimizer=with_subclass, steps=2),
+    ],
+    ids=["leftover", "freezing", "masking", "validating", "hook", "subclass"],
+)
+def test_the_weights_are_those_of_one_process(job):
+    job.assert_alike(*PLANS)
+
+
+def test_clipping_what_is_not_averaged_yet_is_refused():
+    def run(rank):
+        with pytest.raises(PlanError, match="before the ranks averaged"):
+            Leftover().run(PLANS[0], rank)
+
+    on_ranks(2, run)
+
+
+def test_what_would_silently_miss_on_a_shard_is_refused():
+    job = Job(steps=1)
+
+    def run(rank):
+        model, optimizer, scheduler = job.begin()
+        applied = apply(model, PLANS[2], optimizer=optimizer)
+        job.train(applied, scheduler, rank, range(1))
+        state, weight = applied.state_dict(), model.to("cpu").blocks[0].up.weight
+        for read in (lambda norm: norm.item(), float):
+            with pytest.raises(PlanError, match="only this rank's part"):
+                read(weight.detach().norm())
+        whole_norm = weight.detach().norm().full_tensor().item()
+        assert whole_norm == pytest.approx(state["model"]["blocks.0.up.weight"].norm().item())
+        model.state_dict()
+        with torch.no_grad():
+            assert weight[0].full_tensor().equal(state["model"]["blocks.0.up.weight"][0])
+            model.state_dict()
+            weight[0].zero_()
+        with pytest.raises(PlanError, match="rows of a sharded tensor"):
+            optimizer.step()
+        with weight.register_hook(torch.neg), pytest.raises(PlanError, match="never runs"):
+            optimizer.step()
+        weight.data = weight.data.clamp(max=0)
+        with pytest.raises(PlanError, match=r'`data` of "blocks.0.up.weight"'):
+            model(job.batch(0, rank)[0])
+        return state
+
+    assert_same(on_ranks(2, run)[0], job.alone())
+
+
+@pytest.mark.parametrize("through", [lambda weight: weight, lambda weight: weight.data])
+def test_a_forward_pass_that_writes_to_a_gathered_weight_is_refused(through):
+    class Writing(Block):
+        def forward(self, x):
+            with torch.no_grad():
+                through(self.gate.weight).mul_(0.9)
+            return super().forward(x)
+
+    def run(rank):
+        with pytest.raises(PlanError, match=r'writes to "blocks.0.gate.weight"'):
+            Job(build=lambda: Language(Writing)).run(PLANS[2], rank)
+
+    on_ranks(2, run)
+
+
+def test_a_model_with_adapters_generates_what_the_plain_one_does():
+    import peft
+
+    case = tiny_models.build("llama", dropout=0)
+    config = peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False)
+    model = peft.get_peft_model(case.model, config)
+    options = {"input_ids": case.inputs["input_ids"], "max_new_tokens": 3, "min_new_tokens": 3}
+    expected = model.generate(**options).tolist()
+
+    def run(_rank):
+        tokens = apply(model, PLANS[2]).model.generate(**options).tolist()
+        return tokens, {type(each).__name__ for each in model.parameters()}
+
+    assert on_ranks(2, run)[1] == (expected, {"DTensor"})
