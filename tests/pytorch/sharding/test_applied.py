@@ -243,6 +243,18 @@ def test_hugging_faces_own_rules_initialise_its_models(family):
             assert values.std().item() == pytest.approx(expected[name].std().item(), rel=0.3), name
 
 
+def test_what_a_constructor_sets_by_itself_is_not_passed_over():
+    class Careful(nn.Sequential):
+        def __init__(self):
+            super().__init__(nn.Linear(2, 2), nn.TransformerEncoderLayer(4, 2, 8))
+            nn.init.zeros_(self[0].weight)
+
+    with torch.device("meta"):
+        initialiser = Initialiser(Careful(), seed=0)
+    values = initialiser.values(initialiser.names)
+    assert [name for name, each in values if each.isnan().any()] == ["0.weight"]
+
+
 def test_a_weight_without_an_initialiser_must_be_loaded():
     def block():
         made = Block()

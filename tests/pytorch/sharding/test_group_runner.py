@@ -69,6 +69,7 @@ def test_every_sharding_passes_the_check_and_takes_the_memory_that_was_rehearsed
     )
 
 
+@pytest.mark.slow
 def test_the_reference_is_the_gradient_of_the_whole_batch(on_group):
     change = PADDED + "\nfor block in model.blocks: block.drop.p = 0"
 
@@ -83,6 +84,7 @@ def test_the_reference_is_the_gradient_of_the_whole_batch(on_group):
     assert fingerprint["gradient"]["first.weight, step 1"][0] == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_the_check_sees_ranks_that_ignore_their_share_of_the_targets(on_group, monkeypatch):
     monkeypatch.setattr(shares, "share_of", lambda *_: 1)
     reference, trial = on_group(2, lambda r: (r.reference(), r.checked(candidate={})))[0]
@@ -140,6 +142,7 @@ def test_a_model_on_meta_is_whole_only_where_that_fits(on_group):
         assert distance(reference["fingerprint"], trial["fingerprint"])[0] < 2e-5
 
 
+@pytest.mark.slow
 def test_a_loss_in_which_samples_meet_counts_each_rank_alike(on_group):
     change = """
 model.first = nn.Sequential(model.first, nn.BatchNorm1d(16))

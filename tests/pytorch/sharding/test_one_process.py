@@ -35,6 +35,7 @@ def test_with_unequal_targets_clipping_groups_and_a_scheduler(keys):
     Job().assert_alike(*plans(**keys))
 
 
+@pytest.mark.slow
 def test_hybrid_sharding_and_accumulation_on_four_ranks():
     Job(ranks=4, accumulate=2, steps=2).assert_alike(
         *plans(loss=COUNTED, ranks=4, shard_ranks=2), *plans(loss=COUNTED, ranks=4)[1::2]

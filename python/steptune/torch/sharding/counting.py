@@ -34,6 +34,6 @@ def choose_shard_ranks(model: nn.Module, plan: Plan, size: int) -> int:
     raise PlanError(
         f"the plan shards the model over {planned} ranks, but "
         f"{'this process is alone' if size == 1 else f'{size} were started'}, and so it may miss "
-        f"its budget; start {plan.ranks or planned} with `torchrun --nproc-per-node` or `srun`, or "
-        f"tune again with --ranks-per-trial {size}"
+        f"its budget; start {plan.ranks or planned} with torchrun or srun (or mpirun, for "
+        f"`steptune run`), or tune again with --ranks-per-trial {size}"
     )

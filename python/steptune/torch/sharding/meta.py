@@ -50,9 +50,9 @@ def share_memory(tensors: Sequence[Tensor], device: torch.device) -> list[Tensor
 def _unset(like: Tensor) -> Tensor:
     values = torch.empty(like.shape, dtype=like.dtype, device="cpu")
     if like.is_floating_point():
-        return values.fill_(torch.nan)
+        return values.fill_(torch.nan).data  # Which has not been written to yet.
     values.view(-1).view(torch.uint8).fill_(_UNSET_BYTE)
-    return values
+    return values.data
 
 
 def is_unset(values: Tensor) -> bool:
@@ -71,10 +71,13 @@ class Initialiser:
         tensors = named_tensors(model)
         self.names = [name for name, each in tensors.items() if each.is_meta]
         self.seed = seed
+        # A tensor on `meta` has no values, but still counts how often it has been written to.
+        self.writes = {name: private.version_of(tensors[name]) for name in self.names}
         self.skeleton = copy.deepcopy(model, {id(t): _on_meta(t) for t in tensors.values()})
 
     def values(self, names: Collection[str]) -> Iterator[tuple[str, Tensor]]:
-        """Of some of the tensors that were on `meta`. What no initialiser sets `is_unset`."""
+        """Of some of the tensors that were on `meta`. What no initialiser sets `is_unset`, and so
+        is what the script has written to more often than they do, as its values are unknown."""
         units = find_units(self.skeleton)
         within = {each for unit in units for each in unit.modules() if each is not unit}
         waiting = set(names)
@@ -96,7 +99,11 @@ class Initialiser:
             for name in (*sorted(inner, key=lambda each: -each.count(".")), *_upward(path)):
                 private.initialise(modules[name], [modules[each] for each in _upward(name)])
         tensors = named_tensors(self.skeleton)
-        found = [(name, tensors[name].data) for name in piece]
+        found = [
+            (name, each.data if private.version_of(each) >= self.writes[name] else _unset(each))
+            for name in piece
+            for each in [tensors[name]]
+        ]
         for name in piece:
             torch.utils.swap_tensors(tensors[name], _on_meta(tensors[name]))
         return found
@@ -117,8 +124,9 @@ def refuse_unset(model: nn.Module, names: Iterable[str], undo: ExitStack) -> Non
         for name in list(waiting):
             if is_unset(local(waiting[name])):
                 raise PlanError(
-                    f'"{name}" was built on the meta device and has no values; load them after '
-                    "apply(), or give its module a reset_parameters() that sets them"
+                    f'"{name}" was built on the meta device, and its values are unknown; load them '
+                    "after apply(), or set them in a reset_parameters() of its module or of one "
+                    "that holds it, and nowhere else"
                 )
             del waiting[name]
 

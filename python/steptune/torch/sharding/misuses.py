@@ -102,8 +102,8 @@ class Shards:
     def check(self, *_: Any) -> None:
         if _methods().have_rows_changed():
             raise PlanError(
-                "the loop has written to rows of a sharded tensor, which are only a copy; assign to "
-                "them instead, as in `weight[0] = 0`"
+                "the loop has written to rows of a sharded tensor, which are only a copy; assign "
+                "to them instead, as in `weight[0] = 0`"
             )
         for name, shard in self.shards.items():
             (old_shell, old_values), (shell, values) = self.states[name], self.state_of(shard)

@@ -17,6 +17,8 @@ from .replicating import Replication, sparse_modules
 from .shards import is_shard, local, own_part
 from .units import find_units
 
+_NEED_WHOLE_WEIGHTS = torch.optim.LBFGS, torch.optim.Adafactor, torch.optim.Muon
+
 
 def _refuse_misfits(model: nn.Module, plan: Plan, optimizer: torch.optim.Optimizer | None) -> None:
     is_sharded = plan.sharding != "none"
@@ -36,7 +38,7 @@ def _refuse_misfits(model: nn.Module, plan: Plan, optimizer: torch.optim.Optimiz
         cause = "an embedding's max_norm, by which each rank would change other rows"
     elif is_sharded and sparse_modules(model):
         cause = "the sparse gradients of an embedding"
-    elif is_sharded and isinstance(optimizer, torch.optim.LBFGS | torch.optim.Adafactor):
+    elif is_sharded and isinstance(optimizer, _NEED_WHOLE_WEIGHTS):
         cause = f"{type(optimizer).__name__}, which needs whole weights"
     elif plan.sharding == "zero1" and optimizer is None:
         raise PlanError(
@@ -175,7 +177,7 @@ class Spread:
 
     def deferring(self) -> AbstractContextManager[None]:
         """For a backward pass that another follows before the update. FSDP averages all the same,
-        since it would otherwise keep whole gradients. So does DDP where it cannot see the update."""
+        since it would otherwise keep whole gradients. So does DDP if the update is unseen."""
         return (
             self.replication.deferring() if self.replication and self.optimizer else nullcontext()
         )
