@@ -108,12 +108,15 @@ class Applied:
         or none. All ranks must call it. If it names a `rank`, the others get None."""
         from .sharding.states import gathered
 
-        state = {"model": self.model.state_dict(keep_vars=True)}
+        state: dict[str, Any] = {"model": self.model.state_dict(keep_vars=True)}
         if self.optimizer:
             state["optimizer"] = self.optimizer.state_dict()
+        joined = self.spread.optimizers.joined if self.spread and self.spread.optimizers else ()
+        if others := [each.state_dict() for each in joined if each is not self.optimizer]:
+            state["other_optimizers"] = others
         own = torch.distributed.get_rank() if torch.distributed.is_initialized() else 0
         keeps = rank in (None, own)
-        found: dict[str, Any] = gathered(state, keeps)
+        found: dict[str, Any] = gathered(state, keeps, {})
         return found if keeps else None
 
     def restart(self) -> None:

@@ -1,13 +1,18 @@
 """What real loops do beside the plain steps is right under every sharding, or is refused."""
 
+import gc
+import weakref
+
 import pytest
 import tiny_models
 import torch
 from ranks import on_ranks
 from spread import COUNTED, Block, Job, Language, assert_same
 from torch import nn
+from torch.distributed.tensor import Replicate
 
 from steptune.torch import PlanError, apply
+from steptune.torch.sharding.shards import local
 
 PLANS = [{"sharding": each, "loss": COUNTED} for each in ("none", "zero1", "zero3")]
 
@@ -107,6 +112,10 @@ def test_what_would_silently_miss_on_a_shard_is_refused():
             with pytest.raises(PlanError, match="only this rank's part"):
                 read(weight.detach().norm())
         whole_norm = weight.detach().norm().full_tensor().item()
+        assert (
+            f"{weight.detach().norm().redistribute(placements=[Replicate()]):.2f}"
+            == f"{whole_norm:.2f}"
+        )
         assert whole_norm == pytest.approx(state["model"]["blocks.0.up.weight"].norm().item())
         model.state_dict()
         with torch.no_grad():
@@ -154,3 +163,54 @@ def test_a_model_with_adapters_generates_what_the_plain_one_does():
         return tokens, {type(each).__name__ for each in model.parameters()}
 
     assert on_ranks(2, run)[1] == (expected, {"DTensor"})
+
+
+def test_an_optimizer_of_ones_own_is_tried_first():
+    class Signs(torch.optim.Optimizer):
+        def __init__(self, model, assigns=False):
+            super().__init__(model.parameters(), {"lr": 0.01})
+            self.assigns = assigns
+
+        @torch.no_grad()
+        def step(self):
+            for weight in (
+                each for each in self.param_groups[0]["params"] if each.grad is not None
+            ):
+                new = weight - self.param_groups[0]["lr"] * weight.grad.tanh()
+                setattr(weight, "data", new) if self.assigns else weight.copy_(new)
+
+    def run(rank):
+        for plan in PLANS[1:]:
+            with pytest.raises(PlanError, match="Signs does not update a sharded weight"):
+                Job(optimizer=lambda model: Signs(model, assigns=True)).run(plan, rank)
+        return Job(optimizer=Signs).run(PLANS[1], rank)
+
+    assert_same(on_ranks(2, run)[1], Job(optimizer=Signs).alone())
+
+
+@pytest.mark.parametrize("plan", PLANS[1:], ids=lambda plan: plan["sharding"])
+def test_a_later_optimizer_is_sharded_and_saved_whole(plan):
+    job = Job(steps=2)
+
+    def run(rank):
+        gc.disable()
+        model, first, _ = job.begin()
+        applied = apply(model, plan, optimizer=first)
+        applied.optimizer = later = job.optimizer(model)
+        job.train(applied, torch.optim.lr_scheduler.StepLR(later, 1, 0.5), rank, range(2))
+        applied.optimizer = first
+        assert len(local(later.state[model.blocks[0].up.weight]["exp_avg"])) == 15
+        dropped = weakref.ref(applied.state_dict()["model"]["head.weight"])
+        assert dropped() is None
+        state = applied.state_dict()
+        return state | {"optimizer": state["other_optimizers"][0]}
+
+    assert_same(on_ranks(2, run)[1], job.alone())
+
+
+def test_a_loss_that_counts_otherwise_than_the_plan_says_is_weighed_by_what_it_does():
+    def loss(logits, target):
+        weights = torch.arange(1.0, 1 + logits.shape[-1]) ** 2
+        return nn.functional.cross_entropy(logits.flatten(0, 1), target.flatten(), weights)
+
+    Job(loss=loss, steps=1).assert_alike(PLANS[0])

@@ -9,6 +9,7 @@ from .channel import DeclinedError, Json
 from .costs import OFFLOAD, SELECTIVE, WHOLE
 from .parallel.reference import for_one_process
 from .step import EAGER, Bench
+from .user.workload import bytes_of
 
 if TYPE_CHECKING:
     from .predicting.predictor import Prediction, Predictor
@@ -47,10 +48,11 @@ class Foresight:
             return None
 
     def room_bytes(self) -> int:
-        device = self.workload.device
+        """For a plan's tensors."""
+        device, store = self.workload.device, self.workload.store
         if device.is_gpu:
             return device.capacity_bytes()
-        return device.free_bytes() + self.workload.held_bytes()
+        return device.free_bytes() + self.workload.held_bytes() + bytes_of(store.parts.values())
 
     def hopeless(self, plan: Json, may_save_more: bool, budget_bytes: float) -> Outlook | None:
         """If it surely misses the budget or the device. What `may_save_more` of the activations
@@ -60,8 +62,11 @@ class Foresight:
         least = _tensor_bytes(prediction)
         if may_save_more:
             least = sum(prediction.by_kind[kind] for kind in FIXED_KINDS)
-        room_bytes = min(self.room_bytes(), budget_bytes if budget_bytes > 1 else float("inf"))
-        if least <= (1 + DOUBT) * room_bytes:
+        # A CPU also holds the initial values of a model from `meta`.
+        is_copied = self.workload.store.initialiser and not self.workload.device.is_gpu
+        copy_bytes = prediction.resident_bytes["parameters"] if is_copied else 0
+        meets_budget = budget_bytes == 1 or least <= (1 + DOUBT) * budget_bytes
+        if meets_budget and least + copy_bytes <= self.room_bytes():
             return None
         return Outlook(plan, _tensor_bytes(prediction), 0, prediction.resident_bytes)
 

@@ -29,6 +29,11 @@ def _read_number(plain: Callable[..., Any], number: Any) -> Any:
     return plain(number)
 
 
+def _format(plain: Callable[..., Any], tensor: Any, style: str) -> Any:
+    """As a plain tensor of one number does."""
+    return format(tensor.item(), style) if style and tensor.ndim == 0 else plain(tensor, style)
+
+
 def _assign(plain: Callable[..., Any], tensor: Any, index: Any, values: Any) -> None:
     """DTensor would gather the tensor too, but write only to that copy."""
     if not tensor.placements[-1].is_shard(0) or (tensor.requires_grad and torch.is_grad_enabled()):
@@ -50,6 +55,7 @@ class _Methods:
         for name in ("__getitem__", "narrow", "select"):
             self.replace(name, self.pick)
         self.replace("__setitem__", _assign)
+        self.replace("__format__", _format)
 
     def replace(self, name: str, method: Callable[..., Any]) -> None:
         """`method` gets the plain one first."""

@@ -20,13 +20,12 @@ def share_of(ranks: "Ranks", count: float) -> float:
 
 
 class SharedWeighing(Weighing):
-    """The batch's own counts give its share, where a plan says which tensor is counted. Otherwise
-    that is read from the first loss, since ranks' samples may differ in length."""
+    """The batch's counts give its share, until its first loss shows what it really divides by."""
 
     def __init__(self, ranks: "Ranks", *known: Any) -> None:
         super().__init__(*known)
         self.ranks, is_sum = ranks, self.normalisation.reduction == "sum"
-        self.is_shared = self.is_known and (is_sum or self.normalisation.counted is not None)
+        self.is_shared = False
         self.take(ranks.size if is_sum else share_of(ranks, sum(self.counts)))
 
     def take(self, share: float) -> None:
@@ -46,13 +45,13 @@ class SharedWeighing(Weighing):
         own += [0] * (MOST_TERMS - len(own))
         is_sum = self.normalisation.reduction == "sum"
         sums, *totals = self.ranks.total([is_sum, *own])
-        size = self.ranks.size
+        size, rounding = self.ranks.size, 2 * max((each.rounding for each in terms), default=0)
         shares = [size * mine / total for mine, total in zip(own, totals, strict=True) if total]
         if sums:
             self.take(size)
-        elif any(not math.isclose(each, shares[0], rel_tol=1e-3) for each in shares):
+        elif any(not math.isclose(each, shares[0], rel_tol=2 * rounding) for each in shares):
             self.refuse(
                 "its terms are means over different things, of which ranks have unlike shares"
             )
-        elif shares:
+        elif shares and not math.isclose(shares[0], self.share, rel_tol=rounding):
             self.take(shares[0])

@@ -2,22 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..plan import Plan, PlanError
 from ..wrapping import Forward
-from . import fsdp, meta, norms, states, zero
+from . import fsdp, meta, norms, states
 from .counting import choose_shard_ranks
 from .launching import choose_device, find_launch, start_group
+from .optimizers import Optimizers, weights_of
+from .proving import NEED_WHOLE_WEIGHTS, prove
 from .ranks import Ranks
 from .replicating import Replication, sparse_modules
 from .shards import is_shard, local, own_part
 from .units import find_units
-
-_NEED_WHOLE_WEIGHTS = torch.optim.LBFGS, torch.optim.Adafactor, torch.optim.Muon
 
 
 def _refuse_misfits(model: nn.Module, plan: Plan, optimizer: torch.optim.Optimizer | None) -> None:
@@ -38,7 +37,7 @@ def _refuse_misfits(model: nn.Module, plan: Plan, optimizer: torch.optim.Optimiz
         cause = "an embedding's max_norm, by which each rank would change other rows"
     elif is_sharded and sparse_modules(model):
         cause = "the sparse gradients of an embedding"
-    elif is_sharded and isinstance(optimizer, _NEED_WHOLE_WEIGHTS):
+    elif is_sharded and isinstance(optimizer, NEED_WHOLE_WEIGHTS):
         cause = f"{type(optimizer).__name__}, which needs whole weights"
     elif plan.sharding == "zero1" and optimizer is None:
         raise PlanError(
@@ -76,7 +75,7 @@ class Spread:
         self.units = _units_of(model, units)
         launch = find_launch()
         shard_ranks = choose_shard_ranks(model, plan, launch.size)
-        self.sharding = plan.sharding if shard_ranks > 1 else "none"
+        self.sharding = str(plan.sharding) if shard_ranks > 1 else "none"
         self.shards_weights = shard_ranks > 1 and plan.shards_weights
         _refuse_misfits(model, plan, optimizer)
         if self.shards_weights:
@@ -84,16 +83,17 @@ class Spread:
         self.device = device or choose_device(model, launch)
         self.ranks: Ranks | None = None
         self.replication: Replication | None = None
+        self.optimizers: Optimizers | None = None
         self.lasting = ExitStack()  # The hooks that shards need, which outlast the plan.
         if launch.size > 1:
             start_group(launch, self.device)
             self.ranks = Ranks(self.device, shard_ranks)
+            if optimizer and shard_ranks > 1:
+                prove(optimizer, self.ranks)
 
     def weights(self) -> list[Tensor]:
         """Also those outside the model, such as a loss function's."""
-        groups = self.optimizer.param_groups if self.optimizer else ()
-        optimized = (each for group in groups for each in group["params"])
-        return list(dict.fromkeys([*self.model.parameters(), *optimized]))
+        return list(dict.fromkeys([*self.model.parameters(), *weights_of(self.optimizer)]))
 
     def distribute(self, is_alike: bool, undo: ExitStack) -> list[Callable[[Forward], Forward]]:
         """Returns what goes around the model's `forward`."""
@@ -114,8 +114,13 @@ class Spread:
         replicated = [each for each in trained if not is_shard(each)]
         if ranks and replicated and not _has_ddp(model):
             self.replication = Replication(model, replicated, undo)
-        if ranks and self.optimizer:
-            self.join_optimizer(self.optimizer, ranks, undo)
+        if ranks:
+            hooks = self.lasting if self.shards_weights else undo.enter_context(ExitStack())
+            self.optimizers = Optimizers(
+                model, self.weights(), self.sharding, ranks, self.replication, hooks
+            )
+            if self.optimizer:
+                self.optimizers.join(self.optimizer)
         return [self.replication.guarded] if self.replication else []
 
     def initialiser(self) -> meta.Initialiser:
@@ -145,39 +150,7 @@ class Spread:
             unset += [name] if meta.is_unset(values) else []
         return unset
 
-    def join_optimizer(
-        self, optimizer: torch.optim.Optimizer, ranks: Ranks, undo: ExitStack
-    ) -> None:
-        saved = self.model.state_dict(keep_vars=True)
-        buffers = [name for name, _ in self.model.named_buffers() if name in saved]
-        averaged = {each for each in self.weights() if each.requires_grad}
-
-        def prepare(*_: Any) -> None:
-            if self.replication:
-                self.replication.catch_up()
-            for weight in (each for group in optimizer.param_groups for each in group["params"]):
-                if weight.grad is not None and not (weight in averaged or is_shard(weight)):
-                    raise PlanError(
-                        "the optimizer trains a weight that was frozen or unknown at apply(), and "
-                        "whose gradient is not averaged over the ranks; apply the plan afterwards"
-                    )
-
-        def align_buffers(*_: Any) -> None:
-            ranks.take_from_first(map(self.model.get_buffer, buffers))
-
-        undo.enter_context(optimizer.register_step_pre_hook(prepare))
-        if self.sharding == "zero1":
-            zero.ShardedUpdate(optimizer, ranks, undo)
-            states.shard_optimizer_state(optimizer, zero.is_cut, ranks, undo)
-        elif self.shards_weights:
-            states.shard_optimizer_state(
-                optimizer, lambda each: is_shard(each) or None, ranks, self.lasting
-            )
-        zero.after_step(optimizer, align_buffers, undo)
-
     def deferring(self) -> AbstractContextManager[None]:
         """For a backward pass that another follows before the update. FSDP averages all the same,
-        since it would otherwise keep whole gradients. So does DDP if the update is unseen."""
-        return (
-            self.replication.deferring() if self.replication and self.optimizer else nullcontext()
-        )
+        since it would otherwise keep whole gradients."""
+        return self.replication.deferring() if self.replication else nullcontext()

@@ -13,21 +13,17 @@ from .ranks import Ranks
 from .shards import is_shard, whole
 
 
-def gathered(state: Any, keeps: bool) -> Any:
-    """On the host, a tensor at a time. A rank that `keeps` nothing only helps the others."""
-    copies: dict[int, Tensor | None] = {}  # Tied weights stay one tensor.
-
-    def gather(value: Any) -> Any:
-        if isinstance(value, Tensor):
-            if id(value) not in copies:
-                values = whole(value).detach()
-                copies[id(value)] = values.to("cpu", copy=True) if keeps else None
-            return copies[id(value)]
-        if isinstance(value, dict):
-            return {key: gather(each) for key, each in value.items()}
-        return list(map(gather, value)) if isinstance(value, list) else value
-
-    return gather(state)
+def gathered(value: Any, keeps: bool, copies: dict[int, Tensor | None]) -> Any:
+    """On the host, a tensor at a time. A rank that `keeps` nothing only helps the others. By the
+    `copies` so far, tied weights stay one tensor."""
+    if isinstance(value, Tensor):
+        if id(value) not in copies:
+            values = whole(value).detach()
+            copies[id(value)] = values.to("cpu", copy=True) if keeps else None
+        return copies[id(value)]
+    if isinstance(value, dict):
+        return {key: gathered(each, keeps, copies) for key, each in value.items()}
+    return [gathered(each, keeps, copies) for each in value] if isinstance(value, list) else value
 
 
 def _for_this_rank(values: Tensor, is_cut: bool, ranks: Ranks) -> Tensor:

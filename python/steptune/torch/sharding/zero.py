@@ -5,6 +5,7 @@ The user's optimizer stays, so schedulers go on working. For the time of a step 
 rows in place of the weights. Its state is sharded as under FSDP, and so is saved in the same way.
 """
 
+import weakref
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
@@ -40,7 +41,7 @@ def after_step(
 
 class ShardedUpdate:
     def __init__(self, optimizer: torch.optim.Optimizer, ranks: Ranks, undo: ExitStack) -> None:
-        self.optimizer, self.ranks = optimizer, ranks
+        self.optimizer, self.ranks = weakref.proxy(optimizer), ranks  # Its state may go with it.
         self.group = ranks.mesh.get_group("shard")
         self.shards: dict[Tensor, Tensor] = {}  # By weight, during a step.
         self.depth = 0  # A subclass's step may call that of its parent, and both run the hooks.
@@ -70,7 +71,8 @@ class ShardedUpdate:
         return args, kwargs
 
     def give_back(self) -> None:
-        repoint(self.optimizer, {shard: weight for weight, shard in self.shards.items()})
+        if self.shards:
+            repoint(self.optimizer, {shard: weight for weight, shard in self.shards.items()})
         self.shards = {}
 
     def after_step(self, *_: Any) -> None:
