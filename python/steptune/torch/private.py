@@ -6,6 +6,7 @@ what it is for, and tests/pytorch/assumptions/ tries each on the oldest and the 
 
 import functools
 import inspect
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
@@ -53,6 +54,8 @@ def initialise(module: nn.Module, owners: Sequence[nn.Module]) -> None:
 
 
 # ---- FSDP ----
+
+_CONTAINERS = dict, OrderedDict, list
 
 
 def _fsdp_groups(module: nn.Module) -> list[Any]:
@@ -115,11 +118,11 @@ def undoing_fsdp(model: nn.Module) -> Iterator[None]:
     """At the end each module has its class, attributes, hooks and weights again, as objects."""
     from torch.distributed._composable_state import _module_state_mapping
 
-    tables = [name for name, each in vars(nn.Module()).items() if isinstance(each, dict)]
-    before = [
-        (module, type(module), dict(vars(module)), {n: dict(vars(module)[n]) for n in tables})
-        for module in model.modules()
-    ]
+    def contents_of(module: nn.Module) -> dict[str, Any]:
+        """Its tables, and lists such as that in which a recurrent layer has its weights again."""
+        return {n: each.copy() for n, each in vars(module).items() if type(each) in _CONTAINERS}
+
+    before = [(m, type(m), dict(vars(m)), contents_of(m)) for m in model.modules()]
     try:
         yield
     finally:
@@ -130,7 +133,9 @@ def undoing_fsdp(model: nn.Module) -> Iterator[None]:
             vars(module).update(attributes)
             for name, entries in contents.items():
                 attributes[name].clear()
-                attributes[name].update(entries)
+                (attributes[name].extend if type(entries) is list else attributes[name].update)(
+                    entries
+                )
 
 
 def start_rehearsing_group(size: int) -> None:
@@ -157,7 +162,7 @@ def forget_sharded_operations() -> None:
     """DTensor remembers each operation's result with its mesh, also when that group has gone."""
     from torch.distributed.tensor import DTensor
 
-    DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding.cache_clear()
+    DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding.cache.cache_clear()
     getattr(torch._C, "_clear_DTensor_sharding_propagator_cache", lambda: None)()
 
 

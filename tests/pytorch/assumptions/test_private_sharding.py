@@ -37,6 +37,14 @@ def test_fsdp_is_undone_and_done_again(mesh):
         assert not model[0]._forward_pre_hooks
 
 
+def test_a_recurrent_layer_has_its_own_weights_again(mesh):
+    model, inputs = nn.GRU(2, 4), torch.ones(3, 2)
+    expected = model(inputs)[0]
+    with private.undoing_fsdp(model):
+        fully_shard(model, mesh=mesh)
+    assert model(inputs)[0].equal(expected)
+
+
 def test_a_ranks_own_gradients_are_seen_and_filled_before_fsdp_reduces_them(mesh):
     model, seen, exchanges = nn.Linear(2, 4), {}, []
     model.unused = nn.Parameter(torch.ones(4))

@@ -44,6 +44,12 @@ def test_the_peak_is_that_of_a_real_step(sizes, shape, plan):
     assert sum(prediction.by_kind.values()) == prediction.peak_bytes
 
 
+def test_what_a_convolution_copies_counts():
+    model = nn.Sequential(nn.Conv1d(8, 8, 31, padding=15), nn.Conv1d(8, 8, 31, padding=15))
+    job = Job(model, batch=(torch.randn(2, 8, 2000), torch.randint(2000, (2, 8))))
+    assert job.predictor().predict({}).peak_bytes == pytest.approx(job.measure({}), rel=0.01)
+
+
 def test_gradients_that_autograd_adds_in_place_count_once():
     class Twice(nn.Linear):
         def forward(self, x):

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ... import private
 from .phantoms.shapes import flat
+from .trying import tried_scratch_bytes
 
 
 def _copied(*tensors: Tensor) -> int:
@@ -107,6 +108,9 @@ _RULES: dict[str, Callable[[Any, Any], int]] = {
 
 def scratch_bytes(operation: Any, args: Any, _kwargs: dict[str, Any], result: Any) -> int:
     name = private.name_of(operation)
+    if name in ("convolution", "convolution_backward"):  # PyTorch has a dozen ways to run one.
+        tried = tried_scratch_bytes(operation, args, result)
+        return _RULES[name](args, result) if tried is None else tried
     if name in _RULES:
         return _RULES[name](args, result)
     if torch.Tag.pointwise not in operation.tags or name.startswith(("masked_fill", "clone")):

@@ -39,8 +39,7 @@ def _padding_notices(weights: Sequence[Tensor], tables: Sequence[Table]) -> Iter
 def answer_fit(request: Json, source: str, find: Finder, expect: Expect) -> Json:
     """`source` is the user's FILE:FUNCTION, or the operand of --hf."""
     device, is_hf = request.get("device") or "cuda", bool(request.get("hf"))
-    # Some of a CPU's kernels have a buffer for each thread.
-    torch.set_num_threads(request.get("threads") or 1)
+    torch.set_num_threads(1)  # Some of a CPU's kernels have a buffer for each thread.
     loop = Loop(float(request.get("clip_norm") or 0), request.get("accumulate") or 1)
     expect(FIRST_STEP_SECONDS)
     with blaming(source):
