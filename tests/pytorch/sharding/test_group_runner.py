@@ -86,7 +86,7 @@ def test_the_reference_is_the_gradient_of_the_whole_batch(on_group):
 
 @pytest.mark.slow
 def test_the_check_sees_ranks_that_ignore_their_share_of_the_targets(on_group, monkeypatch):
-    monkeypatch.setattr(shares, "share_of", lambda *_: 1)
+    monkeypatch.setattr(shares.SharedWeighing, "take", lambda *_: None)
     reference, trial = on_group(2, lambda r: (r.reference(), r.checked(candidate={})))[0]
     assert distance(reference["fingerprint"], trial["fingerprint"])[0] > 100 * check.LEAST_TOLERANCE
 
