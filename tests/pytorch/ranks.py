@@ -1,6 +1,8 @@
 """Runs a function on several ranks over gloo. They are forked, so they import nothing anew."""
 
 import datetime
+import faulthandler
+import gc
 import multiprocessing
 import os
 import pickle
@@ -20,6 +22,8 @@ SECONDS = 120
 
 
 def _run(function, rank, size, folder, has_group):
+    gc.freeze()  # An earlier test's process group would wait for threads that were not forked.
+    faulthandler.dump_traceback_later(SECONDS - 5, file=2)  # Shows where a rank hangs.
     try:
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
         torch.set_num_threads(1)

@@ -54,9 +54,9 @@ def test_tune_turns_to_them_only_when_nothing_else_fits(steptune, search):
     budget = peak(steptune, microbatches="4")
     tune = ("tune", GPT, *only(), "--threads", 1, "--steps", 1, "--search", search, "--json")
     trials = steptune(*tune, "--budget", f"{budget},100GiB", "-o", "run.h5").json()["trials"]
-    assert sorted(
-        (t["budget_bytes"] == budget, t["microbatches"], t["status"]) for t in trials
-    ) == [
+    found = sorted((t["budget_bytes"] == budget, t["microbatches"], t["status"]) for t in trials)
+    # Where chance makes the inherited plan the leader, a race also tries its neighbour.
+    assert [each for each in found if search != "race" or each != (False, 2, "ok")] == [
         (False, 1, "ok"),
         (False, 4, "ok"),  # inherited from the smaller budget
         (True, 1, "over_budget"),

@@ -17,6 +17,10 @@ from torch.testing import assert_close
 
 from peer_models import GPT
 from steptune.torch import Plan, PlanError, apply
+from steptune.torch.graphs.accounts import Account
+from steptune.torch.graphs.dataflow import Footprint
+from steptune.torch.graphs.decisions import Decisions, PlannedGraph, PlannedModule
+from steptune.torch.graphs.traffic import Traffic
 
 BATCH, LENGTH, VOCAB = 8, 32, 16
 
@@ -147,6 +151,16 @@ def test_what_crosses_new_graph_breaks_is_counted(solved):
 
     with apply(model := build(), solved.plan), suppress(PlanError):
         assert checked_peak(model, build(), *batch()) <= solved.budget
+
+
+def test_a_graph_after_a_new_break_runs_on_top_of_what_is_held():
+    planned = PlannedGraph([], [], [], [], held_bytes=100, peak_bytes=150)
+    module = PlannedModule(1, [0], 0, 0, 0, 0, room_bytes=0)
+    account = Account("block", module, Decisions([planned], {}, 0, 0, True))
+    account.open(Traffic((), {}), [])
+    account.charge(Footprint(100, 100, 100, 100))
+    second = Footprint(0, 80, 80, 0)
+    assert account.overdraft(second, second)[0] == 100 + 80 - 150
 
 
 def test_a_plan_with_unknown_operations_keeps_little_and_never_everything(solved):

@@ -162,6 +162,16 @@ loss = lambda output, _: (output @ output.T).logsumexp(1).mean()
     assert distance(reference["fingerprint"], results[1][3]["fingerprint"])[0] < 1e-4
 
 
+def test_what_is_predicted_to_miss_the_budget_is_never_built(tmp_path, monkeypatch):
+    runner = Runner(tmp_path, PADDED + ON_META, ranks=2)
+    measured = runner.peak(mem_opt="no_mem_opt")
+    runner.server.planner.profiler.known.clear()
+    monkeypatch.setattr(runner.server.bench, "running", None)
+    summary = runner.plan(int(0.9 * measured), mem_opt="no_mem_opt")["summary"]
+    assert summary["planned_peak_bytes"] == pytest.approx(measured, rel=0.01)
+    runner.server.bench.world.leave()
+
+
 def test_what_cannot_be_combined_is_declined_and_duplicates_are_known(tmp_path):
     runner = Runner(tmp_path, PADDED, ranks=4)
     assert runner.opened["knobs"]["sharding"] == {"search": list(SHARDINGS)}

@@ -48,10 +48,15 @@ class Account:
         self.traffic, self.excess_bytes, self.calls = traffic, 0, 0
 
     def next_graph(self) -> PlannedGraph:
-        """Nothing may be held by a graph that the plan does not have."""
+        """Nothing may be held by a graph that the plan does not have. It runs on top of what the
+        planned ones hold, which their own peaks include."""
         if self.calls < len(self.graphs):
             return self.graphs[self.calls]
-        return PlannedGraph([], [], [], [], 0, max((g.peak_bytes for g in self.graphs), default=0))
+        held_bytes = peak_bytes = 0
+        for graph in self.graphs:
+            peak_bytes = max(peak_bytes, held_bytes + graph.peak_bytes)
+            held_bytes += graph.held_bytes
+        return PlannedGraph([], [], [], [], 0, peak_bytes - held_bytes)
 
     def further_passed_bytes(self) -> int:
         return max(0, self.traffic.passed_bytes - self.planned.passed_bytes)

@@ -140,6 +140,8 @@ class Spread:
                 meta.become(tensor, torch.empty_like(tensor, device=self.device))
             elif tensor not in sharded and tensor.device != self.device:
                 meta.become(tensor, tensor.detach().to(self.device))
+        if self.optimizer and self.optimizer.state and not sharded and self.sharding == "none":
+            self.optimizer.load_state_dict(self.optimizer.state_dict())  # Which moves it along.
 
     @torch.no_grad()
     def initialise(self, initialiser: meta.Initialiser) -> list[str]:
