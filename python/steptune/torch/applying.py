@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .blocks import is_callable
+from .blocks import members_called
 from .chunking import chunk_loss
 from .compiling import compiler
 from .graphs.following import Follower
@@ -31,13 +31,6 @@ def has_plan(model: nn.Module) -> bool:
     return any(module in _planned for module in model.modules())
 
 
-def _called(module: nn.Module) -> list[nn.Module]:
-    """A list of modules is never called itself, and stands for its members."""
-    if not is_callable(module):
-        return [each for child in module.children() for each in _called(child)]
-    return [module]
-
-
 def _find_modules(model: nn.Module, plan: Plan) -> dict[str, list[nn.Module]]:
     modules = dict(model.named_modules(remove_duplicate=False))
     lists = {key: getattr(plan, key) or () for key in (*MODULE_LISTS, "units")}
@@ -49,7 +42,7 @@ def _find_modules(model: nn.Module, plan: Plan) -> dict[str, list[nn.Module]]:
         more = f" and {len(missing) - 5} more" if len(missing) > 5 else ""
         raise PlanError(f"the plan names modules that {type(model).__name__} lacks: {listed}{more}")
     return {
-        key: list(dict.fromkeys(m for name in names for m in _called(modules[name])))
+        key: list(dict.fromkeys(m for name in names for m in members_called(modules[name])))
         for key, names in lists.items()
     }
 

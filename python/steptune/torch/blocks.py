@@ -23,6 +23,13 @@ def is_callable(module: nn.Module) -> bool:
     return type(module).forward is not nn.Module.forward or "forward" in vars(module)
 
 
+def members_called(module: nn.Module) -> list[nn.Module]:
+    """The module itself, or the members that a list of modules stands for."""
+    if is_callable(module):
+        return [module]
+    return [each for child in module.children() for each in members_called(child)]
+
+
 def find_blocks(model: nn.Module, called: Sequence[nn.Module]) -> list[nn.Module]:
     """The outermost modules of a repeated class that are no mere stacks, in the order of calls."""
     kinds = Counter(type(module) for module in called if module is not model)

@@ -14,7 +14,8 @@ from .graphs.decisions import read_decisions
 FORMAT = "steptune-pytorch-plan"
 FORMAT_VERSION = 5
 MODULE_LISTS = ("checkpoint", "selective", "offload")
-SHARDINGS = ("none", "zero1", "zero2", "zero3")
+FSDP_SHARDINGS = ("zero2", "zero3")
+SHARDINGS = ("none", "zero1", *FSDP_SHARDINGS)
 # A plan is written in the oldest format that has all that it uses, so that older packages read it.
 _FORMAT_OF_KEY = {
     **dict.fromkeys(("graphs", "chunked_loss"), 4),
@@ -182,7 +183,7 @@ class Plan:
     @property
     def shards_weights(self) -> bool:
         """Whether it is one of FSDP."""
-        return self.sharding in ("zero2", "zero3")
+        return self.sharding in FSDP_SHARDINGS
 
     def traced(self) -> list[str]:
         """The modules that run as graphs."""

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import precision, snapshot
+from ..plan import FSDP_SHARDINGS
 from ..sharding.shards import assembled, local, own_part, whole
 from .channel import Json
 from .parallel import reference
@@ -36,7 +37,7 @@ def is_exact(plan: Json) -> bool:
     """Whether it does the plain loop's arithmetic, and draws the same random numbers."""
     reorders = plan.get("compile") or plan.get("chunked_loss") or plan.get("microbatches", 1) > 1
     # FSDP also rounds the weights that autocast leaves alone.
-    rounds = plan.get("sharding") in ("zero2", "zero3") and plan.get("precision") == "bf16"
+    rounds = plan.get("sharding") in FSDP_SHARDINGS and plan.get("precision") == "bf16"
     return not (reorders or rounds) and (not plan.get("graphs") or bool(plan["graphs"]["exact"]))
 
 

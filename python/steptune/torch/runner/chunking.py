@@ -21,6 +21,13 @@ COPIES = 3  # Of the logits' size, which the plain loss holds at once in the bac
 LEAST_SHARE = 0.05  # Of the weights' number, that those must come to.
 
 
+def output_layer(model: nn.Module, called: list[nn.Module]) -> nn.Module | None:
+    """The one that the model declares, or else the last `Linear` that it calls."""
+    declared = declared_layer(model)
+    layers = (each for each in reversed(called) if isinstance(each, nn.Linear))
+    return declared if declared in called else next(layers, None)
+
+
 class Chunking:
     def __init__(self, bench: Bench) -> None:
         self.bench = bench
@@ -43,11 +50,7 @@ class Chunking:
 
     @functools.cached_property
     def module(self) -> nn.Module | None:
-        """The one that the model declares, or else the last `Linear` that it calls."""
-        called = self.bench.survey.flops
-        declared = declared_layer(self.bench.workload.model)
-        layers = (each for each in reversed(called) if isinstance(each, nn.Linear))
-        return declared if declared in called else next(layers, None)
+        return output_layer(self.bench.workload.model, list(self.bench.survey.flops))
 
     def name(self) -> str:
         modules = self.bench.workload.model.named_modules()

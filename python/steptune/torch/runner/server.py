@@ -19,7 +19,6 @@ from .faults import blaming
 from .parallel.group import Group
 from .parallel.world import World
 from .planner import Planner, offered_knobs
-from .predicting.fit.request import answer_fit
 from .step import EAGER, FIRST_STEP_SECONDS, Bench
 from .trial import run_trial
 from .user.huggingface import causal_model
@@ -159,6 +158,8 @@ class Server:
         )
 
     def fit(self, request: Json) -> Json:
+        from .predicting.fit.request import answer_fit  # No other request needs all of that.
+
         source = path_of(request.get("hf") or request["model"])
         return answer_fit(request, source, finder_of(request), self.expect)
 

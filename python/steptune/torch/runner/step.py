@@ -12,6 +12,7 @@ from torch import Tensor
 from .. import private
 from ..applying import apply
 from ..cutting import Batch
+from ..plan import FSDP_SHARDINGS
 from ..sharding.waits import waits
 from ..stepping import SpentGradient
 from .channel import Expect, Json
@@ -108,7 +109,7 @@ class Stepper:
         self.seconds = 0.0  # Of the last step.
         if plan.get("optimizer_in_backward"):
             self.watch_before_updates(undo)
-        if plan.get("sharding") in ("zero2", "zero3"):
+        if plan.get("sharding") in FSDP_SHARDINGS:
             undo.enter_context(self.workload.store.lent_to_fsdp(self.workload.optimizer))
             undo.enter_context(private.around_fsdp_exchanges(waits.waiting))
             self.apply(undo)

@@ -12,16 +12,12 @@ from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from ..plan import PlanError
+from ..weights import weights_of
 from . import states, zero
 from .proving import prove
 from .ranks import Ranks
 from .replicating import Replication
 from .shards import is_shard
-
-
-def weights_of(optimizer: torch.optim.Optimizer | None) -> list[Tensor]:
-    groups = optimizer.param_groups if optimizer else ()
-    return [each for group in groups for each in group["params"]]
 
 
 def _notice(owner: "weakref.ref[Optimizers]", optimizer: torch.optim.Optimizer, *_: Any) -> None:

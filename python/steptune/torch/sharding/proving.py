@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from ..plan import PlanError
 from ..stepping import SEPARABLE
+from ..weights import weights_of
 from .ranks import Ranks, is_rehearsal
 from .shards import whole
 
@@ -30,8 +31,7 @@ def _updates(
         shape = [2 * ranks.shard_ranks, 3, 2][:axes] + [1] * (axes - 3)
         return place(torch.randn(shape, generator=draws, device="cpu").to(ranks.device))
 
-    weights = (each for group in optimizer.param_groups for each in group["params"])
-    tiny = {id(each): nn.Parameter(drawn(max(1, each.ndim))) for each in weights}
+    tiny = {id(each): nn.Parameter(drawn(max(1, each.ndim))) for each in weights_of(optimizer)}
     twin = object.__new__(type(optimizer))
     for name, value in vars(optimizer).items():
         if "hook" in name and isinstance(value, dict):

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from ..plan import Plan, PlanError
+from ..weights import all_weights
 from ..wrapping import Forward
 from . import fsdp, meta, norms, states
 from .counting import choose_shard_ranks
 from .launching import choose_device, find_launch, start_group
-from .optimizers import Optimizers, weights_of
+from .optimizers import Optimizers
 from .proving import NEED_WHOLE_WEIGHTS, prove
 from .ranks import Ranks
 from .replicating import Replication, sparse_modules
@@ -92,8 +93,7 @@ class Spread:
                 prove(optimizer, self.ranks)
 
     def weights(self) -> list[Tensor]:
-        """Also those outside the model, such as a loss function's."""
-        return list(dict.fromkeys([*self.model.parameters(), *weights_of(self.optimizer)]))
+        return all_weights(self.model, self.optimizer)
 
     def distribute(self, is_alike: bool, undo: ExitStack) -> list[Callable[[Forward], Forward]]:
         """Returns what goes around the model's `forward`."""

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..plan import PlanError
+from ..weights import weights_of
 from .ranks import Ranks
 from .shards import is_shard, whole
 
@@ -79,8 +80,8 @@ def shard_optimizer_state(
 
     def before_loading(_: Any, saved: dict[str, Any]) -> dict[str, Any]:
         numbers = (each for group in saved["param_groups"] for each in group["params"])
-        weights = (each for group in optimizer.param_groups for each in group["params"])
-        owners = dict(zip(numbers, weights, strict=False))  # PyTorch refuses a mismatch.
+        # PyTorch refuses a mismatch.
+        owners = dict(zip(numbers, weights_of(optimizer), strict=False))
         states = saved["state"].items()
         return saved | {"state": {k: shard(owners[k], v) if k in owners else v for k, v in states}}
 

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from ... import private
-from ...blocks import is_callable
+from ...blocks import members_called
 from ...cutting import Batch, even_rows
 from ...plan import Plan, PlanError
 from ...sharding.units import find_units
+from ...weights import all_weights
 from ..channel import DeclinedError, Expect, Json
 from ..user.workload import Loop, bytes_of
 from . import gpu
@@ -66,8 +67,7 @@ class Predictor:
 
     @property
     def weights(self) -> list[Tensor]:
-        optimized = (each for group in self.optimizer.param_groups for each in group["params"])
-        return list(dict.fromkeys([*self.tracer.roots.parameters(), *optimized]))
+        return all_weights(self.tracer.roots, self.optimizer)
 
     def predict(self, plan: Json, batch_size: int | None = None) -> Prediction:
         """`batch_size` is of one rank, and of one of the batches that the loop accumulates."""
@@ -208,14 +208,10 @@ def _has_ranks(plan: Plan) -> bool:
 
 
 def _called(model: nn.Module, name: str) -> list[nn.Module]:
-    """A list of modules stands for its members."""
     try:
-        module = model.get_submodule(name)
+        return members_called(model.get_submodule(name))
     except AttributeError:
         raise DeclinedError(f'the plan names a module "{name}", which the model lacks') from None
-    if is_callable(module):
-        return [module]
-    return [each for child, _ in module.named_children() for each in _called(module, child)]
 
 
 def _has_batch_norm(module: nn.Module, units: tuple[nn.Module, ...]) -> bool:

@@ -15,6 +15,7 @@ from unittest import mock
 import torch
 from torch import nn
 
+from ...weights import weights_of
 from ..channel import UserError
 from ..faults import PACKAGE
 
@@ -58,7 +59,7 @@ def check_returned(source: str, returned: Any) -> None:
                 f"{source} returned a {type(value).__name__} in place of {what}; it must return "
                 f"{EXPECTED}"
             )
-    optimized = {p for group in optimizer.param_groups for p in group["params"]}
+    optimized = set(weights_of(optimizer))
     if not any(p.requires_grad and p in optimized for p in model.parameters()):
         raise UserError(f"{source}: the optimizer trains none of the model's parameters")
 

@@ -47,7 +47,6 @@ class Weights:
         self.names = {tensor: name for name, tensor in meta.named_tensors(roots).items()}
         self.shapes = {each: each.shape for each in weights if _is_matrix(each)}  # Of matrices.
         self.initialiser: meta.Initialiser | None = None
-        self.made_up: set[str] = set()  # What was on `meta`, and has no initialiser.
         self.whole: dict[Tensor, Tensor] = {}  # On the host. It lacks the matrices from `meta`.
         self.parts: dict[Tensor, Tensor] = {}  # Of those, as the last plan had them.
         self.cut: object = None  # What tells that plan's parts from those of others.
@@ -78,7 +77,6 @@ class Weights:
                         f'the buffer "{name.partition(".")[2]}" was built on the meta device and '
                         "has no values; give its module a reset_parameters() that sets them"
                     )
-                self.made_up.add(name.partition(".")[2])
                 _make_up(values, len(name))
             yield by_name[name], values
 

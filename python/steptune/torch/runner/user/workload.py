@@ -20,6 +20,7 @@ from ...plan import PlanError
 from ...rewinding import SMALL_TENSOR_BYTES, put
 from ...sharding.shards import local
 from ...snapshot import Snapshot
+from ...weights import all_weights
 from ..channel import Expect, Json, UserError
 from ..devices.device import Device
 from .modes import Modes
@@ -120,8 +121,7 @@ class Workload:
         return {"inputs": form, **asdict(self.loop)}
 
     def weights(self) -> list[Tensor]:
-        optimized = (p for group in self.optimizer.param_groups for p in group["params"])
-        return list(dict.fromkeys([*self.roots.parameters(), *optimized]))
+        return all_weights(self.roots, self.optimizer)
 
     def trained(self) -> dict[str, Tensor]:
         """Also those outside the model, such as a loss function's."""

@@ -11,10 +11,9 @@ from torch import nn
 
 from ....advancing import refuse_batch_statistics
 from ....blocks import find_blocks
-from ....chunking.finding import declared_layer
 from ....plan import SHARDINGS, Plan
 from ...channel import DeclinedError, Json, UserError
-from ...chunking import COPIES, LEAST_SHARE
+from ...chunking import COPIES, LEAST_SHARE, output_layer
 from ...parallel.knobs import keys_for
 from ...user.workload import Loop
 from ..predictor import Predictor
@@ -83,9 +82,7 @@ class Candidates:
 
     @functools.cached_property
     def output_layer(self) -> nn.Module | None:
-        declared = declared_layer(self.model)
-        layers = (each for each in reversed(self.called) if isinstance(each, nn.Linear))
-        return declared if declared in self.called else next(layers, None)
+        return output_layer(self.model, list(self.called))
 
     @functools.cached_property
     def is_chunking_searched(self) -> bool:
