@@ -38,10 +38,14 @@ def step_without_hooks(optimizer: torch.optim.Optimizer) -> None:
     type(optimizer).step.__wrapped__(optimizer)
 
 
+_RESETS = "reset_parameters", "_reset_parameters"
+INITIALISERS = *_RESETS, "_init_weights"  # The methods of a script's own that `initialise` calls.
+
+
 def initialise(module: nn.Module, owners: Sequence[nn.Module]) -> None:
     """By PyTorch's convention, then by that of Hugging Face and nanoGPT, in which the nearest of
     the `owners` has a rule for each module, and then by that of PEFT."""
-    for name in ("reset_parameters", "_reset_parameters"):
+    for name in _RESETS:
         if callable(reset := getattr(module, name, None)):
             reset()
             break

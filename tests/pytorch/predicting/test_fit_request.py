@@ -56,6 +56,13 @@ def test_what_cannot_be_predicted_is_skipped_with_the_reason(tmp_path):
     assert reasons == [["what", "the", "compiler"], *[["checkpoint=solver", "decides", "by"]] * 2]
 
 
+def test_a_sharding_that_apply_would_refuse_has_no_row(tmp_path):
+    (tmp_path / "job.py").write_text(HUGE.replace("SGD", "Adafactor").replace("64", "2"))
+    reply = fit(tmp_path, ranks=(2,), sharding=["none", "zero1"], checkpoint=["none"])
+    assert {row["candidate"]["sharding"] for row in reply["rows"]} == {"none"}
+    assert "Adafactor, which needs whole weights" in reply["skipped"][0]["reason"]
+
+
 def test_64_gib_of_weights_that_are_built_plainly_for_a_gpu_need_neither(tmp_path):
     (tmp_path / "job.py").write_text(HUGE)
     reply = fit(tmp_path, 80 << 30, (1, 8), "cuda", sharding=["none", "zero1"])

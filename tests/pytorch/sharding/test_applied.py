@@ -1,6 +1,7 @@
 """What a script meets around a sharded plan: checkpoints, other rank counts, `meta`, refusals."""
 
 import copy
+import io
 import os
 import socket
 
@@ -119,6 +120,23 @@ def test_nothing_from_before_trains_or_clips_nothing():
     on_ranks(2, run)
 
 
+@pytest.mark.parametrize("sharding", ["zero1", "zero3"])
+def test_a_file_with_the_shards_of_one_rank_is_refused(sharding):
+    job = Job(steps=1)
+
+    def run(rank):
+        model, optimizer, scheduler = job.begin()
+        applied = apply(model, {"sharding": sharding, "loss": COUNTED}, optimizer=optimizer)
+        job.train(applied, scheduler, rank, range(1))
+        for owner in [optimizer, model][: 1 + (sharding == "zero3")]:
+            with pytest.raises(PlanError, match="only this rank's shards"):
+                torch.save(owner.state_dict(), io.BytesIO())
+        torch.save(applied.state_dict(), file := io.BytesIO())
+        return file.getvalue()
+
+    assert_same(torch.load(io.BytesIO(on_ranks(2, run)[0])), job.alone())
+
+
 def test_a_gradient_that_would_not_be_averaged_is_refused():
     def run(rank):
         model = Language()
@@ -146,6 +164,12 @@ def with_scalar():
     return model
 
 
+def with_two_types():
+    model = Language()
+    model.blocks[1].gate.double()
+    return model
+
+
 def test_what_cannot_be_sharded_is_refused_and_left_whole():
     refusals = [
         (Language, {"optimizer_in_backward": True}, "before the ranks average"),
@@ -157,6 +181,7 @@ def test_what_cannot_be_sharded_is_refused_and_left_whole():
         (lambda: nn.Embedding(4, 2, max_norm=1), {"sharding": "none"}, "max_norm"),
         (hooked, {}, '"tokens.weight", which has a hook'),
         (with_scalar, {}, '"scale", which has no axis'),
+        (with_two_types, {}, '"blocks.1", which trains weights of torch.float32 and torch.float64'),
     ]
 
     def run(_rank):
@@ -253,6 +278,53 @@ def test_what_a_constructor_sets_by_itself_is_not_passed_over():
         initialiser = Initialiser(Careful(), seed=0)
     values = initialiser.values(initialiser.names)
     assert [name for name, each in values if each.isnan().any()] == ["0.weight"]
+
+
+def zero_bias(layer):
+    nn.init.zeros_(layer.bias.data)
+
+
+class Helped(nn.Linear):
+    def __init__(self):
+        super().__init__(2, 2)
+        self.apply(self.prepare)
+
+    @staticmethod
+    def prepare(layer):
+        zero_bias(layer)
+
+
+class Looping(nn.Linear):
+    def __init__(self):
+        super().__init__(2, 2)
+        [each.data.mul_(0.5) for each in self.parameters()]
+
+
+class Assigning(nn.Linear):
+    def __init__(self):
+        super().__init__(2, 2)
+        self.weight.data = torch.eye(2)
+
+
+class Conventional(nn.Linear):
+    def __init__(self):
+        super().__init__(2, 2)
+        self.data = self.weight.data.shape
+        self.reset_parameters()
+
+    def reset_parameters(self):
+        self.weight.data.fill_(3)
+        zero_bias(self)
+
+
+def test_nor_is_what_it_sets_through_data():
+    with torch.device("meta"):
+        model = nn.Sequential(Helped(), Looping(), Assigning(), Conventional())
+    initialiser = Initialiser(model, seed=0)
+    values = dict(initialiser.values(initialiser.names))
+    unset = [name for name, each in values.items() if each.isnan().any()]
+    assert unset == ["0.bias", "1.weight", "1.bias", "2.weight"]
+    assert_close(values["3.weight"], Conventional().weight.detach())
 
 
 def test_a_weight_without_an_initialiser_must_be_loaded():

@@ -53,6 +53,14 @@ class ValidatingFirst(Job):
         super().train(applied, scheduler, rank, steps)
 
 
+class Resetting(Job):
+    def update(self, model, optimizer, scheduler):
+        super().update(model, optimizer, scheduler)
+        torch.manual_seed(1)
+        model.blocks[1].up.reset_parameters()
+        model.tokens.reset_parameters()
+
+
 class Clipping(torch.optim.SGD):
     def step(self):
         nn.utils.clip_grad_norm_(self.param_groups[0]["params"], 0.1)
@@ -83,10 +91,11 @@ def with_subclass(model):
         Freezing(),
         Masking(steps=1),
         ValidatingFirst(steps=1),
+        Resetting(steps=2),
         Job(optimizer=with_hook, steps=2),
         Job(optimizer=with_subclass, steps=2),
     ],
-    ids=["leftover", "freezing", "masking", "validating", "hook", "subclass"],
+    ids=["leftover", "freezing", "masking", "validating", "resetting", "hook", "subclass"],
 )
 def test_the_weights_are_those_of_one_process(job):
     job.assert_alike(*PLANS)
@@ -204,6 +213,25 @@ def test_a_later_optimizer_is_sharded_and_saved_whole(plan):
         assert dropped() is None
         state = applied.state_dict()
         return state | {"optimizer": state["other_optimizers"][0]}
+
+    assert_same(on_ranks(2, run)[1], job.alone())
+
+
+def test_weights_that_a_last_forward_pass_has_gathered_do_not_outlast_a_later_optimizers_step():
+    class Logging(Job):
+        def update(self, model, optimizer, scheduler):
+            model(self.batch(0, 0)[0])
+            optimizer.step()
+            optimizer.zero_grad()
+
+    job = Logging(steps=2)
+
+    def run(rank):
+        applied = apply(job.begin()[0], {"sharding": "zero2", "loss": COUNTED})
+        applied.optimizer = job.optimizer(applied.model)
+        scheduler = torch.optim.lr_scheduler.StepLR(applied.optimizer, 1, 0.5)
+        job.train(applied, scheduler, rank, range(2))
+        return applied.state_dict()
 
     assert_same(on_ranks(2, run)[1], job.alone())
 

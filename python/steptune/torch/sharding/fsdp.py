@@ -14,7 +14,8 @@ from ..plan import Plan, PlanError
 from . import misuses, rings
 from .ranks import Ranks
 from .replaced import retire
-from .zero import repoint
+from .units import weights_by_unit
+from .zero import after_step, repoint
 
 _DIGEST_PRIME = 2**31 - 1
 
@@ -34,6 +35,12 @@ def refuse_unshardable(model: nn.Module, units: Sequence[nn.Module], plan: Plan)
         else:
             continue
         raise PlanError(f'sharding={plan.sharding} cannot shard "{name}", which {cause}')
+    for unit, weights in weights_by_unit([*units, model]).items():
+        if (types := sorted({str(each.dtype) for each in weights if each.requires_grad}))[1:]:
+            raise PlanError(
+                f'sharding={plan.sharding} cannot shard "{names[unit] or type(unit).__name__}", '
+                f"which trains weights of {' and '.join(types)}; give them one type"
+            )
     for key, listed in (("selective", plan.selective), ("graphs", plan.traced())):
         for name in listed:
             module = model.get_submodule(name)
@@ -68,9 +75,9 @@ def shard(
     plan: Plan,
     optimizer: torch.optim.Optimizer | None,
     ranks: Ranks,
-    hooks: ExitStack,
-) -> None:
-    """A unit at a time, so that the device never holds more than one of them whole."""
+) -> Callable[[torch.optim.Optimizer, ExitStack], None]:
+    """A unit at a time, so that the device never holds more than one of them whole. Returns what
+    gives an optimizer of the shards its hooks."""
     order = {module: place for place, module in enumerate(model.modules())}
     modules = [*sorted(set(units) - {model}, key=lambda each: -order[each]), model]
     agreement = _Agreement(ranks)
@@ -111,7 +118,7 @@ def shard(
         first_call.remove()
 
     first_call = model.register_forward_pre_hook(leave_inference_mode, prepend=True)
-    misuses.Shards(model, optimizer, ranks.mesh, hooks)
+    shards = misuses.Shards(model)
     if hasattr(model, "peft_config") and hasattr(model, "generate"):  # It never calls the model.
         register_fsdp_forward_method(model, "generate")
         model.generate = functools.partial(_followed_by, reshard, model.generate)
@@ -119,8 +126,12 @@ def shard(
     # `parameters()`, and be used again even after an update.
     model.register_forward_hook(lambda *_: None if torch.is_grad_enabled() else reshard())
     model.register_load_state_dict_pre_hook(reshard)
-    if optimizer:
-        hooks.enter_context(optimizer.register_step_post_hook(reshard))
+
+    def hook_optimizer(optimizer: torch.optim.Optimizer, hooks: ExitStack) -> None:
+        hooks.enter_context(optimizer.register_step_pre_hook(shards.check))
+        after_step(optimizer, reshard, hooks)
+
+    return hook_optimizer
 
 
 class _Agreement:

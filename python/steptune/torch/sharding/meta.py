@@ -5,6 +5,7 @@ there. So the values depend on the seed, and not on the ranks or the plan.
 """
 
 import copy
+import math
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 
 from .. import private
 from ..plan import PlanError
+from .constructors import written_through_data
 from .shards import local
 from .units import find_units
 
@@ -72,7 +74,11 @@ class Initialiser:
         self.names = [name for name, each in tensors.items() if each.is_meta]
         self.seed = seed
         # A tensor on `meta` has no values, but still counts how often it has been written to.
-        self.writes = {name: private.version_of(tensors[name]) for name in self.names}
+        uncounted = written_through_data(model)
+        self.writes = {
+            name: math.inf if tensors[name] in uncounted else private.version_of(tensors[name])
+            for name in self.names
+        }
         self.skeleton = copy.deepcopy(model, {id(t): _on_meta(t) for t in tensors.values()})
 
     def values(self, names: Collection[str]) -> Iterator[tuple[str, Tensor]]:

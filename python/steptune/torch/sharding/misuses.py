@@ -1,9 +1,9 @@
-"""Refuses what works on a plain weight, and silently does nothing or something else under FSDP."""
+"""Mends or refuses what works on a plain weight, and silently does something else on a shard."""
 
 import functools
+import traceback
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -16,6 +16,10 @@ from ..samples import Marks
 from .shards import is_shard, local, own_part, whole
 
 SAMPLED_PASSES = 2  # Later ones are only watched for the writes that PyTorch counts.
+_DRAWS = (
+    "uniform_", "normal_", "bernoulli_", "random_", "exponential_", "cauchy_", "log_normal_",
+    "geometric_",
+)  # fmt: skip
 
 
 def _read_number(plain: Callable[..., Any], number: Any) -> Any:
@@ -44,6 +48,27 @@ def _assign(plain: Callable[..., Any], tensor: Any, index: Any, values: Any) -> 
     local(tensor).copy_(own_part(gathered, tensor))
 
 
+def _draw(plain: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    """On a CPU, ranks that are seeded alike would all draw the same rows."""
+    is_tracked = tensor.requires_grad and torch.is_grad_enabled()
+    if not tensor.is_cpu or not tensor.placements[-1].is_shard(0) or is_tracked:
+        return plain(tensor, *args, **kwargs)
+    drawn = plain(torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu"), *args, **kwargs)
+    local(tensor).copy_(own_part(drawn, tensor))
+    return tensor
+
+
+def _pickle(plain: Callable[..., Any], tensor: Any, protocol: int) -> Any:
+    """Only for a file. The compiler's cache and asynchronous checkpoints pickle shards too."""
+    is_saving = any(frame.f_code is torch.save.__code__ for frame, _ in traceback.walk_stack(None))
+    if is_saving and not all(each.is_replicate() for each in tensor.placements):
+        raise PlanError(
+            "torch.save() would keep only this rank's shards; save applied.state_dict(), which is "
+            "whole, or use torch.distributed.checkpoint"
+        )
+    return plain(tensor, protocol)
+
+
 class _Methods:
     """Replaces some of DTensor's, once in a process, for the tensors on the meshes of plans."""
 
@@ -54,6 +79,9 @@ class _Methods:
             self.replace(name, _read_number)
         for name in ("__getitem__", "narrow", "select"):
             self.replace(name, self.pick)
+        for name in _DRAWS:
+            self.replace(name, _draw)
+        self.replace("__reduce_ex__", _pickle)
         self.replace("__setitem__", _assign)
         self.replace("__format__", _format)
 
@@ -85,19 +113,18 @@ class _Methods:
 _methods = functools.cache(_Methods)
 
 
+def guard_tensors_on(mesh: Any) -> None:
+    _methods().meshes.add(mesh)
+
+
 class Shards:
     """Watches what the loop does to the shards, and checks that before each pass and update."""
 
-    def __init__(
-        self, model: nn.Module, optimizer: torch.optim.Optimizer | None, mesh: Any, undo: ExitStack
-    ) -> None:
+    def __init__(self, model: nn.Module) -> None:
         self.shards = {name: each for name, each in model.named_parameters() if is_shard(each)}
         self.states = {name: self.state_of(each) for name, each in self.shards.items()}
-        _methods().meshes.add(mesh)
         model.register_forward_pre_hook(self.check, prepend=True)
         model.register_state_dict_pre_hook(self.check)
-        if optimizer:
-            undo.enter_context(optimizer.register_step_pre_hook(self.check))
 
     @staticmethod
     def state_of(shard: Tensor) -> tuple[Any, Tensor]:

@@ -3,7 +3,7 @@ as it first steps one of the model's weights."""
 
 import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -39,10 +39,12 @@ class Optimizers:
         sharding: str,
         ranks: Ranks,
         replication: Replication | None,
+        on_join: Callable[[torch.optim.Optimizer, ExitStack], None] | None,
         hooks: ExitStack,
     ) -> None:
         self.model, self.weights, self.sharding = model, set(weights), sharding
         self.ranks, self.replication, self.hooks = ranks, replication, hooks
+        self.on_join = on_join
         self.averaged = {each for each in weights if each.requires_grad or is_shard(each)}
         saved = model.state_dict(keep_vars=True)
         self.buffers = [name for name, _ in model.named_buffers() if name in saved]
@@ -52,6 +54,8 @@ class Optimizers:
 
     def join(self, optimizer: torch.optim.Optimizer) -> None:
         self.joined[optimizer] = None
+        if self.on_join:
+            self.on_join(optimizer, self.hooks)
         self.hooks.enter_context(optimizer.register_step_pre_hook(self.before_step))
         zero.after_step(optimizer, self.align_buffers, self.hooks)
         if self.sharding == "zero1":

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ..plan import Plan, PlanError
 from ..weights import all_weights
 from ..wrapping import Forward
-from . import fsdp, meta, norms, states
+from . import fsdp, meta, misuses, norms, states
 from .counting import choose_shard_ranks
 from .launching import choose_device, find_launch, start_group
 from .optimizers import Optimizers
@@ -20,7 +20,7 @@ from .shards import is_shard, local, own_part
 from .units import find_units
 
 
-def _refuse_misfits(model: nn.Module, plan: Plan, optimizer: torch.optim.Optimizer | None) -> None:
+def refuse_misfits(model: nn.Module, plan: Plan, optimizer: torch.optim.Optimizer | None) -> None:
     is_sharded = plan.sharding != "none"
     if any(is_shard(each) for each in model.parameters()):
         cause = "a model that is sharded already"
@@ -78,7 +78,7 @@ class Spread:
         shard_ranks = choose_shard_ranks(model, plan, launch.size)
         self.sharding = str(plan.sharding) if shard_ranks > 1 else "none"
         self.shards_weights = shard_ranks > 1 and plan.shards_weights
-        _refuse_misfits(model, plan, optimizer)
+        refuse_misfits(model, plan, optimizer)
         if self.shards_weights:
             fsdp.refuse_unshardable(model, self.units, plan)
         self.device = device or choose_device(model, launch)
@@ -103,8 +103,11 @@ class Spread:
             ranks.take_from_first(t for t in tensors if not t.is_meta and t.layout == torch.strided)
         initialiser = self.initialiser() if any(each.is_meta for each in tensors) else None
         self.place(tensors)
+        on_join = None
+        if ranks and self.sharding != "none":
+            misuses.guard_tensors_on(ranks.mesh)
         if ranks and self.shards_weights:
-            fsdp.shard(model, self.units, self.plan, self.optimizer, ranks, self.lasting)
+            on_join = fsdp.shard(model, self.units, self.plan, self.optimizer, ranks)
             states.load_whole_weights(model, ranks)
             if self.plan.precision == "bf16" and self.device.type == "cpu":
                 norms.widen_norms(model, undo)
@@ -117,7 +120,7 @@ class Spread:
         if ranks:
             hooks = self.lasting if self.shards_weights else undo.enter_context(ExitStack())
             self.optimizers = Optimizers(
-                model, self.weights(), self.sharding, ranks, self.replication, hooks
+                model, self.weights(), self.sharding, ranks, self.replication, on_join, hooks
             )
             if self.optimizer:
                 self.optimizers.join(self.optimizer)

@@ -4,7 +4,7 @@ weights outside all units are the root's, and stay gathered from a forward to it
 from collections import Counter
 from collections.abc import Sequence
 
-from torch import nn
+from torch import Tensor, nn
 
 from ..blocks import find_blocks, is_callable
 
@@ -23,3 +23,13 @@ def find_units(model: nn.Module, blocks: Sequence[nn.Module] | None = None) -> l
         for block in blocks
         if all(everywhere[weight] == count for weight, count in owners(block).items())
     ]
+
+
+def weights_by_unit(units: Sequence[nn.Module]) -> dict[nn.Module, list[Tensor]]:
+    """A weight belongs to the innermost unit that holds it."""
+    found: dict[nn.Module, list[Tensor]] = {}
+    taken: set[Tensor] = set()
+    for unit in sorted(units, key=lambda each: sum(1 for _ in each.modules())):
+        found[unit] = [each for each in unit.parameters() if each not in taken]
+        taken.update(found[unit])
+    return found

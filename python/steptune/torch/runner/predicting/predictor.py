@@ -13,7 +13,7 @@ from ... import private
 from ...blocks import members_called
 from ...cutting import Batch, even_rows
 from ...plan import Plan, PlanError
-from ...sharding.units import find_units
+from ...sharding.units import find_units, weights_by_unit
 from ...weights import all_weights
 from ..channel import DeclinedError, Expect, Json
 from ..user.workload import Loop, bytes_of
@@ -23,7 +23,7 @@ from .layouts.layout import Layout, Replicated
 from .searching import last_that
 from .timeline import Event, Timeline
 from .timelines import LADDER, Timelines, following
-from .tracing import Loss, Setting, Trace, Tracer, weights_by_unit
+from .tracing import Loss, Setting, Trace, Tracer
 from .updating import Update, trace_update
 
 KINDS = (

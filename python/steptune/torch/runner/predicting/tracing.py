@@ -1,7 +1,7 @@
 """Runs one forward and backward pass on phantoms, under the real `apply`, and records it."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +17,7 @@ from ...nested import map_tensors, tensors_in
 from ...plan import Plan
 from ...samples import Marks, Samples
 from ...sharding.norms import widen_norms
+from ...sharding.units import weights_by_unit
 from ...terms import has_chunked_loss
 from . import gpu, scratch
 from .phantoms.pretending import Pretending
@@ -110,16 +111,6 @@ def _watch_calls(model: nn.Module, called: dict[nn.Module, int], undo: ExitStack
         if not isinstance(module, torch.jit.ScriptModule):
             undo.enter_context(module.register_forward_pre_hook(enter))
             undo.enter_context(module.register_forward_hook(leave))
-
-
-def weights_by_unit(units: Sequence[nn.Module]) -> dict[nn.Module, list[Tensor]]:
-    """A weight belongs to the innermost unit that holds it."""
-    found: dict[nn.Module, list[Tensor]] = {}
-    taken: set[Tensor] = set()
-    for unit in sorted(units, key=lambda each: sum(1 for _ in each.modules())):
-        found[unit] = [each for each in unit.parameters() if each not in taken]
-        taken.update(found[unit])
-    return found
 
 
 class Tracer:

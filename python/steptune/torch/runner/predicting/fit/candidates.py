@@ -131,11 +131,13 @@ class Candidates:
                 pruning=candidate.get("pruning", 0),
                 **keys_for(candidate, ranks, self.model, self.blocks),
             )
-            if plan.shards_weights:
-                from ....sharding.fsdp import refuse_unshardable  # It is slow to import.
+            if plan.sharding:
+                from ....sharding import fsdp, spreading  # They are slow to import.
 
-                units = [self.blocks[name] for name in plan.units or ()]
-                refuse_unshardable(self.model, units, plan)
+                spreading.refuse_misfits(self.model, plan, self.predictor.optimizer)
+                if plan.shards_weights:
+                    units = [self.blocks[name] for name in plan.units or ()]
+                    fsdp.refuse_unshardable(self.model, units, plan)
         return plan
 
     def refuse(self, candidate: Json, ranks: int) -> None:
