@@ -50,6 +50,19 @@ def test_what_a_convolution_copies_counts():
     assert job.predictor().predict({}).peak_bytes == pytest.approx(job.measure({}), rel=0.01)
 
 
+@pytest.mark.parametrize(("length", "plan"), [(20, {"checkpoint": BLOCKS}), (400, {})])
+def test_what_an_lstm_keeps_counts(length, plan):
+    class Recurrent(nn.LSTM):
+        def __init__(self, width, _dropout):
+            super().__init__(width, width // 2, batch_first=True, bidirectional=True)
+
+        def forward(self, x):
+            return super().forward(x)[0]
+
+    job = Job(Language(vocab=40, block=Recurrent), (16, length))
+    assert job.predictor().predict(plan).peak_bytes == pytest.approx(job.measure(plan), rel=0.01)
+
+
 def test_gradients_that_autograd_adds_in_place_count_once():
     class Twice(nn.Linear):
         def forward(self, x):

@@ -137,6 +137,9 @@ def choosing_as_cuda() -> Iterator[None]:
     autocast = kernels(_widened, _WIDENED) | kernels(_with_wide_result, _WIDE_RESULTS)
     fused: dict[str, Any] = {"dropout": _dropout, "scaled_dot_product_attention": _attention}
     with (
+        torch.backends.mkldnn.flags(
+            enabled=False, deterministic=None, allow_tf32=None, fp32_precision=None
+        ),  # Or an LSTM would be oneDNN's.
         private.replacing_kernels("AutocastCPU", autocast),
         private.replacing_kernels("AutogradCPU", fused),
     ):

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ... import private
+from . import recurrent
 from .phantoms.shapes import flat
 from .trying import tried_scratch_bytes
 
@@ -111,6 +112,8 @@ def scratch_bytes(operation: Any, args: Any, _kwargs: dict[str, Any], result: An
     if name in ("convolution", "convolution_backward"):  # PyTorch has a dozen ways to run one.
         tried = tried_scratch_bytes(operation, args, result)
         return _RULES[name](args, result) if tried is None else tried
+    if name in (recurrent.FORWARD, recurrent.BACKWARD):
+        return recurrent.scratch_bytes(operation, args)
     if name in _RULES:
         return _RULES[name](args, result)
     if torch.Tag.pointwise not in operation.tags or name.startswith(("masked_fill", "clone")):

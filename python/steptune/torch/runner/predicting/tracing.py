@@ -19,7 +19,7 @@ from ...samples import Marks, Samples
 from ...sharding.norms import widen_norms
 from ...sharding.units import weights_by_unit
 from ...terms import has_chunked_loss
-from . import gpu, scratch
+from . import gpu, recurrent, scratch
 from .phantoms.pretending import Pretending
 from .phantoms.shapes import Shapes
 from .phantoms.twins import Twins
@@ -120,7 +120,7 @@ class Tracer:
         self.loss_function = getattr(getattr(loss, "__self__", None), "loss_function", loss)
         owners = (each for each in (model, self.loss_function) if isinstance(each, nn.Module))
         self.roots = nn.ModuleList(owners)
-        self.shapes = Shapes()
+        self.shapes = Shapes(**{recurrent.FORWARD: recurrent.with_workspace})
         self.scratch_bytes = gpu.scratch_bytes if is_gpu else scratch.scratch_bytes
 
     def trace(self, setting: Setting, rows: list[int] | None) -> Trace:
@@ -162,9 +162,9 @@ class Tracer:
                     private.run_backward(loss)
             recorder.note(Event.END)
         for module in called:
-            if isinstance(module, nn.RNNBase if self.is_gpu else nn.LSTM):
+            if self.is_gpu and isinstance(module, nn.RNNBase):
                 pretending.guesses.add(
-                    "has recurrent layers, whose kernels keep more than is predicted"
+                    "has recurrent layers, of which cuDNN may keep more than is predicted"
                 )
         return Trace(recorder.timeline, pretending.guesses, is_chunked, called)
 
@@ -178,9 +178,6 @@ class Tracer:
             undo.enter_context(torch.compiler.set_stance("force_eager"))
             undo.enter_context(torch.enable_grad())
             undo.callback(torch.clear_autocast_cache)
-            # oneDNN's recurrent layers keep a workspace whose size only oneDNN knows.
-            undo.callback(setattr, torch.backends.mkldnn, "enabled", torch.backends.mkldnn.enabled)
-            torch.backends.mkldnn.enabled = False
             if self.is_gpu:
                 undo.enter_context(gpu.choosing_as_cuda())
             yield

@@ -57,32 +57,37 @@ def _on_meta(tensor: Tensor) -> Tensor:
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
 
 
-def _grouped_product(left: Tensor, right: Tensor, offsets: Any = None, *_: Any, **__: Any) -> Any:
+def _grouped_product(
+    _operation: Any, left: Tensor, right: Tensor, offsets: Any = None, *_: Any, **__: Any
+) -> Any:
     """Of a mixture of experts. PyTorch's kernel for `meta` takes only bfloat16."""
     groups = {(2, 2): [0 if offsets is None else len(offsets)], (3, 3): [len(left)]}
     return left.new_empty(*groups.get((left.ndim, right.ndim), []), left.shape[-2], right.shape[-1])
 
 
 class Shapes:
-    def __init__(self) -> None:
+    """`kernels` take the place of those that are not right, by name. Each gets the operation."""
+
+    def __init__(self, **kernels: Callable[..., Any]) -> None:
+        self.kernels = {"_grouped_mm": _grouped_product, **kernels}
         self.known: dict[Any, Outcome] = {}
 
     def outcome(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Outcome:
-        key = (operation, _key(args), _key(list(kwargs.items())))
+        key = (operation, _key(args), _key(list(kwargs.items())), torch.is_grad_enabled())
         if key not in self.known:
-            self.known[key] = _work_out(operation, args, kwargs)
+            kernel = self.kernels.get(private.name_of(operation))
+            self.known[key] = _work_out(operation, kernel, args, kwargs)
         return self.known[key]
 
 
-def _work_out(operation: Any, args: Any, kwargs: dict[str, Any]) -> Outcome:
+def _work_out(operation: Any, kernel: Any, args: Any, kwargs: dict[str, Any]) -> Outcome:
     args = mapped(_on_meta, Tensor, args)
     kwargs = {name: mapped(_on_meta, Tensor, value) for name, value in kwargs.items()}
     if "device" in kwargs:
         kwargs |= {"device": torch.device("meta")}
     if kwargs.get("pin_memory"):
         kwargs |= {"pin_memory": False}
-    kernel = _grouped_product if private.name_of(operation) == "_grouped_mm" else operation
-    result = kernel(*args, **kwargs)
+    result = kernel(operation, *args, **kwargs) if kernel else operation(*args, **kwargs)
     given, tensors = {private.storage_of(each) for each in flat(args)}, flat(result)
     is_view = bool(tensors) and all(private.storage_of(each) in given for each in tensors)
     return Outcome(
