@@ -13,8 +13,9 @@ typedef struct {
     test_world base;
     int free_bytes, most_bytes_run;
     bool swaps;
-    bool compiles; /* it offers two more knobs */
-    double excess; /* of a measured peak over the planned one */
+    bool parts_are_faster; /* as when they fit a cache */
+    bool compiles;         /* it offers two more knobs */
+    double excess;         /* of a measured peak over the planned one */
 } world;
 
 /* By checkpoint: none, balanced, block and sqrt. */
@@ -40,7 +41,7 @@ static json_t *answer(test_world *base, int rank, const st_task *task, const cha
                          "knobs", offer_knobs(w));
     int strategy = (int)candidate->values[ST_KNOB_CHECKPOINT];
     double parts = candidate->values[ST_KNOB_MICROBATCHES];
-    double ms = 100 + extra_ms[strategy] + 25 * (parts - 1);
+    double ms = 100 + extra_ms[strategy] + (w->parts_are_faster ? -10 : 25) * (parts - 1);
     int bytes = 20 + (int)(activation_bytes[strategy] / parts), swapped = 0;
     bool compiled = candidate->values[ST_KNOB_COMPILE] == 1,
          early = candidate->values[ST_KNOB_OPTIMIZER_IN_BACKWARD] == 1;
@@ -164,6 +165,36 @@ TEST_EACH(the_fewest_microbatches_need_be_no_power_of_two, SEARCHES) {
     ck_assert_ptr_nonnull(
         strstr(w.base.results.baselines.items[2].candidate, "\"microbatches\": 6"));
     st_results_release(&w.base.results);
+}
+
+/* Each as its budget, its microbatches and its status, with a star after the best. */
+static void assert_microbatches(world *w, int search, const char *expected) {
+    tune(w, search, "--set checkpoint=none --set mem_opt=0 --budget 40B,100B");
+    st_results *results = &w->base.results;
+    const char *found = "";
+    for (int32_t i = 0; i < results->trials.count; i++) {
+        const st_trial_row *row = &results->trials.items[i];
+        json_t *knobs = json_loads(row->candidate, 0, NULL);
+        found = st_pool_format(&results->pool, "%s%d %d %s%s; ", found, (int)row->budget_bytes,
+                               (int)st_json_integer_at(knobs, "microbatches"),
+                               st_row_status_names[row->status], row->best ? "*" : "");
+        json_decref(knobs);
+    }
+    ck_assert_str_eq(found, expected);
+    st_results_release(results);
+}
+
+/* The last row is the inherited one. */
+TEST_EACH(a_budget_that_needs_no_microbatches_only_inherits_them, SEARCHES) {
+    assert_microbatches(&(world){0}, iteration,
+                        "40 1 over_budget; 100 1 ok*; 40 2 over_budget; 40 3 over_budget; "
+                        "40 4 ok*; 100 4 ok; ");
+}
+
+TEST(a_race_tries_fewer_microbatches_where_the_inherited_ones_lead) {
+    assert_microbatches(&(world){.parts_are_faster = true}, ST_SEARCH_RACE,
+                        "40 1 over_budget; 100 1 ok; 40 2 over_budget; 40 3 over_budget; "
+                        "40 4 ok*; 100 4 duplicate; 100 2 ok; 100 4 ok*; ");
 }
 
 /* The plain plan is planned to fit, but takes 125 bytes. The winner is balanced, at 104 ms. */

@@ -49,19 +49,21 @@ def test_a_count_must_divide_the_batch(steptune):
     assert "microbatches=3 does not divide the batch of 8" in result.stderr
 
 
-@pytest.mark.parametrize("search", ["race", "exhaustive"])
-def test_tune_turns_to_them_only_when_nothing_else_fits(steptune, search):
-    budget = peak(steptune, microbatches="4")
+def rows_of_tuning(steptune, search, budgets):
     tune = ("tune", GPT, *only(), "--threads", 1, "--steps", 1, "--search", search, "--json")
-    trials = steptune(*tune, "--budget", f"{budget},100GiB", "-o", "run.h5").json()["trials"]
-    found = sorted((t["budget_bytes"] == budget, t["microbatches"], t["status"]) for t in trials)
-    # Where chance makes the inherited plan the leader, a race also tries its neighbour.
-    assert [each for each in found if search != "race" or each != (False, 2, "ok")] == [
-        (False, 1, "ok"),
-        (False, 4, "ok"),  # inherited from the smaller budget
-        (True, 1, "over_budget"),
-        (True, 2, "over_budget"),
-        (True, 4, "ok"),
+    trials = steptune(*tune, "--budget", budgets, "-o", f"{search}.h5").json()["trials"]
+    return sorted((t["budget_bytes"], t["microbatches"], t["status"]) for t in trials)
+
+
+def test_tune_turns_to_them_only_when_nothing_else_fits(steptune):
+    """Under the ample budget a race follows the clock, so tests/harness/baselines.c has that."""
+    tight, ample = peak(steptune, microbatches="4"), 100 << 30
+    rows = [(tight, 1, "over_budget"), (tight, 2, "over_budget"), (tight, 4, "ok")]
+    assert rows_of_tuning(steptune, "race", tight) == rows
+    assert rows_of_tuning(steptune, "exhaustive", f"{tight},{ample}") == [
+        *rows,
+        (ample, 1, "ok"),
+        (ample, 4, "ok"),  # inherited from the smaller budget
     ]
 
 
