@@ -20,10 +20,12 @@ LONG = (*TUNE, *KNOBS, "--search", "exhaustive", "--steps", 100)
 KILLS = int(os.environ.get("STEPTUNE_KILLS", "5"))
 
 
-def test_a_race_times_few_and_ends_with_a_final(mpirun, tmp_path):
+def test_a_race_passes_over_plans_and_ends_with_a_final(mpirun, tmp_path):
+    """The noisier the machine, the more it times. tests/harness/race.c holds it to a number."""
     results = mpirun(2, *TUNE, "--budget", "70%", "--json").json()
     timed = [trial for trial in results["trials"] if trial["status"] == "ok"]
-    assert 3 < len(timed) < len(results["trials"]) / 3
+    assert len(timed) > 3
+    assert any("too slow to win" in trial["message"] for trial in results["trials"])
     (best,) = results["best"]
     assert best["finalist"]
     assert best["step_ms"] == min(trial["step_ms"] for trial in timed if trial["finalist"])
