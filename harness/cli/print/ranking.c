@@ -162,7 +162,8 @@ static st_status print_winner_by_rank(const st_results *results, const st_trial_
     if (!ranks)
         return ST_OUT_OF_MEMORY(error);
     if (json_array_size(ranks) > 0) {
-        printf("Trial %" PRId64 " on each rank, in milliseconds:\n", best->id);
+        printf("Trial %" PRId64 " on each rank, in raw milliseconds, not adjusted for drift:\n",
+               best->id);
         st_print_by_rank(ranks);
         putchar('\n');
     }

@@ -50,7 +50,7 @@ def test_what_a_convolution_copies_counts():
     assert job.predictor().predict({}).peak_bytes == pytest.approx(job.measure({}), rel=0.01)
 
 
-@pytest.mark.parametrize(("length", "plan"), [(20, {"checkpoint": BLOCKS}), (400, {})])
+@pytest.mark.parametrize(("length", "plan"), [(20, {"checkpoint": BLOCKS}), (1200, {})])
 def test_what_an_lstm_keeps_counts(length, plan):
     class Recurrent(nn.LSTM):
         def __init__(self, width, _dropout):
