@@ -39,22 +39,20 @@ def step_without_hooks(optimizer: torch.optim.Optimizer) -> None:
 
 
 _RESETS = "reset_parameters", "_reset_parameters"
-INITIALISERS = *_RESETS, "_init_weights"  # The methods of a script's own that `initialise` calls.
+INITIALISERS = *_RESETS, "_init_weights"
 
 
-def initialise(module: nn.Module, owners: Sequence[nn.Module]) -> None:
-    """By PyTorch's convention, then by that of Hugging Face and nanoGPT, in which the nearest of
-    the `owners` has a rule for each module, and then by that of PEFT."""
-    for name in _RESETS:
-        if callable(reset := getattr(module, name, None)):
-            reset()
-            break
+def initialisers(module: nn.Module, owners: Sequence[nn.Module]) -> list[tuple[str, Any]]:
+    """What to call, each with the Python module that defines it: first by PyTorch's convention,
+    and then by that of Hugging Face and nanoGPT, in which the nearest of the `owners` has a rule
+    for each module. A wrapper may pass on attributes, so only classes are asked."""
+    resets = [getattr(module, name) for name in _RESETS if hasattr(type(module), name)]
+    found = [(each.__module__, each) for each in resets[:1]]
     rules = (each._init_weights for each in owners if hasattr(type(each), "_init_weights"))
     if rule := next(rules, None):
-        rule(*[module][: len(inspect.signature(rule).parameters)])
-    if hasattr(type(module), "reset_lora_parameters"):
-        for adapter in module.active_adapters:
-            module.reset_lora_parameters(adapter, True)
+        arguments = [module][: len(inspect.signature(rule).parameters)]
+        found.append((rule.__module__, functools.partial(rule, *arguments)))
+    return found
 
 
 # ---- FSDP ----

@@ -1,4 +1,4 @@
-"""Changes what a module's `forward` does, and nothing else about the module.
+"""Changes what a method such as `forward` does, and nothing else about the module.
 
 A wrapper module would rename parameters. An attribute of the instance leaves the tree of modules
 alone, and the module's own hooks outside, so that they run once.
@@ -28,14 +28,21 @@ class _Wrapped:
         return functools.partial, (self.__wrapped__,)
 
 
+def wrap_method(
+    module: nn.Module, name: str, change: Callable[[Forward], Changed], undo: ExitStack
+) -> Changed:
+    """Replaces the method by `change(method)` until `undo` closes, and returns that."""
+    plain = getattr(module, name)
+    if name in vars(module):
+        undo.callback(setattr, module, name, plain)
+    else:
+        undo.callback(vars(module).pop, name, None)
+    changed = change(plain)
+    setattr(module, name, _Wrapped(plain, changed))
+    return changed
+
+
 def wrap_forward(
     module: nn.Module, change: Callable[[Forward], Changed], undo: ExitStack
 ) -> Changed:
-    """Replaces `module.forward` by `change(module.forward)` until `undo` closes, and returns it."""
-    if "forward" in vars(module):
-        undo.callback(setattr, module, "forward", module.forward)
-    else:
-        undo.callback(vars(module).pop, "forward", None)
-    changed = change(module.forward)
-    module.forward = _Wrapped(module.forward, changed)
-    return changed
+    return wrap_method(module, "forward", change, undo)

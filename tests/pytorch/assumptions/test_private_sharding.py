@@ -101,6 +101,9 @@ def test_attention_and_an_owners_rule_initialise():
 
     attention = nn.MultiheadAttention(4, 2)
     nn.init.constant_(attention.in_proj_weight, 9)
-    private.initialise(attention, [attention, Owner()])
+    found = private.initialisers(attention, [attention, Owner()])
+    assert [origin for origin, _ in found] == [nn.MultiheadAttention.__module__, __name__]
+    for _, initialiser in found:
+        initialiser()
     assert attention.in_proj_weight.abs().max() < 1
     assert attention.in_proj_bias.eq(2).all()

@@ -3,6 +3,7 @@
 import copy
 import io
 import os
+import pickle
 import socket
 
 import pytest
@@ -129,12 +130,22 @@ def test_a_file_with_the_shards_of_one_rank_is_refused(sharding):
         applied = apply(model, {"sharding": sharding, "loss": COUNTED}, optimizer=optimizer)
         job.train(applied, scheduler, rank, range(1))
         for owner in [optimizer, model][: 1 + (sharding == "zero3")]:
-            with pytest.raises(PlanError, match="only this rank's shards"):
-                torch.save(owner.state_dict(), io.BytesIO())
+            for save in (torch.save, pickle.dump):
+                with pytest.raises(PlanError, match="only this rank's shards"):
+                    save(owner.state_dict(), io.BytesIO())
         torch.save(applied.state_dict(), file := io.BytesIO())
         return file.getvalue()
 
     assert_same(torch.load(io.BytesIO(on_ranks(2, run)[0])), job.alone())
+
+
+def test_a_pickle_of_a_replicated_model_is_the_plain_model():
+    def run(_rank):
+        model = nn.Sequential(nn.Linear(2, 2))
+        apply(model, {"sharding": "none"})
+        return pickle.dumps(model)
+
+    assert b"steptune" not in on_ranks(2, run)[0]
 
 
 def test_a_gradient_that_would_not_be_averaged_is_refused():
@@ -148,6 +159,12 @@ def test_a_gradient_that_would_not_be_averaged_is_refused():
                 optimizer.step()
         with apply(model, {"sharding": "none"}), pytest.raises(PlanError, match="its type"):
             model.double()(Job().batch(0, rank)[0]).sum().backward()
+        with apply(model, {"sharding": "none"}):
+            with pytest.raises(PlanError, match="assign=True would change"):
+                model.load_state_dict(Language().state_dict(), assign=True)
+            model.unused = nn.Linear(2, 2)
+            with pytest.raises(PlanError, match=r'"unused.weight" is new since apply'):
+                model(Job().batch(0, rank)[0])
 
     on_ranks(2, run)
 
@@ -229,9 +246,13 @@ def test_apply_starts_the_group_that_the_variables_describe():
 
 
 def test_a_model_on_meta_gets_the_same_weights_under_every_plan():
+    class Tied(Language):
+        def reset_parameters(self):
+            self.tokens.reset_parameters()
+
     def build():
         with torch.device("meta"):
-            return Language()
+            return Tied()
 
     job = Job(build=build, steps=2)
     plans = [{"sharding": each, "loss": COUNTED} for each in ("none", "zero1", "zero3")]
@@ -247,12 +268,15 @@ def test_a_model_on_meta_gets_the_same_weights_under_every_plan():
         assert_same(state, expected)
 
 
-@pytest.mark.parametrize("family", ["gpt2", "llama"])
-def test_hugging_faces_own_rules_initialise_its_models(family):
+@pytest.mark.parametrize(
+    ("family", "way"), [("gpt2", True), ("llama", "gaussian"), ("llama", False)]
+)
+def test_hugging_faces_own_rules_initialise_its_models(family, way):
     import peft
 
     def adapted(model):
-        return peft.get_peft_model(model, peft.LoraConfig(r=4, fan_in_fan_out=family == "gpt2"))
+        config = peft.LoraConfig(r=4, fan_in_fan_out=family == "gpt2", init_lora_weights=way)
+        return peft.get_peft_model(model, config)
 
     built = tiny_models.build(family).model
     with torch.device("meta"):
@@ -262,7 +286,7 @@ def test_hugging_faces_own_rules_initialise_its_models(family):
     found = dict(Initialiser(empty, seed=0).values(expected))
     assert set(found) == set(expected)
     for name, values in found.items():
-        if values.ndim == 1 or "lora_B" in name:
+        if values.ndim == 1 or ("lora_B" in name and way):
             assert_close(values, expected[name].detach(), msg=name)
         else:
             assert values.std().item() == pytest.approx(expected[name].std().item(), rel=0.3), name
@@ -294,6 +318,18 @@ class Helped(nn.Linear):
         zero_bias(layer)
 
 
+class Rules:
+    @staticmethod
+    def by_name(layer, name, rules=(("zero", zero_bias),)):
+        dict(rules)[name](layer)
+
+
+class Ruled(nn.Linear):
+    def __init__(self):
+        super().__init__(2, 2)
+        Rules.by_name(self, "zero")
+
+
 class Looping(nn.Linear):
     def __init__(self):
         super().__init__(2, 2)
@@ -319,12 +355,28 @@ class Conventional(nn.Linear):
 
 def test_nor_is_what_it_sets_through_data():
     with torch.device("meta"):
-        model = nn.Sequential(Helped(), Looping(), Assigning(), Conventional())
+        model = nn.Sequential(Helped(), Looping(), Assigning(), Conventional(), Ruled())
     initialiser = Initialiser(model, seed=0)
     values = dict(initialiser.values(initialiser.names))
     unset = [name for name, each in values.items() if each.isnan().any()]
-    assert unset == ["0.bias", "1.weight", "1.bias", "2.weight"]
+    assert unset == ["0.bias", "1.weight", "1.bias", "2.weight", "4.bias"]
     assert_close(values["3.weight"], Conventional().weight.detach())
+
+
+def test_nor_is_a_weight_that_was_replaced_copied_or_tied():
+    with torch.device("meta"):
+        model = nn.Sequential(
+            nn.Embedding.from_pretrained(torch.ones(2, 2)),
+            copy.deepcopy(nn.Linear(2, 2, False)),
+            nn.Embedding(2, 2),
+            nn.Linear(2, 2),
+            nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 2),
+        )
+        model[2].weight = model[3].weight
+    initialiser = Initialiser(model, seed=0)
+    values = initialiser.values(initialiser.names)
+    unset = [name for name, each in values if each.isnan().any()]
+    assert unset == ["0.weight", "1.weight", "2.weight"]
 
 
 def test_a_weight_without_an_initialiser_must_be_loaded():
@@ -338,6 +390,7 @@ def test_a_weight_without_an_initialiser_must_be_loaded():
         with torch.device("meta"):
             model = Language(block)
         apply(model, {"sharding": "zero3", "checkpoint": BLOCKS})
+        model.load_state_dict({"tokens.weight": state["tokens.weight"]}, strict=False)
         with torch.no_grad(), pytest.raises(PlanError, match=r'"blocks.0.extra" was built on'):
             model(ids)
         model.load_state_dict(state)

@@ -61,6 +61,12 @@ class Resetting(Job):
         model.tokens.reset_parameters()
 
 
+class Assigning(Job):
+    def train(self, applied, scheduler, rank, steps):
+        applied.model.load_state_dict(self.begin()[0].state_dict(), assign=True)
+        super().train(applied, scheduler, rank, steps)
+
+
 class Clipping(torch.optim.SGD):
     def step(self):
         nn.utils.clip_grad_norm_(self.param_groups[0]["params"], 0.1)
@@ -92,10 +98,20 @@ def with_subclass(model):
         Masking(steps=1),
         ValidatingFirst(steps=1),
         Resetting(steps=2),
+        Assigning(steps=1),
         Job(optimizer=with_hook, steps=2),
         Job(optimizer=with_subclass, steps=2),
     ],
-    ids=["leftover", "freezing", "masking", "validating", "resetting", "hook", "subclass"],
+    ids=[
+        "leftover",
+        "freezing",
+        "masking",
+        "validating",
+        "resetting",
+        "assigning",
+        "hook",
+        "subclass",
+    ],
 )
 def test_the_weights_are_those_of_one_process(job):
     job.assert_alike(*PLANS)

@@ -5,17 +5,25 @@ would silently get the values of its default initialiser instead.
 """
 
 import dis
-import inspect
+import functools
+import gc
+import sys
 from collections.abc import Iterator
-from types import CodeType, FunctionType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
 
 from torch import Tensor, nn
 
 from .. import private
 
-# Their models are made to be built on `meta`, and `private.initialise` knows their conventions.
-_LIBRARIES = "torch", "transformers", "peft"
+# Their models are made to be built on `meta`, and meta.py knows their conventions.
+_LIBRARIES = "torch", "transformers", "peft", *sys.stdlib_module_names
 _ANY_WEIGHT = "*"  # For a tensor in a variable, as in `for p in self.parameters()`.
+_HOLDERS = dict, list, tuple, CellType, MethodType, staticmethod, classmethod, functools.partial
+
+
+def is_library(module_name: object) -> bool:
+    return str(module_name).partition(".")[0] in _LIBRARIES
 
 
 def _with_inner(code: CodeType) -> Iterator[CodeType]:
@@ -25,24 +33,38 @@ def _with_inner(code: CodeType) -> Iterator[CodeType]:
             yield from _with_inner(constant)
 
 
-def _constructing(kind: type) -> set[CodeType]:
-    """The constructors, and the methods and functions that they name, and so on."""
-    found: set[CodeType] = set()
+def _named_by(function: FunctionType, kind: type) -> list[Any]:
+    """All that it may call, as a method of that class or a helper of one."""
+    steps = [step for code in _with_inner(function.__code__) for step in dis.get_instructions(code)]
+    named = [function.__globals__.get(s.argval) for s in steps if s.opname == "LOAD_GLOBAL"]
+    named += [sys.modules.get(s.argval) for s in steps if s.opname == "IMPORT_NAME"]
+    owners = [*kind.__mro__, *(each for each in named if isinstance(each, type | ModuleType))]
+    attributes = {s.argval for s in steps if _is_attribute(s) or s.opname == "IMPORT_FROM"}
+    attributes -= {"__init__", *private.INITIALISERS}
+    named += [vars(owner).get(name) for owner in owners for name in attributes]
+    return [*named, function.__defaults__, function.__kwdefaults__, *(function.__closure__ or ())]
+
+
+def _held_by(value: Any) -> list[Any]:
+    if isinstance(value, _HOLDERS):
+        return gc.get_referents(value)
+    return [vars(type(value)).get("__call__")]
+
+
+def _constructing(kind: type) -> Iterator[CodeType]:
+    """The constructors, and the functions that they name, and so on."""
+    seen: dict[int, Any] = {}
     waiting = [vars(each).get("__init__") for each in kind.__mro__]
     while waiting:
-        function = inspect.unwrap(waiting.pop())  # type: ignore[arg-type]
-        if not isinstance(function, FunctionType) or function.__code__ in found:
+        if id(value := waiting.pop()) in seen:
             continue
-        if str(function.__module__).partition(".")[0] in _LIBRARIES:
-            continue
-        for code in _with_inner(function.__code__):
-            found.add(code)
-            names = set(code.co_names) - set(private.INITIALISERS)
-            scopes = [function.__globals__, *map(vars, kind.__mro__)]
-            modules = filter(inspect.ismodule, map(function.__globals__.get, names))
-            named = (scope.get(name) for scope in (*scopes, *map(vars, modules)) for name in names)
-            waiting += [each for each in named if isinstance(each, FunctionType | staticmethod)]
-    return found
+        seen[id(value)] = value
+        if not isinstance(value, FunctionType):
+            waiting += _held_by(value)
+        elif not is_library(value.__module__):
+            waiting.append(getattr(value, "__wrapped__", None))
+            yield from _with_inner(value.__code__)
+            waiting += _named_by(value, kind)
 
 
 def _written_names(code: CodeType) -> Iterator[str]:

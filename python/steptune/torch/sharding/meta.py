@@ -7,6 +7,7 @@ there. So the values depend on the seed, and not on the ranks or the plan.
 import copy
 import math
 import zlib
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -16,7 +17,7 @@ from torch import Tensor, nn
 
 from .. import private
 from ..plan import PlanError
-from .constructors import written_through_data
+from .constructors import is_library, written_through_data
 from .shards import local
 from .units import find_units
 
@@ -68,6 +69,42 @@ def _on_meta(tensor: Tensor) -> Tensor:
     return nn.Parameter(twin, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else twin
 
 
+def _not_default(model: nn.Module) -> tuple[set[Tensor], set[Tensor]]:
+    """The weights of PyTorch's layers that may not hold the layer's default. A *foreign* one has
+    never been written to, so it was put there or copied. A *tied* one is either of two kinds'."""
+    kinds: dict[Tensor, set[type]] = defaultdict(set)
+    in_layers: set[Tensor] = set()
+    copied: set[Tensor] = set()
+    for module in model.modules():
+        for weight in module.parameters(recurse=False):
+            kinds[weight].add(type(module))
+        if any(origin.startswith("torch.") for origin, _ in private.initialisers(module, ())):
+            in_layers.update(module.parameters(recurse=False))
+        if isinstance(module, nn.TransformerEncoder | nn.TransformerDecoder):  # Of one new layer.
+            copied.update(module.layers.parameters())
+    tied = {each for each in in_layers if len(kinds[each]) > 1}
+    return {each for each in in_layers - copied - tied if not private.version_of(each)}, tied
+
+
+def _forget(weights: Iterable[Tensor]) -> None:
+    for weight in weights:
+        weight.data.fill_(torch.nan)
+
+
+def _reset_adapters(layer: Any, owners: Sequence[nn.Module]) -> None:
+    """LoRA's, as their config says. Its other ways need the weights that they adapt."""
+    configs: Any = next((each.peft_config for each in owners if hasattr(each, "peft_config")), {})
+    for adapter in layer.r:
+        way = getattr(configs.get(adapter), "init_lora_weights", True)
+        if way is False and adapter in layer.lora_A:  # The model's own rule is not for these.
+            layer.lora_A[adapter].reset_parameters()
+            layer.lora_B[adapter].reset_parameters()
+        elif way in (True, "gaussian"):
+            layer.reset_lora_parameters(adapter, way)
+        else:
+            _forget(w for name, w in layer.named_parameters() if adapter in name.split("."))
+
+
 class Initialiser:
     def __init__(self, model: nn.Module, seed: int) -> None:
         tensors = named_tensors(model)
@@ -80,6 +117,8 @@ class Initialiser:
             for name in self.names
         }
         self.skeleton = copy.deepcopy(model, {id(t): _on_meta(t) for t in tensors.values()})
+        twins = dict(zip(tensors.values(), named_tensors(self.skeleton).values(), strict=True))
+        self.foreign, self.tied = ({twins[w] for w in found} for found in _not_default(model))
 
     def values(self, names: Collection[str]) -> Iterator[tuple[str, Tensor]]:
         """Of some of the tensors that were on `meta`. What no initialiser sets `is_unset`, and so
@@ -103,7 +142,7 @@ class Initialiser:
         with torch.random.fork_rng([]), torch.no_grad(), torch.device("cpu"):
             torch.default_generator.manual_seed((self.seed + zlib.crc32(path.encode())) % 2**64)
             for name in (*sorted(inner, key=lambda each: -each.count(".")), *_upward(path)):
-                private.initialise(modules[name], [modules[each] for each in _upward(name)])
+                self.run_initialisers(modules[name], [modules[each] for each in _upward(name)])
         tensors = named_tensors(self.skeleton)
         found = [
             (name, each.data if private.version_of(each) >= self.writes[name] else _unset(each))
@@ -113,6 +152,17 @@ class Initialiser:
         for name in piece:
             torch.utils.swap_tensors(tensors[name], _on_meta(tensors[name]))
         return found
+
+    def run_initialisers(self, module: nn.Module, owners: Sequence[nn.Module]) -> None:
+        own = set(module.parameters(recurse=False))
+        for origin, initialiser in private.initialisers(module, owners):
+            initialiser()
+            if is_library(origin):
+                _forget(own & self.foreign)
+            if origin.startswith("torch."):
+                _forget(own & self.tied)
+        if hasattr(type(module), "reset_lora_parameters"):
+            _reset_adapters(module, owners)
 
 
 def _upward(path: str) -> list[str]:
@@ -130,9 +180,10 @@ def refuse_unset(model: nn.Module, names: Iterable[str], undo: ExitStack) -> Non
         for name in list(waiting):
             if is_unset(local(waiting[name])):
                 raise PlanError(
-                    f'"{name}" was built on the meta device, and its values are unknown; load them '
-                    "after apply(), or set them in a reset_parameters() of its module or of one "
-                    "that holds it, and nowhere else"
+                    f'"{name}" was built on the meta device, and its values are unknown: no '
+                    "initialiser sets it, or the script may have set, copied or tied it; load the "
+                    "values after apply(), or set them in a reset_parameters() of its module or of "
+                    "one that holds it, and nowhere else"
                 )
             del waiting[name]
 

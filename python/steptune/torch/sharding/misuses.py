@@ -16,6 +16,7 @@ from ..samples import Marks
 from .shards import is_shard, local, own_part, whole
 
 SAMPLED_PASSES = 2  # Later ones are only watched for the writes that PyTorch counts.
+_MAY_PICKLE = "torch", "multiprocessing", "copy"
 _DRAWS = (
     "uniform_", "normal_", "bernoulli_", "random_", "exponential_", "cauchy_", "log_normal_",
     "geometric_",
@@ -59,11 +60,13 @@ def _draw(plain: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> 
 
 
 def _pickle(plain: Callable[..., Any], tensor: Any, protocol: int) -> Any:
-    """Only for a file. The compiler's cache and asynchronous checkpoints pickle shards too."""
-    is_saving = any(frame.f_code is torch.save.__code__ for frame, _ in traceback.walk_stack(None))
+    """The compiler's cache and asynchronous checkpoints pickle shards too, and may."""
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    caller = next((each for each in callers if each != __name__), "")
+    is_saving = caller == torch.save.__module__ or caller.partition(".")[0] not in _MAY_PICKLE
     if is_saving and not all(each.is_replicate() for each in tensor.placements):
         raise PlanError(
-            "torch.save() would keep only this rank's shards; save applied.state_dict(), which is "
+            "the file would hold only this rank's shards; save applied.state_dict(), which is "
             "whole, or use torch.distributed.checkpoint"
         )
     return plain(tensor, protocol)

@@ -18,6 +18,7 @@ from .. import private
 from ..plan import PlanError
 from ..wrapping import Forward
 from .ranks import is_rehearsal
+from .shards import is_shard
 from .waits import waits
 
 
@@ -53,6 +54,8 @@ def sparse_modules(model: nn.Module) -> list[nn.Module]:
 class Replication:
     def __init__(self, model: nn.Module, weights: Sequence[Tensor], undo: ExitStack) -> None:
         self.weights, self.hooks = weights, undo.enter_context(ExitStack())
+        self.model, self.known = model, set(model.parameters())
+        self.has_shards = any(map(is_shard, self.known))  # For which FSDP swaps in other weights.
         # A weight that only some ranks have used counts as zero on the others.
         self.ddp = nn.parallel.DistributedDataParallel(
             _Weights(weights, sparse_modules(model)),
@@ -90,15 +93,26 @@ class Replication:
         """For the model's `forward`."""
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            self.yield_to_scripts_own()
+            self.before_forward()
             return forward(*args, **kwargs)
 
         return call
 
     @torch.compiler.disable
-    def yield_to_scripts_own(self) -> None:
-        if private.is_within_ddp():
+    def before_forward(self) -> None:
+        if private.is_within_ddp():  # The script's own, which takes over.
             self.hooks.close()
+        elif torch.is_grad_enabled() and not self.has_shards:
+            for name, weight in self.model.named_parameters():
+                if (
+                    isinstance(weight, nn.Parameter)
+                    and weight.requires_grad
+                    and weight not in self.known
+                ):
+                    raise PlanError(
+                        f'"{name}" is new since apply(), so its gradient would not be averaged '
+                        "over the ranks; apply the plan afterwards"
+                    )
 
     @contextmanager
     def touching(self) -> Iterator[None]:

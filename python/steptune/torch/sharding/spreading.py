@@ -119,6 +119,7 @@ class Spread:
             self.replication = Replication(model, replicated, undo)
         if ranks:
             hooks = self.lasting if self.shards_weights else undo.enter_context(ExitStack())
+            states.load_in_place(model, hooks)
             self.optimizers = Optimizers(
                 model, self.weights(), self.sharding, ranks, self.replication, on_join, hooks
             )

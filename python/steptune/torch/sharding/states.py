@@ -1,6 +1,7 @@
 """State dicts that are the same under every plan: whole ones load into shards, and shards are
 gathered into whole ones."""
 
+import functools
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from ..plan import PlanError
 from ..weights import weights_of
+from ..wrapping import Forward, wrap_method
 from .ranks import Ranks
 from .shards import is_shard, whole
 
@@ -58,6 +60,26 @@ def load_whole_weights(model: nn.Module, ranks: Ranks) -> None:
 
     for module in model.modules():
         module.register_load_state_dict_pre_hook(before_loading)
+
+
+def load_in_place(model: nn.Module, undo: ExitStack) -> None:
+    """With `assign=True`, new weights would take the place of those that the ranks average."""
+
+    def copying(module: nn.Module, load: Forward) -> Forward:
+        def call(state_dict: Any, *args: Any, assign: bool = False, **kwargs: Any) -> Any:
+            for name, weight in module.named_parameters() if assign or any(args[1:]) else ():
+                if (dtype := getattr(state_dict.get(name), "dtype", weight.dtype)) != weight.dtype:
+                    raise PlanError(
+                        f'assign=True would change "{name}" to {dtype} after apply(); give the '
+                        "model that type first"
+                    )
+            return load(state_dict, *args[:1], **kwargs)
+
+        return call
+
+    for module in model.modules():
+        if type(module).load_state_dict is nn.Module.load_state_dict:
+            wrap_method(module, "load_state_dict", functools.partial(copying, module), undo)
 
 
 def shard_optimizer_state(
