@@ -63,6 +63,34 @@ def test_what_an_lstm_keeps_counts(length, plan):
     assert job.predictor().predict(plan).peak_bytes == pytest.approx(job.measure(plan), rel=0.01)
 
 
+def packed(layers, x):
+    lengths = torch.arange(len(x)) * 5 % x.shape[1] + 1
+    rows = nn.utils.rnn.pack_padded_sequence(layers[0](x), lengths, True, enforce_sorted=False)
+    return nn.utils.rnn.pad_packed_sequence(layers[1](rows)[0], True)[0].mean(1)
+
+
+def spectral(layers, x):
+    return torch.fft.irfft(torch.fft.rfft(layers[0](x), dim=1), dim=1).mean(1)
+
+
+def aligned(layers, x):
+    scores, rows = layers[0](x).log_softmax(-1).transpose(0, 1), len(x)
+    losses = nn.functional.ctc_loss(scores, x[:, :20] + 1, [64] * rows, [20] * rows, 0, "none")
+    return losses[:, None].expand(-1, 40)
+
+
+def bagged(layers, x):
+    return layers[2](x.repeat(1, 50))
+
+
+@pytest.mark.parametrize("function", [packed, spectral, aligned, bagged])
+def test_kernels_that_meta_does_not_tell_enough_about(function):
+    model = nn.ModuleList([nn.Embedding(40, 48), nn.LSTM(48, 48), nn.EmbeddingBag(40, 48)])
+    model.forward = functools.partial(function, model)
+    job = Job(model, batch=(torch.randint(40, (16, 64)), torch.randint(40, (16,))))
+    assert job.predictor().predict({}).peak_bytes == pytest.approx(job.measure({}), rel=0.01)
+
+
 def test_gradients_that_autograd_adds_in_place_count_once():
     class Twice(nn.Linear):
         def forward(self, x):

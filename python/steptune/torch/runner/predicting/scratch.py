@@ -107,11 +107,16 @@ _RULES: dict[str, Callable[[Any, Any], int]] = {
 }
 
 
-def scratch_bytes(operation: Any, args: Any, _kwargs: dict[str, Any], result: Any) -> int:
+# By the start of their names. PyTorch has many ways to run each, or leaves it to a library.
+_TRIED = "convolution", "_fft_", "_embedding_bag", "_ctc_loss"
+
+
+def scratch_bytes(operation: Any, args: Any, kwargs: dict[str, Any], result: Any) -> int:
     name = private.name_of(operation)
-    if name in ("convolution", "convolution_backward"):  # PyTorch has a dozen ways to run one.
+    if name.startswith(_TRIED) and not kwargs:
         tried = tried_scratch_bytes(operation, args, result)
-        return _RULES[name](args, result) if tried is None else tried
+        if tried is not None:
+            return tried
     if name in (recurrent.FORWARD, recurrent.BACKWARD):
         return recurrent.scratch_bytes(operation, args)
     if name in _RULES:

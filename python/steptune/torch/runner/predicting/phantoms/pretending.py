@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .... import private
 from ...channel import DeclinedError
-from .memory import is_phantom, phantom
+from .memory import is_phantom, phantom, phantom_like
 from .shapes import Form, Shapes, flat, mapped
 
 # The most elements of a tensor that is computed. A router's one-hot choices are many integers.
@@ -97,6 +97,8 @@ class Pretending(private.TorchDispatchMode):
             return self.compute(func, args, kwargs, tensors)
         if not is_known and name in ("index", "masked_select") and self.has_masks(args[1]):
             return self.select(name, *args)
+        if not is_known and name == "_pack_padded_sequence":
+            return self.pack(func, *args)
         try:
             outcome = self.shapes.outcome(func, args, kwargs)
         except (RuntimeError, NotImplementedError):
@@ -131,6 +133,15 @@ class Pretending(private.TorchDispatchMode):
             places += each.nonzero().unbind(1) if is_mask else [each]
         index = private.operation_named("index.Tensor")
         return phantom(*self.shapes.outcome(index, (tensor, places), {}).result)
+
+    def pack(self, func: Any, padded: Tensor, lengths: Tensor, is_batch_first: bool) -> Any:
+        """The sizes of a packed sequence follow from its lengths alone."""
+        if not self.has_values(lengths):
+            raise needs_values("the length of a sequence")
+        args = torch.zeros(padded.shape[:2]), lengths, is_batch_first
+        rows, sizes = self.compute(func, args, {}, [lengths])
+        like = torch.empty(len(rows), *padded.shape[2:], dtype=padded.dtype, device="meta")
+        return phantom_like(like), sizes
 
     def is_own(self, tensor: Tensor) -> bool:
         """Nothing else is ever written to."""

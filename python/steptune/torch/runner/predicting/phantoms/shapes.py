@@ -65,11 +65,19 @@ def _grouped_product(
     return left.new_empty(*groups.get((left.ndim, right.ndim), []), left.shape[-2], right.shape[-1])
 
 
+def _like_first(_operation: Any, _gradient: Tensor, first: Tensor, *_: Any) -> Tensor:
+    """The gradient of an operation's first argument, where PyTorch has no kernel for `meta`."""
+    return first.new_empty(first.shape)
+
+
 class Shapes:
     """`kernels` take the place of those that are not right, by name. Each gets the operation."""
 
     def __init__(self, **kernels: Callable[..., Any]) -> None:
-        self.kernels = {"_grouped_mm": _grouped_product, **kernels}
+        self.kernels = {
+            "_grouped_mm": _grouped_product,
+            "_ctc_loss_backward": _like_first,
+        } | kernels
         self.known: dict[Any, Outcome] = {}
 
     def outcome(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Outcome:
