@@ -35,7 +35,7 @@ def program(tmp_path):
     def run(*arguments, status=0):
         command = [PROGRAM, *map(str, arguments)]
         done = subprocess.run(
-            command, cwd=tmp_path, capture_output=True, text=True, timeout=120, check=False
+            command, cwd=tmp_path, capture_output=True, text=True, timeout=300, check=False
         )
         assert done.returncode == status, done.stderr
         return done

@@ -275,10 +275,11 @@ def test_hugging_faces_own_rules_initialise_its_models(family, way):
     import peft
 
     def adapted(model):
-        config = peft.LoraConfig(r=4, fan_in_fan_out=family == "gpt2", init_lora_weights=way)
+        config = peft.LoraConfig(r=16, fan_in_fan_out=family == "gpt2", init_lora_weights=way)
         return peft.get_peft_model(model, config)
 
     built = tiny_models.build(family).model
+    torch.manual_seed(0)
     with torch.device("meta"):
         empty = adapted(type(built)(built.config))
     built = adapted(built)

@@ -162,7 +162,11 @@ AUTOCASTING = WIDE.replace(
 
 @pytest.mark.parametrize(
     ("options", "dtype"),
-    [((), "bfloat16"), (("--set", "precision=fp32", "--ranks-per-trial", "2"), "float32")],
+    [
+        ((), "bfloat16"),
+        # If a sharded plan won, this process could not apply it alone.
+        (("--set", "precision=fp32", "--ranks-per-trial", "2", "--set=sharding=none"), "float32"),
+    ],
 )
 @pytest.mark.slow
 def test_the_exported_plan_keeps_the_scripts_autocast_unless_precision_was_listed(
