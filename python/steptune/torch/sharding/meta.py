@@ -144,13 +144,12 @@ class Initialiser:
             for name in (*sorted(inner, key=lambda each: -each.count(".")), *_upward(path)):
                 self.run_initialisers(modules[name], [modules[each] for each in _upward(name)])
         tensors = named_tensors(self.skeleton)
-        found = [
-            (name, each.data if private.version_of(each) >= self.writes[name] else _unset(each))
-            for name in piece
-            for each in [tensors[name]]
-        ]
+        found = []
         for name in piece:
-            torch.utils.swap_tensors(tensors[name], _on_meta(tensors[name]))
+            tensor = tensors[name]
+            is_known = private.version_of(tensor) >= self.writes[name]
+            found.append((name, tensor.data if is_known else _unset(tensor)))
+            torch.utils.swap_tensors(tensor, _on_meta(tensor))
         return found
 
     def run_initialisers(self, module: nn.Module, owners: Sequence[nn.Module]) -> None:

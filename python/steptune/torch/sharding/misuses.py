@@ -39,9 +39,15 @@ def _format(plain: Callable[..., Any], tensor: Any, style: str) -> Any:
     return format(tensor.item(), style) if style and tensor.ndim == 0 else plain(tensor, style)
 
 
+def _can_write_own_rows(tensor: Any) -> bool:
+    """Not where autograd would have to record the write."""
+    is_tracked = tensor.requires_grad and torch.is_grad_enabled()
+    return bool(tensor.placements[-1].is_shard(0)) and not is_tracked
+
+
 def _assign(plain: Callable[..., Any], tensor: Any, index: Any, values: Any) -> None:
     """DTensor would gather the tensor too, but write only to that copy."""
-    if not tensor.placements[-1].is_shard(0) or (tensor.requires_grad and torch.is_grad_enabled()):
+    if not _can_write_own_rows(tensor):
         plain(tensor, index, values)
         return
     gathered = whole(tensor)
@@ -51,8 +57,7 @@ def _assign(plain: Callable[..., Any], tensor: Any, index: Any, values: Any) -> 
 
 def _draw(plain: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
     """On a CPU, ranks that are seeded alike would all draw the same rows."""
-    is_tracked = tensor.requires_grad and torch.is_grad_enabled()
-    if not tensor.is_cpu or not tensor.placements[-1].is_shard(0) or is_tracked:
+    if not (tensor.is_cpu and _can_write_own_rows(tensor)):
         return plain(tensor, *args, **kwargs)
     drawn = plain(torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu"), *args, **kwargs)
     local(tensor).copy_(own_part(drawn, tensor))

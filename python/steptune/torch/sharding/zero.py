@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
+from ..weights import weights_of
 from .ranks import Ranks
 from .shards import rows_of
 from .waits import waits
@@ -62,11 +63,10 @@ class ShardedUpdate:
             with torch.enable_grad():
                 loss = closure()
             args, kwargs = args[:1], {"closure": lambda: loss}
-        for group in self.optimizer.param_groups:
-            for weight in group["params"]:
-                if weight.grad is not None:
-                    self.shards[weight] = self.cut(weight, weight)
-                    self.shards[weight].grad = self.cut(weight.grad, weight)
+        for weight in weights_of(self.optimizer):
+            if weight.grad is not None:
+                self.shards[weight] = self.cut(weight, weight)
+                self.shards[weight].grad = self.cut(weight.grad, weight)
         repoint(self.optimizer, self.shards)
         return args, kwargs
 

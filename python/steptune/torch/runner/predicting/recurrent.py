@@ -44,6 +44,5 @@ def with_workspace(operation: Any, *args: Any) -> Any:
 
 
 def scratch_bytes(operation: Any, args: Any) -> int:
-    sequences = (each for each in args if isinstance(each, Tensor) and each.ndim == 3)
-    copies = sum(each.nbytes for each in sequences if not each.is_contiguous())
-    return int(copies + _extended(operation, args, lambda tried: tried.scratch_bytes))
+    """For contiguous sequences."""
+    return _extended(operation, args, lambda tried: tried.scratch_bytes)

@@ -118,7 +118,8 @@ def scratch_bytes(operation: Any, args: Any, kwargs: dict[str, Any], result: Any
         if tried is not None:
             return tried
     if name in (recurrent.FORWARD, recurrent.BACKWARD):
-        return recurrent.scratch_bytes(operation, args)
+        sequences = (each for each in flat(args) if each.ndim == 3)
+        return _copied(*sequences) + recurrent.scratch_bytes(operation, args)
     if name in _RULES:
         return _RULES[name](args, result)
     if torch.Tag.pointwise not in operation.tags or name.startswith(("masked_fill", "clone")):
