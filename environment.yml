@@ -1,4 +1,4 @@
-# Everything that building and running steptune needs, for machines without root. See docs/install.md.
+# Everything that building and running steptune needs, for machines without root. See docs/tasks/install.md.
 name: steptune
 channels:
   - conda-forge

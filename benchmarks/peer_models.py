@@ -147,7 +147,7 @@ def loss_of(model: Callable[..., Tensor], target: Tensor, *inputs: Tensor) -> Te
 
 
 def export_model(workload: Workload, path: Path) -> None:
-    """By the recipes of docs/models.md."""
+    """By the recipes of docs/tasks/models.md."""
     if workload.has_dropout and isinstance(workload.model, Logits):
         # The dropout within scaled_dot_product_attention would be exported in inference mode.
         workload.model.model.set_attn_implementation("eager")

@@ -1,6 +1,6 @@
 /* The rows of the results, and the tables of their columns. The HDF5 file, the journal, JSON, CSV
  * and what is taken from a runner's replies all follow from those tables, so a new column is a
- * field here and a row in columns.c. docs/results.md says what each holds.
+ * field here and a row in columns.c. docs/reference/results.md says what each holds.
  *
  * A value that was not measured is NaN, or -1 in an integer. All text is UTF-8, and none is NULL.
  */

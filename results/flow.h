@@ -1,5 +1,5 @@
-/* Gradient flow: how the gradient's size changes from layer to layer. docs/gradient-flow.md defines
- * the statistics. */
+/* Gradient flow: how the gradient's size changes from layer to layer.
+ * docs/reference/gradient-flow.md defines the statistics. */
 #pragma once
 
 #include "core/base/pool.h"

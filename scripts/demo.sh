@@ -55,5 +55,5 @@ Next, from $PWD:
   See where memory goes     build/steptune inspect resnet18
   Tune your own model       ${mpirun[*]} build/steptune tune model.onnx --budget 70% -o run.h5
 
-docs/usage.md has every command and option.
+docs/reference/usage.md has every command and option.
 END

@@ -36,7 +36,7 @@ seed_plan() {
 
 seed_suite() {
     cp suites/*.yaml "$1"
-    awk '/^```/ { inside = /yaml/; next } inside' docs/suites.md >"$1/manual"
+    awk '/^```/ { inside = /yaml/; next } inside' docs/tasks/suites.md >"$1/manual"
 }
 
 # Also without most samples, the plans and the gradient flow, which are nearly all of the bytes.

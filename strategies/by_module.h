@@ -1,5 +1,5 @@
 /* A plan's decisions, summed up by the modules of the source model, so that they can be carried to
- * a framework that knows nothing of our nodes. docs/plans.md describes the JSON. */
+ * a framework that knows nothing of our nodes. docs/reference/plans.md describes the JSON. */
 #pragma once
 
 #include "strategies/plan.h"

@@ -1,5 +1,5 @@
 /* What a plan's memory holds in the course of a step, in a size that does not grow with the model.
- * docs/plans.md describes the JSON. */
+ * docs/reference/plans.md describes the JSON. */
 #pragma once
 
 #include "core/program.h"

@@ -1,5 +1,5 @@
-/* Saves a plan as JSON, and makes the same plan of that again without any search. docs/plans.md
- * describes the format. */
+/* Saves a plan as JSON, and makes the same plan of that again without any search.
+ * docs/reference/plans.md describes the format. */
 #pragma once
 
 #include "strategies/plan.h"

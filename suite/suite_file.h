@@ -1,5 +1,5 @@
 /* Suite files: several workloads, budgets and knob lists, in YAML. This reads their form;
- * docs/suites.md says what the keys mean. */
+ * docs/tasks/suites.md says what the keys mean. */
 #pragma once
 
 #include "core/base/pool.h"

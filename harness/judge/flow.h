@@ -1,5 +1,5 @@
 /* The one place where the norms that runners measure become a gradient flow, with its scores and
- * correlations. docs/gradient-flow.md defines them. */
+ * correlations. docs/reference/gradient-flow.md defines them. */
 #pragma once
 
 #include "results/flow.h"

@@ -8,7 +8,7 @@ enum { ST_RUN_OUTPUTS = 3 }; /* the gradients, the weights and the trace */
 
 typedef struct {
     st_tuning tuning;
-    json_t *report;  /* the object that --json prints, as docs/usage.md describes it */
+    json_t *report;  /* the object that --json prints, as docs/reference/usage.md describes it */
     bool has_budget; /* from --budget or the plan file, and not just the free memory */
     st_flow flow;    /* of `run`; without layers if probing failed */
     st_candidate candidate;

@@ -1,5 +1,5 @@
 /* The settings of a search, as its results store them: what was asked for, and what that came to.
- * docs/results.md lists the keys. */
+ * docs/reference/results.md lists the keys. */
 #pragma once
 
 #include "harness/settings/workloads.h"

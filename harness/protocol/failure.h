@@ -10,7 +10,7 @@
 json_t *st_failure_reply(const st_error *failure);
 
 /* Of an "error" object as a runner sent it. Codes are optional, so for one without, this goes by
- * the words that docs/runners.md lists. */
+ * the words that docs/reference/runners.md lists. */
 st_status st_failure_classify(const json_t *failure);
 
 /* Makes a reply one that failed so. Its other keys, such as "notices", stay. */

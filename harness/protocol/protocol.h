@@ -1,6 +1,6 @@
 /* The protocol: what a rank and its runner say to each other. A runner is a child process that
  * trains one model when it is asked to. steptune's own speaks this like any other, and
- * docs/runners.md specifies it. Each message is a line that holds one JSON object:
+ * docs/reference/runners.md specifies it. Each message is a line that holds one JSON object:
  *
  *   request     {"request": "open" | "plan" | "reference" | "trial" | "probe" | "quality", ...}
  *   heartbeat   {"event": "progress", "expected_seconds": 1.2}, any number before the reply

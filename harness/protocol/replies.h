@@ -1,6 +1,6 @@
 /* Checks a runner's replies, and fills in what they leave out. A complete reply has every key that
- * docs/runners.md lists for its request, each of the right kind, or else an "error" with a code.
- * Fingerprints of models and programs, and digests, have become whole numbers. */
+ * docs/reference/runners.md lists for its request, each of the right kind, or else an "error" with
+ * a code. Fingerprints of models and programs, and digests, have become whole numbers. */
 #pragma once
 
 #include "kernels/device.h"

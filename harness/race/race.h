@@ -1,5 +1,5 @@
 /* The race finds the fastest of many candidates in few steps, on machines whose speed changes.
- * docs/tuning.md gives the method.
+ * docs/reference/tuning.md gives the method.
  *
  * It is a state machine that knows nothing of plans: ask what a rank should measure, and tell what
  * it took. Each workload has a race of its own. Its budgets are numbered from the smallest, and a

@@ -23,7 +23,8 @@ typedef struct {
     int host_cpus;
 } st_visit_usage;
 
-/* The columns of these names: docs/results.md. NaN where they say nothing about the steps. */
+/* The columns of these names: docs/reference/results.md. NaN where they say nothing about the
+ * steps. */
 typedef struct {
     double waiting_share, neighbour_share, stolen_share;
 } st_contention;

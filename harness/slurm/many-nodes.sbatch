@@ -4,7 +4,7 @@
 #   sbatch --nodes=8 --gpus-per-node=4 --ntasks-per-node=4 many-nodes.sbatch \
 #       model.onnx --budget 20GiB -o run.h5
 #
-# Options given to sbatch override the lines below; docs/clusters.md has the details.
+# Options given to sbatch override the lines below; docs/tasks/clusters.md has the details.
 #SBATCH --job-name=steptune
 #SBATCH --nodes=4
 #SBATCH --ntasks-per-node=4

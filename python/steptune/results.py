@@ -1,4 +1,4 @@
-"""A results file as pandas frames. docs/results.md describes every column."""
+"""A results file as pandas frames. docs/reference/results.md describes every column."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-/* Tells a change in speed from noise. docs/compare.md gives the method and its limits. */
+/* Tells a change in speed from noise. docs/tasks/compare.md gives the method and its limits. */
 #pragma once
 
 #include "core/base/pool.h"

@@ -1,4 +1,5 @@
-/* The plan that `steptune.torch.apply` takes. docs/carrying-over.md says how it comes about. */
+/* The plan that `steptune.torch.apply` takes. docs/tasks/carrying-over.md says how it comes about.
+ */
 #include "core/text/json.h"
 #include "results/export/export.h"
 #include "results/export/source.h"

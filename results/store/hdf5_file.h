@@ -1,4 +1,4 @@
-/* The results file: HDF5, laid out as docs/results.md describes. */
+/* The results file: HDF5, laid out as docs/reference/results.md describes. */
 #pragma once
 
 #include "results/results.h"

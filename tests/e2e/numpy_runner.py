@@ -1,4 +1,4 @@
-"""A framework added from docs/runners.md alone: a deep tanh network in numpy.
+"""A framework added from docs/reference/runners.md alone: a deep tanh network in numpy.
 
 FAULTS is a JSON object that maps a value of `checkpoint`, or the name of a request, to what goes
 wrong there. It is not part of the command, so that a resumed run may be free of faults.

@@ -1,6 +1,6 @@
 /* The answer: what a run found for each workload and budget, in a few sentences, and what to do
- * next. `tune`, `show`, their JSON and the report all take it from here. docs/answer.md explains
- * it. */
+ * next. `tune`, `show`, their JSON and the report all take it from here. docs/tasks/answer.md
+ * explains it. */
 #pragma once
 
 #include "harness/cli/answer/parts.h"

@@ -1,4 +1,4 @@
-/* The answers as JSON, which docs/results.md describes. */
+/* The answers as JSON, which docs/reference/results.md describes. */
 #include "core/text/json.h"
 #include "harness/cli/answer/answer.h"
 

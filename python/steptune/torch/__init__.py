@@ -1,4 +1,4 @@
-"""Takes a PyTorch model to steptune, and steptune's plan back to the model: see docs/pytorch.md."""
+"""Takes a PyTorch model to steptune, and its plan back to the model: see docs/tasks/pytorch.md."""
 
 from .applying import Applied, apply
 from .exporting import ExportError, export

@@ -29,7 +29,7 @@ def test_every_command_has_help_within_80_columns(steptune):
 
 
 def test_the_manual_has_every_option(steptune):
-    manual = (ROOT / "docs" / "usage.md").read_text()
+    manual = (ROOT / "docs/reference/usage.md").read_text()
     for command in listed_commands(steptune):
         for option in re.findall(r"--[a-z-]+", steptune(command, "--help").expect().stdout):
             assert option in manual

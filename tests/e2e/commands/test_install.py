@@ -27,7 +27,7 @@ def test_a_moved_install_runs_and_has_its_files(prefix, steptune):
         "man/man1/steptune.1",
         "bash-completion/completions/steptune",
         "doc/steptune/LICENSE",
-        "doc/steptune/docs/usage.md",
+        "doc/steptune/docs/reference/usage.md",
         "steptune/slurm/one-node.sbatch",
         "steptune/suites/quick.yaml",
     ):

@@ -1,4 +1,4 @@
-"""Outside runners: one in numpy, written from docs/runners.md, and how --torch starts Python."""
+"""Outside runners: one in numpy, written from the manual alone, and how --torch starts Python."""
 
 import shlex
 import shutil

@@ -5,5 +5,5 @@ frees more of it for recomputing, and `joint` reads it as a `dataflow` of operat
 *schedule* says in which order these run, some of them twice; `adapting` fits the plan's to the
 graph at hand, and `emitting` makes a forward and a backward graph of it. `tracing` ties these to
 the compiler, and `following` to a plan's modules, whose `accounts` keep them within the budget.
-docs/solver.md has the method.
+docs/design/solver.md has the method.
 """

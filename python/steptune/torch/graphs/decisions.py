@@ -1,4 +1,4 @@
-"""What a plan holds under `graphs`. docs/pytorch-solver.md describes each key."""
+"""What a plan holds under `graphs`. docs/reference/pytorch-solver.md describes each key."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass

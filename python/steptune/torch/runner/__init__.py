@@ -1,4 +1,4 @@
-"""The runner of `steptune tune --torch`: it answers the requests of docs/runners.md in PyTorch.
+"""The runner of `steptune tune --torch`: it answers the requests of docs/reference/runners.md.
 
 `server` reads the requests. `planner` turns a candidate into a plan, tensor by tensor with
 `graphs`, or by blocks from what `profile` measures and `solver` chooses. `check`, `trial` and

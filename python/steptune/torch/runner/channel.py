@@ -16,7 +16,7 @@ class RequestError(Exception):
 
     def __init__(self, message: str, code: str = "failed") -> None:
         super().__init__(message)
-        self.code = code  # One of docs/runners.md.
+        self.code = code  # One of docs/reference/runners.md.
 
     def reply(self) -> Json:
         return {"error": {"status": 1, "code": self.code, "message": str(self)}}

@@ -1,4 +1,4 @@
-"""The steps by which a plan is checked, and their fingerprint. docs/pytorch.md gives the method."""
+"""The steps by which a plan is checked, and their fingerprint. See docs/tasks/pytorch.md."""
 
 import math
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Gradient flow as docs/gradient-flow.md defines it, and the quality of a lossy model."""
+"""Gradient flow as docs/reference/gradient-flow.md defines it, and the quality of a lossy model."""
 
 import functools
 import itertools

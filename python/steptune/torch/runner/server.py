@@ -1,4 +1,4 @@
-"""The answer to each request of docs/runners.md."""
+"""The answer to each request of docs/reference/runners.md."""
 
 import functools
 import gc

@@ -1,1 +1,1 @@
-"""Trains one model on several ranks, replicated or sharded: see docs/sharding.md."""
+"""Trains one model on several ranks, replicated or sharded: see docs/tasks/sharding.md."""

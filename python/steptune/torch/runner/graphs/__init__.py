@@ -1,4 +1,4 @@
-"""Makes the `graphs` of a plan. docs/solver.md has the method.
+"""Makes the `graphs` of a plan. docs/design/solver.md has the method.
 
 `recording` traces the model and takes a few steps, in which `gauging` measures each operation.
 `chain` works out from that what any choice of schedules would need. `options` has the C solver find

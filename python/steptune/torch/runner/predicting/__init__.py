@@ -1,4 +1,4 @@
-"""Predicts the peak of a step without taking its memory: see docs/fit.md.
+"""Predicts the peak of a step without taking its memory: see docs/tasks/fit.md.
 
 One forward and backward pass runs on phantoms, which are tensors without memory (phantoms/), and
 leaves a timeline of its allocations (tracing.py, timeline.py). Gradients, the optimizer and the
