@@ -1,5 +1,10 @@
 cmake_minimum_required(VERSION 3.22)
-project(steptune VERSION 0.1.0 LANGUAGES C)
+
+# The version stands in the Python package alone, which can be installed without CMake.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS python/steptune/__init__.py)
+file(STRINGS python/steptune/__init__.py version REGEX "^__version__ = ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(steptune VERSION ${version} LANGUAGES C)
 
 option(STEPTUNE_TESTS "Build the unit tests" OFF)
 option(STEPTUNE_CUDA "Build the CUDA module, where the toolkit, cuDNN and NCCL are found" ON)
@@ -41,8 +46,7 @@ if(conda_prefix AND compiler_is_from_conda)
     list(APPEND CMAKE_PREFIX_PATH "${conda_prefix}")
 endif()
 
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
+include(cmake/Libraries.cmake)
 include(cmake/Folder.cmake)
 include(cmake/Cuda.cmake)
 
@@ -53,6 +57,9 @@ add_subdirectory(strategies)
 add_subdirectory(results)
 add_subdirectory(harness)
 include(cmake/Install.cmake)
+if(NOT SKBUILD)
+    include(cmake/Debian.cmake)
+endif()
 
 if(STEPTUNE_TESTS)
     enable_testing()

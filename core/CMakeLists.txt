@@ -1,5 +1,3 @@
-pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
-
 steptune_folder(core)
 target_link_libraries(steptune_core PUBLIC PkgConfig::jansson PRIVATE PkgConfig::xxhash)
 set_target_properties(steptune_core PROPERTIES POSITION_INDEPENDENT_CODE ON) # For modules.

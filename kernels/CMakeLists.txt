@@ -1,10 +1,4 @@
 steptune_folder(kernels USES core EXCEPT "/kernels/(cpu/simd|cuda)/")
-
-find_package(OpenMP REQUIRED COMPONENTS C)
-pkg_check_modules(sleef REQUIRED IMPORTED_TARGET sleef)
-# oneDNN's own CMake package asks for OpenCL's development files where it was built with them.
-find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.h REQUIRED)
-find_library(DNNL_LIBRARY dnnl REQUIRED)
 target_include_directories(steptune_kernels SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_link_libraries(steptune_kernels PRIVATE ${DNNL_LIBRARY} PkgConfig::sleef OpenMP::OpenMP_C
                       ${CMAKE_DL_LIBS})

@@ -35,6 +35,12 @@ static st_status load(const st_module **module, st_error *error) {
     const char *cause = *module ? NULL : dlerror();
     if (cause && strstr(cause, "libcuda.so"))
         return ST_FAIL(error, ST_FAILED, "no NVIDIA driver is installed");
+    if (cause && strstr(cause, "cannot open shared object") && !strchr(cause, '/'))
+        return ST_FAIL(error, ST_FAILED,
+                       "%s; load the cluster's CUDA, cuDNN and NCCL, or run conda install -c "
+                       "conda-forge cuda-cudart cuda-nvrtc libcublas cudnn nccl, and add their "
+                       "folder to LD_LIBRARY_PATH",
+                       cause);
     if (!*module)
         return ST_FAIL(error, ST_FAILED, "%s", cause ? cause : "the module is empty");
     if (strcmp((*module)->version, STEPTUNE_VERSION) != 0)

@@ -1,5 +1,4 @@
 pkg_check_modules(check REQUIRED IMPORTED_TARGET check)
-find_package(HDF5 REQUIRED COMPONENTS C)
 
 # One program for each folder under test, made of tests/FOLDER/*.c and the shared test doubles.
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)

@@ -3,7 +3,9 @@
 
 #include "core/base/clock.h"
 #include "core/text/json.h"
+#include "harness/mpi/library.h"
 #include "harness/ranks/dispatch.h"
+#include "harness/settings/framework.h"
 #include "harness/settings/sending.h"
 #include "kernels/check/check.h"
 
@@ -86,9 +88,17 @@ static void check_mpi(checkup *self) {
     if (*transport->library)
         note(self, "mpi", ST_CHECKUP_OK, "%s, %d rank%s on %d host%s", transport->library,
              transport->size, st_plural(transport->size), hosts, st_plural(hosts));
-    else
+    else if (st_program_exists("mpirun"))
         note(self, "mpi", ST_CHECKUP_SKIPPED,
              "one rank, without MPI; to check it: mpirun -np 2 steptune doctor");
+    else
+        note(self, "mpi", ST_CHECKUP_SKIPPED,
+             "one rank, without MPI; more need srun, or the mpirun of %s, which is not on PATH: "
+             "load its module, or run %s",
+             st_mpi_library().text,
+             strstr(st_mpi_library().text, "Open MPI")
+                 ? "apt install openmpi-bin or conda install -c conda-forge openmpi"
+                 : "apt install mpich or conda install -c conda-forge mpich");
 }
 
 static st_status check_devices(checkup *self, st_error *error) {

@@ -46,17 +46,25 @@ static const char python_starter[] =
     "    raise\n"
     "runpy.run_module('steptune.torch.runner', run_name='__main__', alter_sys=True)\n";
 
+const char *st_default_python(void) {
+    const char *named = getenv("STEPTUNE_PYTHON");
+    return named && *named ? named : "python3";
+}
+
 /* Unbuffered, since a runner ends by being killed. */
 const char *const *st_python_command(st_pool *pool, const char *python) {
     char path[PATH_MAX] = "";
     char *slash = readlink("/proc/self/exe", path, sizeof path - 1) > 0 ? strrchr(path, '/') : NULL;
+    int folder = slash ? (int)(slash - path) : 0;
     const char *program = st_pool_text(pool, path, strlen(path));
-    const char *installed = st_pool_format(pool, "%.*s/../share/steptune/python",
-                                           slash ? (int)(slash - path) : 0, path);
-    const char *command[] = {python,  "-u", "-c", python_starter, installed, STEPTUNE_SOURCE_PYTHON,
-                             program, NULL};
-    return program && installed ? st_pool_copy(pool, command, ST_COUNT(command), sizeof *command)
-                                : NULL;
+    const char *built = st_pool_format(pool, "%.*s/python-source", folder, path);
+    const char *prefix = st_pool_format(pool, "%.*s/../share/steptune/python", folder, path);
+    const char *wheel = st_pool_format(pool, "%.*s/../..", folder, path);
+    const char *command[] = {python, "-u",    "-c", python_starter, built, prefix,
+                             wheel,  program, NULL};
+    return program && built && prefix && wheel
+               ? st_pool_copy(pool, command, ST_COUNT(command), sizeof *command)
+               : NULL;
 }
 
 /* Copies the word at `*text` without its quotes and backslashes. False if a quote stays open. */

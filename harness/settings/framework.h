@@ -4,6 +4,10 @@
 
 #include "core/base/pool.h"
 
+/* The interpreter if --python names none: $STEPTUNE_PYTHON, which the command that pip installs
+ * sets to its own, or else python3. */
+const char *st_default_python(void);
+
 /* NULL when memory runs out. */
 const char *const *st_python_command(st_pool *pool, const char *python);
 

@@ -92,7 +92,7 @@ static st_status choose_pytorch(st_settings *settings, const char *option, const
         return blame(st_settings_given(settings, "model"), error);
     }
     settings->workload.model = name;
-    settings->python = settings->python ? settings->python : "python3";
+    settings->python = settings->python ? settings->python : st_default_python();
     return ST_OK;
 }
 

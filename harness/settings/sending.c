@@ -4,6 +4,7 @@
 #include "core/text/json.h"
 #include "core/text/utf8.h"
 #include "harness/protocol/protocol.h"
+#include "harness/settings/framework.h"
 #include "harness/settings/values.h"
 
 #include <math.h>
@@ -113,6 +114,7 @@ json_t *st_settings_to_options(const st_settings *settings, int traits) {
     json_t *options = st_settings_begin(&pool, settings->command, &usual, &(st_error){0}) == ST_OK
                           ? json_array()
                           : NULL;
+    usual.python = settings->python ? st_default_python() : NULL;
     ST_EACH_SETTING (row) {
         if (!options || !(row->traits & traits))
             continue;

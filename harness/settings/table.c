@@ -92,7 +92,7 @@ const st_setting st_setting_table[] = {
      "with --to pytorch: fit the plan to its budget on what the function returns, and check it "
      "there, as run --torch does; a plan with a budget needs this, unless PyTorch tuned it",
      AS(TEXT, torch)},
-    {"--python", "PYTHON", ST_FOR_EXPORT, "with --torch: the interpreter (default: python3)",
+    {"--python", "PYTHON", ST_FOR_EXPORT, "with --torch: the interpreter (default: the one whose pip installed steptune, or python3)",
      FOR_TORCH(TEXT, python)},
     {"--clip-norm", "X", ST_FOR_EXPORT,
      "with --torch: your loop scales the gradients down to this total norm (default: as tuned)",
@@ -184,7 +184,7 @@ const st_setting st_setting_table[] = {
      "with --hf: train only LoRA adapters of this rank",
      AS(INTEGER, lora), "lora", OF_MODEL, .low = 1, .high = MAX_LORA},
     {"--python", "PYTHON", ST_FOR_PLANNING | ST_FOR_FIT,
-     "the interpreter for --torch or --hf (default: python3)",
+     "the interpreter for --torch or --hf (default: the one whose pip installed steptune, or python3)",
      AS(TEXT, python), "python", ST_SENT | ST_REPEATED},
     {"--runner", "COMMAND", ST_FOR_PLANNING,
      "measure in another framework, through this program; MODEL, if given, is passed on to it",
