@@ -11,7 +11,7 @@ macro(steptune_need found name debian conda)
 endmacro()
 
 find_package(PkgConfig)
-steptune_need(PKG_CONFIG_FOUND "pkg-config (which finds five of the others)" pkg-config pkg-config)
+steptune_need(PKG_CONFIG_FOUND "pkg-config (which finds four of the others)" pkg-config pkg-config)
 
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI COMPONENTS C)
@@ -39,8 +39,14 @@ pkg_check_modules(xxhash IMPORTED_TARGET libxxhash)
 steptune_need(xxhash_FOUND xxHash libxxhash-dev xxhash)
 pkg_check_modules(yaml IMPORTED_TARGET yaml-0.1)
 steptune_need(yaml_FOUND LibYAML libyaml-dev yaml)
-pkg_check_modules(lzf IMPORTED_TARGET liblzf)
-steptune_need(lzf_FOUND LibLZF liblzf-dev liblzf)
+
+# Only some of its packagers add a file for pkg-config.
+find_path(LZF_INCLUDE_DIR lzf.h PATH_SUFFIXES liblzf)
+find_library(LZF_LIBRARY lzf)
+if(LZF_INCLUDE_DIR AND LZF_LIBRARY)
+    set(LZF_FOUND ON)
+endif()
+steptune_need(LZF_FOUND LibLZF liblzf-dev liblzf)
 
 if(missing)
     list(JOIN missing ", " missing)

@@ -6,10 +6,13 @@
 #   prefix  `cmake --install` into a prefix, which is then moved
 #   deb     CPack's packages: as root installed and removed again, and otherwise unpacked
 #   conda   a build in the environment of environment.yml; needs micromamba, mamba or conda
-#   wheel   the Python package from a wheel
-#   git     the Python package from this repository's last commit, by a git URL
+#   source  `pip install` of the source tree
+#   git     `pip install` of this repository's last commit, by a git URL
+#   wheel   the wheel of scripts/wheel.sh, once the copy of the source that made it is gone
+#   python  `pip install ./python`, the package without the program
 #
-# It needs what `scripts/setup.sh build` installs, and Python's venv. The last three download.
+# It needs what `scripts/setup.sh build` installs, and Python's venv. All but the first two download.
+# Each of conda, source, git and wheel compiles the program anew.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname -- "${BASH_SOURCE[0]}")/common.sh"
@@ -103,9 +106,12 @@ stage_conda() {
     "$conda" run --prefix "$PWD/env" bash -euo pipefail build.sh
 }
 
+# python_job PROGRAM
+#
 # Reads a new run with the package that is installed in ./venv.
 python_job() {
-    main_job "$source_tree/build/steptune" >job.log 2>&1 || { cat job.log && return 1; }
+    main_job "$1" >job.log 2>&1 || { cat job.log && return 1; }
+    [[ $(PATH=${1%/*} venv/bin/python -m steptune --version) == "$("$1" --version)" ]]
     venv/bin/python -I - <<'END'
 import importlib.resources
 import sys
@@ -121,32 +127,55 @@ print(run.best)
 END
 }
 
-pip() {
-    venv/bin/python -m pip --quiet --disable-pip-version-check "$@"
+# Into a new ./venv.
+pip_install() {
+    python3 -m venv venv
+    venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile "$@"
 }
 
-stage_wheel() {
-    build_program
-    enter wheel
-    python3 -m venv venv
-    # From a copy, since setuptools leaves files in the folder that it builds, and packs stale ones.
-    cp -r "$source_tree/python" source
-    rm -rf source/build
-    pip wheel --no-deps ./source
-    pip install --no-compile ./steptune-*.whl
-    python_job
+# Without what the builds left in it, which setuptools would pack.
+copy_source() {
+    mkdir source
+    git -C "$source_tree" ls-files -z --cached --others --exclude-standard |
+        tar --create --directory "$source_tree" --null --files-from - | tar --extract --directory source
+}
+
+stage_source() {
+    enter source
+    pip_install "$source_tree"
+    python_job "$PWD/venv/bin/steptune"
 }
 
 stage_git() {
-    build_program
     enter git
-    python3 -m venv venv
-    pip install --no-compile "git+file://${source_tree// /%20}#subdirectory=python"
-    python_job
+    pip_install "git+file://${source_tree// /%20}"
+    python_job "$PWD/venv/bin/steptune"
+}
+
+stage_wheel() {
+    enter wheel
+    copy_source
+    source/scripts/wheel.sh .
+    rm -r source
+    pip_install ./steptune-*.whl
+    ldd venv/lib/python*/site-packages/steptune/bin/steptune >libraries
+    if grep -E 'lib(hdf5|dnnl|sleef|jansson|yaml|xxhash|lzf|gomp)' libraries |
+        grep --invert-match steptune.libs/ || grep 'libmpi.*steptune.libs/' libraries; then
+        refuse "the wheel should carry all of these libraries but MPI"
+    fi
+    python_job "$PWD/venv/bin/steptune"
+}
+
+stage_python() {
+    build_program
+    enter python
+    copy_source
+    pip_install ./source/python
+    python_job "$source_tree/build/steptune"
 }
 
 answer_help "$@"
-(($# > 0)) || set -- prefix deb conda wheel git
+(($# > 0)) || set -- prefix deb conda source git wheel python
 check_stage_names "$@"
 
 # All ranks are on this machine. Open MPI 4 calls shared memory vader, and 5 takes that for its sm.

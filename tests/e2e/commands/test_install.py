@@ -164,11 +164,9 @@ def test_the_build_names_all_that_is_missing_at_once(tmp_path):
     with pytest.raises(subprocess.CalledProcessError) as failure:
         run("cmake", "-S", ROOT, "-B", tmp_path, *options, env=hidden, capture_output=True)
     said = failure.value.stderr.decode()
-    assert (
-        "without: MPI, HDF5 1.10 or later, OpenMP, SLEEF, Jansson, xxHash, LibYAML, LibLZF" in said
-    )
+    assert "without: MPI, HDF5 1.10 or later, OpenMP, SLEEF, Jansson, xxHash, LibYAML\n" in said
     assert "sudo apt install libopenmpi-dev openmpi-bin libhdf5-dev " in said
-    assert " sleef jansson xxhash yaml liblzf\n" in said
+    assert " sleef jansson xxhash yaml\n" in said
 
 
 def test_doctor_says_how_to_get_a_missing_mpirun(steptune):

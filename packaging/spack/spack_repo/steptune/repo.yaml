@@ -1,0 +1,3 @@
+repo:
+  namespace: steptune
+  api: v2.0
