@@ -130,7 +130,8 @@ END
 # Into a new ./venv.
 pip_install() {
     python3 -m venv venv
-    venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile "$@"
+    venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
+        --no-cache-dir "$@"
 }
 
 # Without what the builds left in it, which setuptools would pack.

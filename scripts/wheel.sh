@@ -23,6 +23,6 @@ trap 'rm -rf "$scratch"' EXIT
 python3 -m venv "$scratch/tools"
 PATH=$scratch/tools/bin:$PATH
 pip install --quiet --disable-pip-version-check 'auditwheel>=6.2' patchelf
-pip wheel --no-deps --disable-pip-version-check --wheel-dir "$scratch" .
+pip wheel --no-deps --no-cache-dir --disable-pip-version-check --wheel-dir "$scratch" .
 excluded=("${left_out[@]/#/--exclude=}")
 auditwheel repair "${excluded[@]/%/.so.*}" --wheel-dir "${folder:-dist}" "$scratch"/*.whl

@@ -26,6 +26,8 @@ _PACKAGES = {
     "libcrypto.so.3": ("libssl3", "openssl"),
     "libdnnl.so.2": ("libdnnl-dev", "'onednn=2.*=*omp*'"),
     "libdnnl.so.3": ("libdnnl-dev", "'onednn=3.*=*omp*'"),
+    "libz.so.1": ("zlib1g", "libzlib"),
+    "libstdc++.": ("libstdc++6", "libstdcxx"),
     "libgomp.": ("libgomp1", "libgomp"),
     "libomp.": ("libomp-dev", "llvm-openmp"),
     "libsleef.": ("libsleef-dev", "sleef"),

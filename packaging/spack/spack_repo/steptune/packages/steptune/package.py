@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from spack_repo.builtin.build_systems.cmake import CMakePackage
+from spack_repo.builtin.build_systems.cmake import CMakeBuilder, CMakePackage
 from spack_repo.builtin.build_systems.cuda import CudaPackage
 
 from spack.package import (
@@ -58,11 +58,13 @@ class Steptune(CMakePackage, CudaPackage):
     depends_on("py-torch@2.9:", type="run", when="+torch")
 
     def cmake_args(self) -> "list[str]":  # Quoted, since Spack runs on Python 3.6.
-        # CMakePackage passes cuda_arch on by itself.
-        return [
+        arguments = [
             self.define("MPI_C_COMPILER", self.spec["mpi"].mpicc),
             self.define_from_variant("STEPTUNE_CUDA", "cuda"),
         ]
+        if self.spec.satisfies("+cuda"):
+            arguments.append(CMakeBuilder.define_cuda_architectures(self))
+        return arguments
 
     def setup_run_environment(self, env: EnvironmentModifications) -> None:
         if self.spec.satisfies("+python"):
