@@ -4,6 +4,8 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
+  - python>=3.10
+  - pip
   - c-compiler
   - cmake>=3.22
   - ninja

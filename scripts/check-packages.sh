@@ -5,7 +5,7 @@
 #
 #   prefix  `cmake --install` into a prefix, which is then moved
 #   deb     CPack's packages: as root installed and removed again, and otherwise unpacked
-#   conda   a build in the environment of environment.yml; needs micromamba, mamba or conda
+#   conda   `pip install` in the environment of environment.yml; needs micromamba, mamba or conda
 #   source  `pip install` of the source tree
 #   git     `pip install` of this repository's last commit, by a git URL
 #   wheel   the wheel of scripts/wheel.sh, once the copy of the source that made it is gone
@@ -80,11 +80,9 @@ stage_deb() {
 
 # Runs inside the environment, in the folder that holds it.
 build_with_conda() {
-    cmake -S "$1" -B build -G Ninja -DSTEPTUNE_CUDA=OFF -DSTEPTUNE_WERROR=ON
-    cmake --build build
-    cmake --install build --prefix "$CONDA_PREFIX" >/dev/null
-    rm -r build
-    ldd "$CONDA_PREFIX/bin/steptune" | tee libraries
+    STEPTUNE_CUDA=OFF python -m pip install --quiet --no-deps --no-cache-dir \
+        --config-settings cmake.define.STEPTUNE_WERROR=ON "$1"
+    ldd "$(python -c 'import steptune.program; print(steptune.program.find())')" | tee libraries
     if grep -E 'lib(mpi|hdf5|dnnl|sleef|jansson|yaml|xxhash|lzf|i?g?omp)' libraries |
         grep --invert-match --fixed-strings "$CONDA_PREFIX"; then
         echo "These libraries are not the environment's" >&2
