@@ -1,4 +1,4 @@
-# The Spack recipe. docs/tasks/install.md says how to use it, and how far it has been checked.
+# The Spack recipe. docs/reference/packaging.md says how to use it, and how far it has been checked.
 
 from pathlib import Path
 
@@ -51,10 +51,12 @@ class Steptune(CMakePackage, CudaPackage):
     conflicts("cuda_arch=none", when="+cuda", msg="Name the GPU, as in cuda_arch=90")
 
     depends_on("python@3.10:", type="run", when="+python")
+    depends_on("py-cloudpickle@3:", type="run", when="+python")
     depends_on("py-h5py@3.7: ~mpi", type="run", when="+python")
     depends_on("py-matplotlib@3.6:", type="run", when="+python")
     depends_on("py-numpy", type="run", when="+python")
     depends_on("py-pandas@2:", type="run", when="+python")
+    depends_on("py-tqdm@4.66:", type="run", when="+python")
     depends_on("py-torch@2.9:", type="run", when="+torch")
 
     def cmake_args(self) -> "list[str]":  # Quoted, since Spack runs on Python 3.6.
