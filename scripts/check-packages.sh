@@ -8,7 +8,7 @@
 #   conda   `pip install` in the environment of environment.yml; needs micromamba, mamba or conda
 #   source  `pip install` of the source tree
 #   git     `pip install` of this repository's last commit, by a git URL
-#   wheel   the wheel of scripts/wheel.sh, once the copy of the source that made it is gone
+#   wheel   the wheel of scripts/wheel.sh, with no compiler on PATH, and once its source is gone
 #   python  `pip install ./python`, the package without the program
 #
 # It needs what `scripts/setup.sh build` installs, and Python's venv. All but the first two download.
@@ -125,9 +125,9 @@ print(run.best)
 END
 }
 
-# Into a new ./venv.
+# Into ./venv, which is made if need be.
 pip_install() {
-    python3 -m venv venv
+    [[ -d venv ]] || python3 -m venv venv
     venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
         --no-cache-dir "$@"
 }
@@ -156,13 +156,17 @@ stage_wheel() {
     copy_source
     source/scripts/wheel.sh .
     rm -r source
-    pip_install ./steptune-*.whl
+    python3 -m venv venv
+    mkdir tools
+    # Open MPI does not start without an ssh, which it only uses for other hosts.
+    type -P cat mpirun ssh | xargs --delimiter '\n' ln --symbolic --target-directory tools
+    PATH=$PWD/tools pip_install ./steptune-*.whl
     ldd venv/lib/python*/site-packages/steptune/bin/steptune >libraries
     if grep -E 'lib(hdf5|dnnl|sleef|jansson|yaml|xxhash|lzf|gomp)' libraries |
         grep --invert-match steptune.libs/ || grep 'libmpi.*steptune.libs/' libraries; then
         refuse "the wheel should carry all of these libraries but MPI"
     fi
-    python_job "$PWD/venv/bin/steptune"
+    PATH=$PWD/tools python_job "$PWD/venv/bin/steptune"
 }
 
 stage_python() {

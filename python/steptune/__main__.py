@@ -28,7 +28,7 @@ def main() -> NoReturn:
         # Python ignores these, and the program would inherit that.
         for number in signal.SIGPIPE, signal.SIGXFSZ:
             signal.signal(number, signal.SIG_DFL)
-        os.execve(found, [found, *sys.argv[1:]], variables)
+        os.execve(found, [str(found), *sys.argv[1:]], variables)
     except (program.ProgramError, OSError) as error:
         sys.exit(f"steptune: {error}")
 
