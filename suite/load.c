@@ -1,5 +1,6 @@
 /* Finds the model, readies it for training, and joins it to its data. */
 #include "suite/load.h"
+#include "core/base/map.h"
 
 #include "core/rebuild.h"
 #include "suite/data/data.h"
@@ -49,7 +50,8 @@ static st_status add_shards(st_workload *workload, const st_data_file *file, con
     return ST_OK;
 }
 
-static st_status load_file(const st_workload_spec *spec, st_workload *workload, st_error *error) {
+static st_status load_file(const st_workload_spec *spec, st_workload *workload,
+                           st_onnx_doubts *doubts, st_error *error) {
     const char *slash = strrchr(spec->model, '/');
     const char *base = slash ? slash + 1 : spec->model, *dot = strrchr(base, '.');
     workload->name = st_pool_text(&workload->pool, base,
@@ -59,6 +61,12 @@ static st_status load_file(const st_workload_spec *spec, st_workload *workload, 
     st_onnx_report report = {0};
     ST_TRY(st_onnx_import(&options, &workload->forward, &report, error));
     workload->untrained = report.untrained;
+    for (int32_t i = 0; i < report.doubts.count; i++) { /* copied, since the graph is rebuilt */
+        st_onnx_doubt doubt = report.doubts.items[i];
+        doubt.name = st_pool_format(&workload->pool, "%s", doubt.name);
+        if (!doubt.name || !ST_PUSH(&workload->pool, doubts, doubt))
+            return ST_OUT_OF_MEMORY(error);
+    }
     for (int32_t i = 0; i < report.warnings.count; i++)
         ST_TRY(st_workload_warn(workload, report.warnings.items[i], error));
     for (int32_t i = 0; i < report.changes.count; i++)
@@ -101,13 +109,14 @@ static st_status refuse_model(const char *text, int cause, st_error *error) {
 }
 
 /* A file wins over a built-in model of the same name, but a folder does not. */
-static st_status load_model(const st_workload_spec *spec, st_workload *workload, st_error *error) {
+static st_status load_model(const st_workload_spec *spec, st_workload *workload,
+                            st_onnx_doubts *doubts, st_error *error) {
     struct stat about;
     int cause = stat(spec->model, &about) != 0 ? errno : S_ISDIR(about.st_mode) ? EISDIR : 0;
     const st_model *model = st_model_find(spec->model);
     if (cause != 0 && !model)
         return refuse_model(spec->model, cause, error);
-    ST_TRY(cause == 0 ? load_file(spec, workload, error)
+    ST_TRY(cause == 0 ? load_file(spec, workload, doubts, error)
                       : load_built_in(spec, model, workload, error));
     return workload->name ? ST_OK : ST_OUT_OF_MEMORY(error);
 }
@@ -151,12 +160,56 @@ static st_status settle_parameters(st_workload *workload, const st_workload_spec
     return ST_OK;
 }
 
+/* Of those that --freeze has not settled. */
+static st_status raise_doubts(st_workload *workload, const st_workload_spec *spec,
+                              const st_onnx_doubts *doubts, st_error *error) {
+    st_pool *pool = &workload->pool;
+    st_map by_name = {0};
+    for (int32_t i = 0; i < doubts->count; i++)
+        if (!st_map_put(pool, &by_name, doubts->items[i].name, &doubts->items[i]))
+            return ST_OUT_OF_MEMORY(error);
+    const char *example = NULL;
+    int count = 0;
+    for (int32_t id = 0; id < workload->forward->tensors.count; id++) {
+        const st_tensor *leaf = workload->forward->tensors.items[id];
+        const st_onnx_doubt *doubt =
+            leaf->role == ST_ROLE_PARAMETER ? st_map_get(&by_name, leaf->name) : NULL;
+        if (doubt && doubt->stops_training && !spec->as_exported)
+            example = count++ == 0 ? leaf->name : example;
+        else if (doubt)
+            ST_TRY(st_workload_warn(
+                workload,
+                st_pool_format(
+                    pool,
+                    "initializer \"%s\" %s is trained, but is not used as a weight, bias, scale or "
+                    "table; "
+                    "if it is a buffer, such as a mask or an input mean, name it with --freeze",
+                    leaf->name, st_format_shape(&leaf->shape).text),
+                error));
+    }
+    if (count == 0)
+        return ST_OK;
+    const char *others = count > 1 ? st_pool_format(pool, " and %d more", count - 1) : "";
+    return st_workload_object(
+        workload,
+        !others ? NULL
+                : st_pool_format(pool,
+                                 "what looks like a buffer would be trained (\"%.200s\"%s), since "
+                                 "this exporter does not mark "
+                                 "parameters; name the buffers with --freeze, or export with "
+                                 "steptune.torch.export; if they are "
+                                 "parameters, give --as-exported",
+                                 example, others),
+        error);
+}
+
 static st_status fill(const st_workload_spec *spec, st_workload *workload, st_error *error) {
     workload->seed = spec->seed;
     workload->recompute = spec->recompute;
     workload->swap = spec->swap;
     ST_TRY(parse_training(spec, &workload->training, error));
-    ST_TRY(load_model(spec, workload, error));
+    st_onnx_doubts doubts = {0};
+    ST_TRY(load_model(spec, workload, &doubts, error));
     if (spec->name && !(workload->name = st_pool_format(&workload->pool, "%s", spec->name)))
         return ST_OUT_OF_MEMORY(error);
     /* Once before unused leaves are dropped, and once more for the frozen ones. */
@@ -166,6 +219,7 @@ static st_status fill(const st_workload_spec *spec, st_workload *workload, st_er
     ST_TRY(st_globs_check(&spec->swap, workload->forward, "--swap", error));
     ST_TRY(st_freeze(workload->forward, &spec->freeze, error));
     ST_TRY(settle_parameters(workload, spec, error));
+    ST_TRY(raise_doubts(workload, spec, &doubts, error));
     ST_TRY(st_list_untrained(workload->forward, &workload->untrained, error));
     workload->output_shape = workload->forward->output->shape;
     ST_TRY(st_data_create(workload, spec, error));

@@ -80,3 +80,7 @@ st_status st_workload_check_data(const st_workload *workload, st_error *error);
 st_status st_workload_read(const st_workload *workload, const st_tensor *leaf, st_split split,
                            int64_t batch, int64_t first, int64_t count, void *elements,
                            st_error *error);
+
+/* How many targets of that batch count in its loss. */
+st_status st_workload_count_targets(const st_workload *workload, st_split split, int64_t batch,
+                                    int64_t *targets, st_error *error);

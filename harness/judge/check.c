@@ -172,6 +172,19 @@ static st_status add_noise(json_t *check, const json_t *run, st_error *error) {
     return ST_OK;
 }
 
+/* Any plan, right or wrong, would agree with a reference of zeros. */
+static st_status refuse_zeros(const json_t *sections, st_error *error) {
+    const char *section = NULL;
+    json_t *tensors = NULL;
+    json_object_foreach ((json_t *)sections, section, tensors) {
+        if (whole_norm(tensors) > 0)
+            return ST_OK;
+    }
+    return ST_FAIL(error, ST_BAD_INPUT,
+                   "every gradient of the first step is zero, so no plan can be checked; start the "
+                   "data with samples that have targets, and check the weights");
+}
+
 st_status st_check_create(const json_t *const *fingerprints, int count, double least_tolerance,
                           double rounding, json_t **check, st_error *error) {
     json_t *made = json_pack("{so s{} s{} sf sf}", "fingerprint", sections_of(fingerprints[0]),
@@ -183,6 +196,8 @@ st_status st_check_create(const json_t *const *fingerprints, int count, double l
         status = run ? add_noise(made, run, error) : ST_OUT_OF_MEMORY(error);
         json_decref(run);
     }
+    if (status == ST_OK)
+        status = refuse_zeros(json_object_get(made, "fingerprint"), error);
     if (status == ST_OK)
         *check = made;
     else

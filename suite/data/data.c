@@ -99,11 +99,10 @@ static st_status warn_if_all_ignored(st_workload *workload, st_error *error) {
         return ST_OK;
     return st_workload_warn(
         workload,
-        st_pool_format(
-            &workload->pool,
-            "%s: every target of the first batch is -100, so its loss is NaN, and tune's gradient "
-            "check compares only zeros; put samples that have targets first",
-            data->path),
+        st_pool_format(&workload->pool,
+                       "%s: every target of the first batch is -100, so its loss is NaN and its "
+                       "gradients are zero; put samples that have targets first",
+                       data->path),
         error);
 }
 
@@ -206,6 +205,24 @@ st_status st_workload_read(const st_workload *workload, const st_tensor *leaf, s
             data, read_batch(feed, &feed->datasets[split], batch, first, count, elements, error),
             error);
     st_feed_synthesise(feed, workload->seed, batch, first, count, elements);
+    return ST_OK;
+}
+
+st_status st_workload_count_targets(const st_workload *workload, st_split split, int64_t batch,
+                                    int64_t *targets, st_error *error) {
+    const st_data *data = workload->data;
+    const st_feed *feed = &data->feeds.items[data->feeds.count - 1];
+    int64_t count = *targets = st_shape_elements(&feed->type.shape), piece[1024];
+    for (int64_t first = 0; data->file && feed->classes > 0 && first < count;
+         first += ST_COUNT(piece)) {
+        int64_t taken = count - first < ST_COUNT(piece) ? count - first : ST_COUNT(piece);
+        ST_TRY(in_file(
+            data,
+            read_batch(feed, &feed->datasets[split], batch, first, taken, (char *)piece, error),
+            error));
+        for (int64_t i = 0; i < taken; i++)
+            *targets -= piece[i] == ST_IGNORED_TARGET;
+    }
     return ST_OK;
 }
 

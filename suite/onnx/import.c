@@ -93,6 +93,7 @@ static st_status build(st_onnx_importer *importer, const st_onnx_options *option
     ST_TRY(st_onnx_add_inputs(importer, options, error));
     ST_TRY(st_onnx_add_initializers(importer, error));
     ST_TRY(st_onnx_note_modules(importer, error));
+    st_onnx_restore_training(importer);
     for (int32_t i = 0; i < scope->steps.count; i++)
         ST_TRY(st_onnx_lower(importer, scope->steps.items[i], error));
     scope->steps = importer->lowered;
@@ -104,7 +105,7 @@ static st_status build(st_onnx_importer *importer, const st_onnx_options *option
     ST_TRY(st_onnx_check_decisions(importer, error));
     ST_TRY(st_onnx_review(importer, report, error));
     st_onnx_freeze_marked(importer);
-    return st_onnx_warn_of_doubtful_parameters(importer, report, error);
+    return st_onnx_list_doubts(importer, report, error);
 }
 
 st_status st_onnx_convert(st_pool *pool, st_onnx_file *file, st_onnx_model *model,

@@ -21,7 +21,8 @@ typedef struct st_onnx_value {
     const st_onnx_tensor *initializer; /* may be NULL */
     const st_onnx_info *notes;         /* dynamo's; may be NULL */
     bool needed;                       /* by the model's output */
-    bool used_as_weight;
+    bool used_as_weight, is_added;     /* itself, or after being rearranged */
+    int32_t reader_count;              /* counted only where training is restored */
     st_tensor *tensor;
     bool is_sequence;
     st_tensor **items;
@@ -29,6 +30,15 @@ typedef struct st_onnx_value {
     bool is_nothing;                /* an optional value without an element */
     struct st_onnx_value *instance; /* itself, or what it stands for in this run of its body */
 } st_onnx_value;
+
+/* What a node did in training, where only the exporter's notes say so. */
+typedef struct {
+    bool stops_gradient;
+    bool has_padding_row; /* of an embedding: a row that gets no gradient */
+    double padding_row;
+    bool trains;     /* a dropout or a batch norm is in training mode */
+    double momentum; /* of that batch norm, as PyTorch counts it */
+} st_onnx_restored;
 
 /* A node with its names resolved. An input or output that is left out is NULL. */
 struct st_onnx_step {
@@ -38,6 +48,7 @@ struct st_onnx_step {
                          graph's */
     st_onnx_value **inputs, **outputs;
     ST_LIST(st_onnx_value *) captures; /* what its subgraphs use of its own graph */
+    st_onnx_restored restored;
 };
 
 /* The names and nodes of one ONNX graph: the main one, a subgraph or a function's. */
@@ -110,14 +121,16 @@ st_status st_onnx_add_initializers(st_onnx_importer *importer, st_error *error);
  * --freeze can thaw them into the very graph that an unmarked file gives. */
 void st_onnx_freeze_marked(st_onnx_importer *importer);
 
+/* Sets each step's `restored`. Call it before they are lowered. */
+void st_onnx_restore_training(st_onnx_importer *importer);
+
 /* Lists every operator that is needed and not supported. */
 st_status st_onnx_check_operators(st_onnx_importer *importer, const st_onnx_steps *steps,
                                   st_error *error);
 st_status st_onnx_lower(st_onnx_importer *importer, st_onnx_step *step, st_error *error);
 
-/* Warns of what is trained only because the exporter could not say otherwise. */
-st_status st_onnx_warn_of_doubtful_parameters(st_onnx_importer *importer, st_onnx_report *report,
-                                              st_error *error);
+/* Lists what is trained only because the exporter could not say otherwise. */
+st_status st_onnx_list_doubts(st_onnx_importer *importer, st_onnx_report *report, st_error *error);
 
 /* The dotted path of a node's module, in the graph's pool; NULL when memory runs out. Call the
  * first once, and then the second for the nodes in their order. */

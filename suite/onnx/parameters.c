@@ -1,5 +1,5 @@
 /* Tells parameters from constants. PyTorch's dynamo exporter says which is which. With any other,
- * every float initializer is trained, and those that do not look like weights get a warning. */
+ * every float initializer is trained, and those that do not look like weights are doubted. */
 #include "suite/onnx/importer.h"
 
 #include "suite/autodiff.h"
@@ -149,21 +149,46 @@ static void mark_weights(const st_onnx_step *step) {
         row++;
     if (row == ST_COUNT(uses))
         return;
-    bool result_is = false;
-    for (int32_t i = 0; i < step->node->outputs.count; i++)
+    bool result_is = false, result_is_added = false;
+    for (int32_t i = 0; i < step->node->outputs.count; i++) {
         result_is |= step->outputs[i] && step->outputs[i]->used_as_weight;
+        result_is_added |= step->outputs[i] && step->outputs[i]->is_added;
+    }
     use kind = uses[row].use;
     for (int i = uses[row].first_input; i <= uses[row].last_input && i < step->node->inputs.count;
          i++) {
         st_onnx_value *input = step->inputs[i];
-        if (input)
-            input->used_as_weight |=
-                kind == WEIGHT || (kind == IF_VECTOR ? may_be_bias(input->tensor) : result_is);
+        if (!input)
+            continue;
+        input->used_as_weight |=
+            kind == WEIGHT || (kind == IF_VECTOR ? may_be_bias(input->tensor) : result_is);
+        input->is_added |=
+            kind == IF_RESULT_IS ? result_is_added : strcmp(uses[row].op_type, "Add") == 0;
     }
 }
 
-st_status st_onnx_warn_of_doubtful_parameters(st_onnx_importer *importer, st_onnx_report *report,
-                                              st_error *error) {
+/* These exporters write buffers and constants just as they write parameters. A file that was built
+ * node by node has no other model behind it, so its initializers are what its author trains. */
+static bool has_unmarked_buffers(const st_onnx_model *model) {
+    return model->producer &&
+           (strcmp(model->producer, "pytorch") == 0 || strcmp(model->producer, "tf2onnx") == 0);
+}
+
+/* Learnt position tables are common, and start out all alike or at random. A mask, a table of sines
+ * or one of distances has exact zeros among other values. */
+static bool looks_learnt(const st_tensor *leaf) {
+    float first[1024];
+    int64_t count = st_elements(leaf) < ST_COUNT(first) ? st_elements(leaf) : ST_COUNT(first);
+    st_error ignored;
+    if (count < 2 || st_tensor_read(leaf, 0, count, first, &ignored) != ST_OK)
+        return false;
+    int zeros = 0;
+    for (int i = 0; i < count; i++)
+        zeros += first[i] == 0;
+    return zeros == 0 || zeros == count;
+}
+
+st_status st_onnx_list_doubts(st_onnx_importer *importer, st_onnx_report *report, st_error *error) {
     if (importer->marks_parameters)
         return ST_OK;
     st_graph *graph = importer->graph;
@@ -180,13 +205,9 @@ st_status st_onnx_warn_of_doubtful_parameters(st_onnx_importer *importer, st_onn
         const st_onnx_value *value = st_map_get(&importer->scope.values, leaf->name);
         if (value->used_as_weight)
             continue;
-        const char *warning = st_pool_format(
-            &graph->pool,
-            "initializer \"%s\" %s is trained, but is not used as a weight, bias, scale or table; "
-            "if it is a buffer, such as a mask or an input mean, export with steptune.torch.export "
-            "or dynamo=True, which mark buffers",
-            leaf->name, st_format_shape(&leaf->shape).text);
-        if (!warning || !ST_PUSH(&graph->pool, &report->warnings, warning))
+        st_onnx_doubt doubt = {leaf->name, has_unmarked_buffers(importer->model) &&
+                                               !(value->is_added && looks_learnt(leaf))};
+        if (!ST_PUSH(&graph->pool, &report->doubts, doubt))
             return ST_OUT_OF_MEMORY(error);
     }
     return ST_OK;

@@ -8,7 +8,8 @@
 bool st_onnx_uses_running_statistics(const st_onnx_importer *importer, const st_onnx_step *step) {
     const st_onnx_node *node = step->node;
     if (strcmp(node->op_type, "BatchNormalization") != 0 || node->inputs.count < 5 ||
-        !step->inputs[3] || !step->inputs[3]->tensor || step->inputs[3]->tensor->producer)
+        step->restored.trains || !step->inputs[3] || !step->inputs[3]->tensor ||
+        step->inputs[3]->tensor->producer)
         return false;
     for (int32_t i = 0; i < node->attributes.count; i++)
         if (strcmp(node->attributes.items[i].name, "training_mode") == 0)
@@ -65,7 +66,7 @@ static bool list_untrained(lister *self) {
     return ok;
 }
 
-/* Frozen statistics are a way to train, but dynamo writes them in training mode too. */
+/* Frozen statistics are a way to train, but the older exporter writes them unless told not to. */
 static bool warn_of_frozen_statistics(const st_onnx_importer *importer, st_onnx_report *report) {
     const char *example = NULL;
     int count = 0;

@@ -3,6 +3,8 @@
 
 #include "core/base/map.h"
 
+#include <math.h>
+
 static bool is_learnt(const st_tensor *leaf) {
     return leaf->name && (leaf->role == ST_ROLE_PARAMETER || leaf->role == ST_ROLE_STATE);
 }
@@ -28,15 +30,30 @@ static st_status carry_over(st_pool *pool, st_executor *executor, const st_progr
     return ST_OK;
 }
 
-static st_status run_steps(st_executor *executor, int64_t steps, double *mean_loss,
-                           st_error *error) {
+static st_status train(st_executor *executor, int64_t steps, st_error *error) {
     ST_TRY(st_executor_reset(executor, 0, error));
-    *mean_loss = 0;
     for (int64_t i = 0; i < steps; i++) {
         st_step step;
         ST_TRY(st_executor_step(executor, NULL, &step, error));
-        *mean_loss += step.loss / (double)steps;
     }
+    return ST_OK;
+}
+
+/* A batch's loss is the mean over the targets that count, so it weighs as much as it has of them.
+ * That of a batch with none is NaN. */
+static st_status validate(st_executor *executor, const st_workload *workload, double *loss,
+                          st_error *error) {
+    ST_TRY(st_executor_reset(executor, 0, error));
+    double sum = 0, all_targets = 0;
+    for (int64_t batch = 0; batch < workload->validation_batches; batch++) {
+        st_step step;
+        int64_t targets;
+        ST_TRY(st_executor_step(executor, NULL, &step, error));
+        ST_TRY(st_workload_count_targets(workload, ST_FOR_VALIDATION, batch, &targets, error));
+        sum += targets > 0 ? step.loss * (double)targets : 0;
+        all_targets += (double)targets;
+    }
+    *loss = all_targets > 0 ? sum / all_targets : NAN;
     return ST_OK;
 }
 
@@ -46,7 +63,7 @@ st_status st_run_quality(st_pool *pool, const st_execution *execution, int64_t s
                          st_plan *validation, double *loss, st_error *error) {
     st_executor *executor = NULL;
     ST_TRY(st_executor_create(execution, &executor, error));
-    st_status status = run_steps(executor, steps, loss, error);
+    st_status status = train(executor, steps, error);
     if (status == ST_OK)
         status = carry_over(pool, executor, &execution->plan->program, validation->graph, error);
     st_executor_destroy(executor);
@@ -57,7 +74,7 @@ st_status st_run_quality(st_pool *pool, const st_execution *execution, int64_t s
     judging.group = NULL;
     judging.split = ST_FOR_VALIDATION;
     ST_TRY(st_executor_create(&judging, &executor, error));
-    status = run_steps(executor, execution->workload->validation_batches, loss, error);
+    status = validate(executor, execution->workload, loss, error);
     st_executor_destroy(executor);
     return status;
 }

@@ -17,6 +17,13 @@ static const struct {
                                         "they are no longer trained alone"},
     [ST_CHANGE_FOLDED] = {"parameters or buffers were folded into other tensors",
                           "those are trained in their place"},
+    [ST_CHANGE_LOST_DETACH] = {"a detach was removed", "gradients flow where they should stop"},
+    [ST_CHANGE_LOST_DROPOUT] = {"the dropout within attention was removed",
+                                "the model trains without it"},
+    [ST_CHANGE_LOST_SCALING] = {"an embedding's scale_grad_by_freq was left out",
+                                "its gradient is not scaled"},
+    [ST_CHANGE_FROZEN_NORM] = {"batch norm was in training mode, but is written in inference mode",
+                               "it does not use the batch's statistics"},
 };
 
 void st_onnx_note_change(st_onnx_findings *found, st_onnx_change change, const char *name) {
@@ -43,7 +50,8 @@ st_status st_onnx_report_changes(st_onnx_importer *importer, st_onnx_report *rep
                                  st_error *error) {
     st_onnx_findings found = {0};
     if (!(importer->marks_parameters ? st_onnx_find_dynamo_changes
-                                     : st_onnx_find_legacy_changes)(importer, &found))
+                                     : st_onnx_find_legacy_changes)(importer, &found) ||
+        !st_onnx_find_lost_training(importer, &found))
         return ST_OUT_OF_MEMORY(error);
     st_pool *pool = &importer->graph->pool;
     for (int kind = 0; kind < ST_CHANGE_COUNT; kind++) {
@@ -51,9 +59,10 @@ st_status st_onnx_report_changes(st_onnx_importer *importer, st_onnx_report *rep
         if (count == 0)
             continue;
         const char *others = count > 1 ? st_pool_format(pool, " and %d more", count - 1) : "";
-        const char *change = st_pool_format(pool, "%s (\"%.200s\"%s), so %s; %s", kinds[kind].what,
-                                            found.of[kind].example, others ? others : "",
-                                            kinds[kind].effect, recipe(importer, &found));
+        const char *change = st_pool_format(
+            pool, "%s (\"%.200s\"%s), so %s; %s", kinds[kind].what, found.of[kind].example,
+            others ? others : "", kinds[kind].effect,
+            kind == ST_CHANGE_LOST_SCALING ? "tune it with --torch" : recipe(importer, &found));
         if (!others || !change || !ST_PUSH(pool, &report->changes, change))
             return ST_OUT_OF_MEMORY(error);
     }

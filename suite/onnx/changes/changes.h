@@ -13,6 +13,10 @@ typedef enum {
     ST_CHANGE_LOST,
     ST_CHANGE_MERGED_WITH_CONSTANT,
     ST_CHANGE_FOLDED,
+    ST_CHANGE_LOST_DETACH,
+    ST_CHANGE_LOST_DROPOUT,
+    ST_CHANGE_LOST_SCALING,
+    ST_CHANGE_FROZEN_NORM,
     ST_CHANGE_COUNT,
 } st_onnx_change;
 
@@ -51,10 +55,11 @@ typedef struct {
     bool has_folds;
 } st_onnx_dynamo;
 
-/* These are false when memory runs out. They are in legacy.c, dynamo.c and merges.c. */
+/* These are false when memory runs out. They are in legacy.c, dynamo.c, merges.c and training.c. */
 bool st_onnx_find_legacy_changes(st_onnx_importer *importer, st_onnx_findings *found);
 bool st_onnx_find_dynamo_changes(st_onnx_importer *importer, st_onnx_findings *found);
 bool st_onnx_find_merges(st_onnx_dynamo *dynamo);
+bool st_onnx_find_lost_training(const st_onnx_importer *importer, st_onnx_findings *found);
 
 /* dynamo.c. Dynamo names a result after its operation, with a number from the second on, as in
  * "view_2". The first gives the length of such a name without the number. */

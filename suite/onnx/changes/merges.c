@@ -1,13 +1,11 @@
 /* What the optimizer of PyTorch's dynamo exporter has merged or dropped: it keeps one of several
- * equal tensors, and leaves out a bias of zeros or a factor of one.
+ * equal tensors, and leaves out a detach, a bias of zeros or a factor of one.
  *
  * That a parameter of the signature is missing proves nothing, since the signature also lists those
- * that are never used and the second names of tied ones. But each node has the operation that it
- * was traced from, with the operands that it had then:
- *
- *     %linear : [num_users=1] = call_function[target=...](args = (%x, %p_fc_weight), kwargs = {})
- */
+ * that are never used and the second names of tied ones. But each node's trace has the operands
+ * that it had before. */
 #include "suite/onnx/changes/changes.h"
+#include "suite/onnx/changes/trace.h"
 
 #include <string.h>
 
@@ -24,22 +22,12 @@ typedef struct {
     st_map by_placeholder; /* of sources */
     st_map results;        /* of the traced operations that still have a node, and the inputs */
     bool has_traces;
+    bool *carries_gradient; /* by tensor */
     /* Sets of modules: those that have nodes; that read a weight too large to have been merged;
      * that read another's folded tensor for their own; and in or around which arithmetic is gone.
      */
     st_map running, sharing, borrowing, near_gap;
 } search;
-
-/* Goes through the names in a trace, moving `*trace` on. The first is the result's. */
-static bool next_name(const char **trace, const char **name, size_t *length) {
-    const char *mark = *trace ? strchr(*trace, '%') : NULL;
-    if (!mark)
-        return false;
-    *name = mark + 1;
-    *length = strcspn(*name, " ,)]}%");
-    *trace = *name + *length;
-    return true;
-}
 
 static bool add(search *self, st_map *set, const char *name, size_t length) {
     return st_map_store(self->pool, set, name, length, self);
@@ -60,7 +48,7 @@ static bool index_names(search *self) {
     for (int32_t i = 0; i < graph->nodes.count; i++) {
         const char *trace = graph->nodes.items[i].trace, *name;
         size_t length;
-        if (!next_name(&trace, &name, &length))
+        if (!st_trace_next_name(&trace, &name, &length))
             continue;
         self->has_traces = true;
         if (!add(self, &self->results, name, length))
@@ -83,6 +71,19 @@ static bool note_modules(search *self) {
                 return false;
     }
     return true;
+}
+
+static bool note_gradients(search *self) {
+    const st_graph *graph = self->dynamo->importer->graph;
+    bool *carries = self->carries_gradient = ST_NEW(self->pool, bool, graph->tensors.count);
+    for (int32_t id = 0; carries && id < graph->tensors.count; id++) {
+        const st_tensor *tensor = graph->tensors.items[id];
+        const st_node *node = tensor->producer;
+        carries[id] = tensor->role == ST_ROLE_PARAMETER;
+        for (int i = 0; node && node->op != ST_OP_DETACH && i < node->input_count; i++)
+            carries[id] |= tensor->dtype == ST_F32 && carries[node->inputs[i]->id];
+    }
+    return carries != NULL;
 }
 
 static bool is_gone(const search *self, const char *name, size_t length) {
@@ -118,10 +119,10 @@ typedef struct {
 static bool read_operands(search *self, const st_onnx_step *step, operands *read) {
     const char *trace = step->node->trace, *name = "";
     size_t length = 0;
-    next_name(&trace, &name, &length);
+    st_trace_next_name(&trace, &name, &length);
     bool takes_only_a_type = st_onnx_is_result_of(name, length, fillers, ST_COUNT(fillers)) ||
                              strncmp(name, "type_as", strlen("type_as")) == 0;
-    while (next_name(&trace, &name, &length)) {
+    while (st_trace_next_name(&trace, &name, &length)) {
         st_onnx_source *source = st_map_find(&self->by_placeholder, name, length);
         bool is_buffer = strncmp(name, "b_", 2) == 0 || strncmp(name, "c_", 2) == 0;
         if (!add(self, &read->names, name, length))
@@ -145,6 +146,40 @@ static bool is_traced(const search *self, const st_onnx_step *step) {
     return in_main_graph && step->node->trace && step->node->trace[0] == '%';
 }
 
+/* Whether a node reads this input in the place of an operand that is gone, as it reads the second x
+ * of what was x * x.detach(). */
+static bool is_substitute(const search *self, const st_onnx_step *step, const operands *read,
+                          int32_t index) {
+    const st_onnx_value *input = step->inputs[index];
+    if (!input || !input->tensor || input->tensor->dtype != ST_F32)
+        return false;
+    for (int32_t i = 0; i < index; i++)
+        if (step->inputs[i] == input)
+            return true;
+    const st_onnx_source *source = st_map_get(&self->dynamo->by_name, input->name);
+    if (source)
+        return source->last_wanted_by != step;
+    if (input->initializer && self->carries_gradient[input->tensor->id])
+        return false; /* it was folded, which dynamo.c judges */
+    const char *made_by = input->producer ? input->producer->node->trace : NULL;
+    return !st_map_get(&read->names, input->name) &&
+           !(made_by && strcmp(made_by, step->node->trace) == 0);
+}
+
+/* Most detaches do nothing, such as the one within torch.tensor(1.0). */
+static bool lacks_detach(const search *self, const st_onnx_step *step, const operands *read) {
+    bool lacks = false;
+    for (int32_t i = 0; st_map_get(&read->gone_stems, "detach") && i < step->node->inputs.count;
+         i++) {
+        if (!is_substitute(self, step, read, i))
+            continue;
+        if (!self->carries_gradient[step->inputs[i]->tensor->id])
+            return false;
+        lacks = true;
+    }
+    return lacks;
+}
+
 /* Compares a node's inputs with the operands that it was traced with. `stand_in` gets a parameter
  * that the node reads in the place of something else. */
 static bool examine_step(search *self, const st_onnx_step *step, const char **stand_in) {
@@ -152,6 +187,8 @@ static bool examine_step(search *self, const st_onnx_step *step, const char **st
     const char *module = st_onnx_module(self->dynamo->importer, step->node);
     if (!module || !read_operands(self, step, &read))
         return false;
+    if (lacks_detach(self, step, &read))
+        st_onnx_note_change(self->dynamo->found, ST_CHANGE_LOST_DETACH, step->node->name);
     for (int32_t i = 0; i < step->node->inputs.count; i++) {
         const st_onnx_value *input = step->inputs[i];
         if (read.lacks_arithmetic && !note_gap_after(self, input))
@@ -202,6 +239,13 @@ static void find_merged_statistics(const st_onnx_dynamo *dynamo) {
     }
 }
 
+/* As PyTorch's own layers name theirs: "bias", "weight_ih_l0", "in_proj_weight". */
+static bool is_named_as_in_a_layer(const char *name) {
+    name += *name == '.';
+    return strncmp(name, "weight", 6) == 0 || strncmp(name, "bias", 4) == 0 ||
+           strstr(name, "_proj_");
+}
+
 static bool is_lost(const search *self, const st_onnx_source *source) {
     const char *name = source->name;
     size_t owner = st_onnx_owner_length(name);
@@ -212,7 +256,7 @@ static bool is_lost(const search *self, const st_onnx_source *source) {
     if (source->is_wanted || st_map_find(&self->borrowing, name, owner))
         return true;
     /* Arithmetic is dropped only with a single number, which a layer's weight or bias is not. */
-    return !is_weight && !strstr(name + owner, "bias") &&
+    return !is_named_as_in_a_layer(name + owner) &&
            st_map_find(&self->near_gap, name, runs ? owner : parent_length(name, owner));
 }
 
@@ -239,7 +283,7 @@ bool st_onnx_find_merges(st_onnx_dynamo *dynamo) {
         return true;
     const st_onnx_scope *scope = &dynamo->importer->scope;
     search self = {.dynamo = dynamo, .pool = dynamo->importer->pool};
-    if (!index_names(&self) || !note_modules(&self))
+    if (!index_names(&self) || !note_modules(&self) || !note_gradients(&self))
         return false;
     count_readers(dynamo);
     find_merged_statistics(dynamo);

@@ -362,11 +362,9 @@ st_status st_onnx_read_model(st_pool *pool, st_onnx_file *file, st_onnx_model *m
     int64_t ir_version = -1;
     st_onnx_spans graph = {0};
     const st_wire_field fields[] = {
-        INTEGER(1, &ir_version),
-        BYTES(7, append_piece, &graph),
-        BYTES(8, decode_opset, &model->opset),
-        BYTES(25, append_function, model),
-        {0},
+        INTEGER(1, &ir_version),           BYTES(2, decode_text, &model->producer),
+        BYTES(7, append_piece, &graph),    BYTES(8, decode_opset, &model->opset),
+        BYTES(25, append_function, model), {0},
     };
     if (!st_wire_decode(&(st_wire){pool, file, error}, file->whole, fields))
         return error->status;

@@ -94,7 +94,8 @@ typedef struct {
 } st_onnx_function;
 
 typedef struct {
-    int64_t opset; /* of the default domain */
+    int64_t opset;        /* of the default domain */
+    const char *producer; /* the program that wrote it; may be NULL */
     st_onnx_graph graph;
     ST_LIST(st_onnx_function) functions;
 } st_onnx_model;

@@ -128,6 +128,24 @@ static const char *module_in_frame(st_onnx_importer *importer, const char *own) 
     return st_pool_format(&importer->graph->pool, "%s.%s", frame->module, own);
 }
 
+/* Stops the gradient where PyTorch did, although the node does not say so. */
+static st_tensor *restore_stops(st_onnx_call *call, st_tensor *y) {
+    const st_onnx_restored *restored = &call->step->restored;
+    st_graph *graph = call->graph;
+    if (st_onnx_failed(call) || y->dtype != ST_F32)
+        return y;
+    if (restored->stops_gradient)
+        return st_unary(graph, ST_OP_DETACH, y);
+    if (!restored->has_padding_row || y->shape.rank != call->inputs[1]->shape.rank + 1)
+        return y;
+    st_shape one_a_row = y->shape;
+    one_a_row.sizes[one_a_row.rank - 1] = 1;
+    st_tensor *is_padding =
+        st_binary_scalar(graph, ST_OP_EQUAL, call->inputs[1], restored->padding_row);
+    return st_select(graph, st_reshape(graph, is_padding, one_a_row),
+                     st_unary(graph, ST_OP_DETACH, y), y);
+}
+
 st_status st_onnx_lower(st_onnx_importer *importer, st_onnx_step *step, st_error *error) {
     const st_onnx_node *node = step->node;
     const st_onnx_operator *row = find_row(importer, node);
@@ -151,7 +169,7 @@ st_status st_onnx_lower(st_onnx_importer *importer, st_onnx_step *step, st_error
     collect_inputs(&call, row);
     st_tensor *result = st_onnx_failed(&call) ? NULL : row->lower(&call);
     if (result)
-        st_onnx_give(&call, 0, result);
+        st_onnx_give(&call, 0, restore_stops(&call, result));
     check_complete(&call);
     return st_graph_status(graph, error) == ST_OK ? ST_OK : st_onnx_blame(step, error);
 }

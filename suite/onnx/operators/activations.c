@@ -151,7 +151,7 @@ st_tensor *st_lower_dropout(st_onnx_call *call) {
     st_tensor *x = call->inputs[0];
     double ratio = st_onnx_real(call, "ratio", 0.5);
     uint64_t key = st_hash_text(st_onnx_integer(call, "seed", 0), call->step->node->name);
-    bool training = st_onnx_number(call, 2, "training_mode", 0) != 0;
+    bool training = st_onnx_number(call, 2, "training_mode", call->step->restored.trains) != 0;
     ratio = training ? st_onnx_number(call, 1, "ratio", ratio) : 0;
     if (!(ratio >= 0 && ratio < 1))
         return ST_REFUSE(call, "ratio %g is not in [0, 1)", ratio);

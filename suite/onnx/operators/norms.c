@@ -70,6 +70,10 @@ st_tensor *st_lower_batch_norm(st_onnx_call *call) {
                                      .keep = st_onnx_real(call, "momentum", 0.9)};
     bool training =
         call->opset < 14 ? call->output_count > 1 : st_onnx_flag(call, "training_mode", false);
+    if (call->step->restored.trains) {
+        training = true;
+        weights.keep = 1 - call->step->restored.momentum;
+    }
     if (!st_onnx_flag(call, "spatial", true))
         return ST_REFUSE(call, "spatial = 0 is not supported; export with opset 9 or later");
     if (!has_vectors(call, st_size(x, 1)))

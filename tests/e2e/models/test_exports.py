@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import only
 from onnx import helper
-from onnx_models import make_model, noise, save
+from onnx_models import make_model, noise, save, step
 
 IMAGE = "float[2, 3, 4, 4] x"
 BY_US = "steptune.torch.export"
@@ -131,6 +131,36 @@ def test_batch_norm_in_inference_mode_is_only_a_warning(steptune):
     (warning,) = (line for line in message.splitlines() if "warning" in line)
     assert "inference mode" in warning
     assert warning.index(BY_US) < warning.index(BY_LEGACY)
+
+
+def with_unmarked(nodes, value):
+    model = make_model(f"{nodes}  y = MatMul(h, w)", t=np.float32(value))
+    model.producer_name = "pytorch"
+    return model
+
+
+@pytest.mark.parametrize(
+    ("nodes", "value", "apply"),
+    [("h = Sub(x, t)", noise(4), np.subtract), ("h = Add(x, t)", np.tri(2, 4), np.add)],
+    ids=["input mean", "mask"],
+)
+def test_what_looks_like_a_buffer_is_not_trained_unasked(steptune, nodes, value, apply):
+    model, x, target = with_unmarked(nodes, value), noise(2, 4, seed=1), noise(2, 3, seed=2)
+    message = steptune("run", save(steptune, model), "--steps", 1).expect(2).stderr
+    assert 'like a buffer would be trained ("t")' in message
+    assert "warning" not in steptune("inspect", "model.onnx", "--freeze", "t").expect(0).stderr
+
+    _, gradients = step(steptune, model, x, target, "--freeze", "t")
+    h = apply(x, value)
+    assert set(gradients) == {"w"}
+    np.testing.assert_allclose(gradients["w"], h.T @ (h @ noise(4, 3) - target) / 3, atol=1e-5)
+    assert set(step(steptune, model, x, target, "--as-exported")[1]) == {"t", "w"}
+
+
+@pytest.mark.parametrize("table", [noise(2, 4), np.zeros((2, 4))], ids=["random", "zeros"])
+def test_a_learnt_table_of_positions_is_trained(steptune, table):
+    model = with_unmarked("h = Add(x, t)", table)
+    assert set(step(steptune, model, noise(2, 4), noise(2, 3))[1]) == {"t", "w"}
 
 
 def test_safe_exports_get_no_warning(steptune, cases):

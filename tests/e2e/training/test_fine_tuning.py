@@ -101,6 +101,13 @@ def test_a_batch_of_ignored_targets_changes_no_weight(steptune):
     assert "every target of the first batch is -100" in result.stderr
 
 
+def test_no_plan_is_said_to_pass_a_check_of_zeros(steptune):
+    (_, model, *_), _, _ = lora(steptune, ignored=range(BATCH))
+    done = steptune("tune", model, "--data", "data.h5", *only(), *ONCE, "-o", "run.h5").expect(2)
+    assert "every gradient of the first step is zero" in done.stderr
+    assert not (steptune.folder / "run.h5").exists()
+
+
 @pytest.mark.parametrize("patterns", [["base"], ["*", "!lora_*"]])
 def test_a_frozen_weight_keeps_its_values_and_is_saved(steptune, patterns):
     run, x, target = lora(steptune)

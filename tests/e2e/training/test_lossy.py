@@ -114,6 +114,19 @@ def test_weights_carry_a_model_over_and_validation_sees_them(steptune, weights, 
     assert unchanged["validation_loss"] == pytest.approx(expected, rel=1e-3)
 
 
+def test_the_validation_loss_is_the_mean_over_the_targets_that_count(
+    steptune, weights, data, tmp_path
+):
+    initial, _ = weights(*data, *FROZEN)
+    with h5py.File(tmp_path / "data.h5", "r+") as file:
+        file["validation/target"][:62] = -100  # One batch has no targets, and the next has two.
+        x, target = file["validation/inputs/input"][62:], file["validation/target"][62:]
+    arguments = ("tune", MLP, *data, *FROZEN, *only(pruning="0,0.5"), "--quality-steps", 1)
+    unchanged = steptune(*arguments, "-o", "run.h5", "--json").json()["trials"][0]
+    expected = cross_entropy(logits(initial, x, range(4)), target)
+    assert unchanged["validation_loss"] == pytest.approx(expected, rel=1e-4)
+
+
 def test_a_lossy_plan_wins_only_within_the_allowed_loss(steptune, data):
     knobs = only(pruning="0,0.9", pruning_pattern="channel")
     tune = ("tune", MLP, *knobs, "--objective", "memory", "-o", "run.h5", "--force", "--json")

@@ -1,11 +1,12 @@
 """Files from torch.onnx.export are refused exactly when they train otherwise than their model."""
 
 import copy
+import json
 
 import h5py
 import pytest
 import torch
-from exports import Net, read_group
+from exports import Net, around, assert_gradients_match, read_group, run_one_step
 from torch import nn
 from torch.nn import functional
 
@@ -57,6 +58,28 @@ class Tempered(nn.Module):
 
     def forward(self, x):
         return self.layer(x) / self.temperature
+
+
+def residual_weight():
+    weight = nn.Parameter(torch.ones(()))
+    return Net(lambda net, h: h + net.inner(h) * net.residual_weight, residual_weight=weight)
+
+
+def detached_gate():
+    return Net(lambda net, h: h * net.inner(h).detach())
+
+
+def times_itself_detached():
+    return Net(lambda _, h: h * h.detach())
+
+
+def detached_constant():
+    return Net(lambda net, h: torch.where(h > 0, net.inner(h).clone(), torch.tensor(-1.0)))
+
+
+def padded_table():
+    table = nn.Embedding(2, 8, padding_idx=-1)
+    return Net(lambda net, h: h * (net.table((h[..., 0] > 0).long()) + 1), table=table)
 
 
 def cut_table():
@@ -123,6 +146,12 @@ def in_order(gradients):
         (equal_norms, by_dynamo_recipe, None),
         (norm_without_parameters, by_dynamo, "merged with equal buffers or constants"),
         (Tempered, by_dynamo, 'folded away ("temperature")'),
+        (residual_weight, by_dynamo, 'folded away ("residual_weight")'),
+        (detached_gate, by_dynamo_recipe, None),
+        (detached_gate, by_dynamo, "a detach was removed"),
+        (times_itself_detached, by_dynamo, "a detach was removed"),
+        (detached_constant, by_dynamo, None),
+        (padded_table, by_dynamo, None),
         (cut_table, by_dynamo, "folded into other tensors"),
         (cut_table, by_legacy, "folded into other tensors"),
         (copied_blocks, by_dynamo, "merged"),
@@ -153,3 +182,44 @@ def test_only_another_model_is_refused(program, tmp_path, build, write, change):
     expected = in_order(each.grad for each in model.parameters())
     alike = found.shape == expected.shape and torch.allclose(found, expected, atol=1e-5)
     assert alike == (change is None)
+
+
+def test_batch_norm_trains_as_it_was_traced(program, tmp_path):
+    case = around(lambda net, h: net.norm(h).tanh(), norm=nn.BatchNorm1d(8, momentum=0.3))
+    case.model.first.bias = None  # Its gradient would be nothing but rounding.
+    by_dynamo_recipe(copy.deepcopy(case.model), case.inputs, tmp_path / "model.onnx")
+    found, weights = run_one_step(program, tmp_path, case)
+    expected = copy.deepcopy(case.model)
+    expected(case.inputs)
+    assert_gradients_match(found, case)
+    for name, statistic in expected.norm.named_buffers("norm"):
+        if statistic.is_floating_point():
+            torch.testing.assert_close(weights[name], statistic)
+
+
+def test_a_norm_whose_statistics_were_merged_is_refused(program, tmp_path):
+    case = around(lambda net, h: net.norm(h.tanh()), norm=nn.BatchNorm1d(8, affine=False))
+    by_dynamo(case.model, case.inputs, tmp_path / "model.onnx")
+    assert "batch norm was in training mode" in program("run", "model.onnx", status=2).stderr
+
+
+def test_the_dropout_within_attention_drops_or_is_refused(program, tmp_path):
+    class Attending(nn.Module):
+        """Each row attends to one key, so an output is 0, or 1 / (1 - 0.75) if it is kept."""
+
+        def __init__(self):
+            super().__init__()
+            self.scale = nn.Parameter(torch.tensor([0.5, 0.5]))
+
+        def forward(self, x):
+            h = 2 * x * self.scale
+            return functional.scaled_dot_product_attention(h, h, h, dropout_p=0.75)
+
+    x = torch.ones(100, 100, 1, 2)
+    with h5py.File(tmp_path / "batch.h5", "w") as file:
+        file["inputs/features"], file["target"] = x.numpy(), 0 * x.numpy()
+    run = ("run", "model.onnx", "--data", "batch.h5", "--warmup", 0, "--steps", 1, "--json")
+    by_dynamo_recipe(Attending(), x, tmp_path / "model.onnx")
+    assert json.loads(program(*run).stdout)["losses"][0] == pytest.approx(0.25 * 4**2, rel=0.08)
+    by_dynamo(Attending(), x, tmp_path / "model.onnx")
+    assert "dropout within attention was removed" in program(*run, status=2).stderr

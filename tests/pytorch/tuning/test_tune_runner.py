@@ -11,6 +11,7 @@ from runners import Runner, plain_losses
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import FlopCounterMode
 
 from steptune.torch.blocks import find_blocks
 from steptune.torch.runner import solver
@@ -75,6 +76,15 @@ def test_a_model_too_large_to_run_plainly_is_profiled_in_parts(tmp_path, monkeyp
     assert (
         max(p.peak_bytes for p in cramped.server.planner.profiler.known.values()) < 0.8 * expected
     )
+
+
+@pytest.mark.parametrize("frozen", ["nn.Module()", "model.blocks", "model.first", "model.last"])
+def test_a_steps_flops_leave_out_the_gradients_that_nothing_needs(tmp_path, frozen):
+    runner = Runner(tmp_path, f"{frozen}.requires_grad_(False)")
+    model, (inputs, target), loss, _ = runner.afresh()
+    with FlopCounterMode(display=False) as counter:
+        loss(model(inputs), target).backward()
+    assert runner.plan()["summary"]["flops"] == counter.get_total_flops()
 
 
 def test_recomputing_is_predicted_to_add_the_blocks_forward_passes(runner):

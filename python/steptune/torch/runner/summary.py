@@ -50,7 +50,7 @@ def summarise(bench: Bench, outlook: Outlook, eager: Costs | None) -> Json:
         "lower_bound_bytes": sum(resident.values()),
         "persistent_bytes": resident["parameters"] + resident["optimizer_state"],
         "trained_parameters": sum(p.numel() for p in workload.trained().values()),
-        "flops": 3 * batches * survey.forward_flops,  # A backward pass has twice the work.
+        "flops": batches * (survey.forward_flops + survey.backward_flops),
         "recomputed_flops": batches * recomputed + outlook.recomputed_flops,
         "swapped_bytes": _swapped_bytes(plan, eager),
         "sparsity": _sparsity(bench, outlook),

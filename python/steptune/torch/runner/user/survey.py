@@ -14,6 +14,7 @@ from ...blocks import find_blocks
 from ...cutting import Batch
 from ...nested import tensors_in
 from ...products import is_product
+from .backward_flops import BackwardFlops
 from .workload import Workload
 
 CPU_ATTENTION = {  # PyTorch counts only the GPU's.
@@ -95,6 +96,7 @@ class Survey:
         running: list[tuple[nn.Module, int]] = [(workload.model, 0)]
         state = b""
         self.flops.clear()
+        backward = BackwardFlops(counter, workload.trained().values())
 
         def note_draws() -> None:
             nonlocal state
@@ -115,7 +117,7 @@ class Survey:
             note_draws()
             self.flops[module] += counter.get_total_flops() - running.pop()[1]
 
-        with workload.leaving_no_trace(), ExitStack() as hooks, counter, _Roundings(self):
+        with workload.leaving_no_trace(), ExitStack() as hooks, counter, backward, _Roundings(self):
             state = self.random_state()
             for module in workload.model.modules():
                 if not isinstance(module, torch.jit.ScriptModule):
@@ -123,6 +125,7 @@ class Survey:
                     hooks.enter_context(module.register_forward_hook(leave))
             self.forward()
             note_draws()
+        self.backward_flops = backward.total
 
     def draws_without_dropout(self) -> bool:
         with self.workload.leaving_no_trace(), self.without_dropout():
