@@ -1,7 +1,7 @@
 /* Finds the model, readies it for training, and joins it to its data. */
 #include "suite/load.h"
-#include "core/base/map.h"
 
+#include "core/base/map.h"
 #include "core/rebuild.h"
 #include "suite/data/data.h"
 #include "suite/freeze.h"
@@ -179,12 +179,11 @@ static st_status raise_doubts(st_workload *workload, const st_workload_spec *spe
         else if (doubt)
             ST_TRY(st_workload_warn(
                 workload,
-                st_pool_format(
-                    pool,
-                    "initializer \"%s\" %s is trained, but is not used as a weight, bias, scale or "
-                    "table; "
-                    "if it is a buffer, such as a mask or an input mean, name it with --freeze",
-                    leaf->name, st_format_shape(&leaf->shape).text),
+                st_pool_format(pool,
+                               "initializer \"%s\" %s is trained, but is not used as a weight, "
+                               "bias, scale or table; if it is a buffer, such as a mask or an "
+                               "input mean, name it with --freeze",
+                               leaf->name, st_format_shape(&leaf->shape).text),
                 error));
     }
     if (count == 0)
@@ -192,14 +191,14 @@ static st_status raise_doubts(st_workload *workload, const st_workload_spec *spe
     const char *others = count > 1 ? st_pool_format(pool, " and %d more", count - 1) : "";
     return st_workload_object(
         workload,
-        !others ? NULL
-                : st_pool_format(pool,
-                                 "what looks like a buffer would be trained (\"%.200s\"%s), since "
-                                 "this exporter does not mark "
-                                 "parameters; name the buffers with --freeze, or export with "
-                                 "steptune.torch.export; if they are "
-                                 "parameters, give --as-exported",
-                                 example, others),
+        !others
+            ? NULL
+            : st_pool_format(
+                  pool,
+                  "what looks like a buffer would be trained (\"%.200s\"%s), since this exporter "
+                  "does not mark parameters; name the buffers with --freeze, or export with "
+                  "steptune.torch.export; if they are parameters, give --as-exported",
+                  example, others),
         error);
 }
 

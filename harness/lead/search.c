@@ -4,6 +4,7 @@
 #include "harness/lead/gate.h"
 #include "harness/lead/resuming/resume.h"
 #include "harness/lead/stored.h"
+#include "kernels/cpu/threads.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -31,6 +32,21 @@ static void warn_of_resources(const st_search *self, const st_survey *survey) {
             st_format_bytes(survey->share_bytes).text);
 }
 
+/* A later attempt keeps the first's threads. With too few cores for them, the plans that it times
+ * would lose to those that were timed before, whatever their speed. */
+static st_status check_cores(const st_tuning *tuning, const st_survey *survey, st_error *error) {
+    int threads = survey->devices->threads, share = tuning->ranks->worker.transport->threads;
+    int cores = share > 0 ? share : st_threads_available();
+    bool is_on_a_gpu = *survey->devices->identity;
+    if (threads <= cores || is_on_a_gpu)
+        return ST_OK;
+    return ST_FAIL(error, ST_BAD_INPUT,
+                   "%s began with %d threads a rank, but there are now cores for %d, so new times "
+                   "would not compare with its own; resume with fewer ranks or on more cores, or "
+                   "start afresh with --force. If it had no more cores then, give --threads %d",
+                   tuning->settings->output, threads, cores, threads);
+}
+
 static st_status hear_survey(void *context, st_survey *survey, bool *enough, st_error *error) {
     st_search *self = context;
     st_tuning *tuning = &self->tuning;
@@ -39,6 +55,8 @@ static st_status hear_survey(void *context, st_survey *survey, bool *enough, st_
     if (st_recorder_resumes(self->recorder)) {
         ST_TRY(st_resume(&tuning->workloads, results, survey, error));
         *enough = self->nothing_to_do = results->complete && !results->cut_short;
+        if (!*enough && self->inherits_threads)
+            ST_TRY(check_cores(tuning, survey, error));
         results->baselines.count = *enough ? results->baselines.count : 0;
     } else {
         st_run_row row;
@@ -108,14 +126,8 @@ static st_status claim_output(st_search *self, st_error *error) {
         return ST_OK;
     const st_rank_row *last = &results->ranks.items[results->ranks.count - 1];
     int64_t threads = settings->threads ? settings->threads : results->ranks.items[0].threads;
-    int cores = tuning->ranks->worker.transport->threads;
     self->attempt = last->attempt + 1;
-    if (threads > cores && cores > 0 && !settings->threads)
-        st_display_warn(
-            tuning->ranks->display,
-            "the run began with %d threads a rank, and keeps them, though there are cores for %d; "
-            "timings will be slow, so resume on as many cores, or start afresh with --force",
-            (int)threads, cores);
+    self->inherits_threads = !settings->threads;
     for (int32_t i = 0; i < tuning->workloads.setups.count; i++)
         tuning->workloads.setups.items[i]->threads = threads;
     return ST_OK;

@@ -10,7 +10,8 @@ typedef struct {
     st_recorder *recorder;   /* which has the results */
     struct timespec started; /* by the clock that stamps files */
     int64_t attempt;
-    bool nothing_to_do; /* an earlier attempt finished */
+    bool inherits_threads; /* from the first attempt, since --threads is not given */
+    bool nothing_to_do;    /* an earlier attempt finished */
 } st_search;
 
 /* Leaves a complete results file, unless it fails or is stopped. Release it in any case. */

@@ -111,11 +111,25 @@ static st_status print_document(const st_settings *settings, json_t *document, s
     return ST_OK;
 }
 
+/* A duplicate has the program of the trial that ran for it, and so its fault. */
+static st_status refuse_wrong(st_results *results, const st_trial_row *trial, st_error *error) {
+    const st_trial_row *checked = trial->status == ST_STATUS_DUPLICATE
+                                      ? st_results_find_trial(results, trial->duplicate_of)
+                                      : trial;
+    if (!checked || checked->status != ST_STATUS_WRONG)
+        return ST_OK;
+    return ST_FAIL(error, ST_BAD_INPUT,
+                   "trial %" PRId64 " failed the check (%s), so its plan would train another "
+                   "model; without --trial you get the best plan",
+                   trial->id, checked->message);
+}
+
 /* The caller owns `plan`. */
 static st_status choose_plan(const st_settings *settings, st_results *results,
                              const st_trial_row **trial, json_t **plan, st_error *error) {
     ST_TRY(choose_trial(settings, results, trial, error));
     const st_trial_row *row = *trial;
+    ST_TRY(refuse_wrong(results, row, error));
     const char *text = st_results_find_plan(results, row->id);
     if (!text)
         return ST_FAIL(error, ST_BAD_INPUT, "trial %" PRId64 " has no plan (%s: %s)", row->id,
@@ -134,8 +148,8 @@ static st_status choose_plan(const st_settings *settings, st_results *results,
 static void warn_of_choice(const st_settings *settings, const st_results *results,
                            const st_trial_row *trial) {
     if (trial->status != ST_STATUS_OK && trial->status != ST_STATUS_DUPLICATE && !settings->torch)
-        st_warn("trial %" PRId64 " is not ok (%s: %s), so its plan may be wrong or miss the "
-                "budget; without --trial you get the best plan",
+        st_warn("trial %" PRId64 " is not ok (%s: %s), so nothing shows that its plan works "
+                "within the budget; without --trial you get the best plan",
                 trial->id, st_row_status_names[trial->status], trial->message);
     else if (settings->chosen_trial < 0 && (!results->complete || results->cut_short))
         st_warn("%s, so this is only the best plan so far; `tune --resume` goes on with the search",

@@ -83,6 +83,15 @@ def test_any_trials_plan_can_be_exported_and_replayed(steptune, fresh, tmp_path)
             assert replay["losses"][-1] == pytest.approx(trial["loss"], rel=1e-5)
 
 
+def test_a_duplicate_of_a_wrong_trial_is_not_exported(steptune, stored):
+    with h5py.File(stored, "r+") as file:
+        trials = file["trials"]
+        trials["status"][1], trials["message"][1] = "wrong", "a gradient is off"
+        trials["status"][2], trials["duplicate_of"][2] = "duplicate", 1
+    refused = steptune("export", stored, "--to", "plan", "--trial", 2).expect(2)
+    assert "trial 2 failed the check (a gradient is off)" in refused.stderr
+
+
 def test_export_chooses_among_several_workloads_and_budgets(steptune, stored):
     with h5py.File(stored, "r+") as file:
         trials = file["trials"]

@@ -11,6 +11,7 @@ import numpy as np
 import numpy_runner
 import onnx
 import pytest
+from helpers import only
 from onnx_models import make_model, noise
 from projects import TUNE, WORKLOAD, contents, write_project
 from test_runners import BRIEF, tune
@@ -122,3 +123,18 @@ def test_results_without_digests_go_by_the_files_times(steptune, project):
     os.utime(project / "shard.h5", (0, 0))  # as when an older file takes its place
     refusal = steptune("tune", *WORKLOAD, *RESUME).expect(2).stderr
     assert "shard.h5 was written or moved after" in refusal
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_a_search_does_not_go_on_with_fewer_cores_than_its_threads(steptune, tmp_path):
+    def on_one_core():
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+
+    search = ("tune", "mlp:width=8", *only(checkpoint="none,sqrt"), *BRIEF, "--device", "cpu")
+    search += ("-o", "run.h5", "--resume")
+    assert steptune(*search, "--time-limit", "1ms", "--json").json()["cut_short"]
+    before = (tmp_path / "run.h5").read_bytes()
+    assert "now cores for 1," in steptune(*search, preexec_fn=on_one_core).expect(2).stderr
+    assert (tmp_path / "run.h5").read_bytes() == before
+    steptune(*search).expect()
+    steptune(*search, preexec_fn=on_one_core).expect()  # Nothing is left to time.

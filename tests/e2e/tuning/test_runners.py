@@ -40,6 +40,9 @@ def test_a_race_survives_wrong_gradients_and_a_crash(steptune):
     assert "steptune run" not in shown
     plan = steptune("export", "run.h5", "--to", "plan", "--trial", trials["block"]["id"]).json()
     assert plan == {"stride": 4, "parts": 1}
+    refused = steptune("export", "run.h5", "--to", "plan", "--trial", trials["balanced"]["id"])
+    assert '"w3"' in refused.expect(2).stderr
+    assert not refused.stdout
 
 
 def test_two_ranks_share_the_trials_and_combine_the_gradient_flow(mpirun, tmp_path):
