@@ -3,7 +3,7 @@
  * Weights stay in their files, which must not change while the graph lives. Only what the
  * chosen output depends on is imported, but the graph may still hold nodes that only decided a
  * shape, and parameters that no gradient reaches: the caller drops the former and demotes the
- * latter. docs/tasks/models.md has the operators, the limits, and what counts as a parameter. */
+ * latter. docs/reference/onnx.md has the operators, the limits, and what counts as a parameter. */
 #pragma once
 
 #include "core/graph.h"

@@ -1,6 +1,6 @@
 /* Finds where one of PyTorch's exporters has made another model of the user's. A finding gets the
  * file refused, so each rests on a trace of the change. A parameter that was only rearranged, as by
- * a transposition, trains as it would have and is no finding. docs/tasks/models.md lists the few
+ * a transposition, trains as it would have and is no finding. docs/reference/onnx.md lists the few
  * cases in which a changed model and an intact one give the same file. */
 #pragma once
 

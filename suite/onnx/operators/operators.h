@@ -1,5 +1,5 @@
 /* The ONNX operators that can be imported. To add one, write its lowering in the file of its
- * family, declare it here, and give it a row in table.c and a mention in docs/tasks/models.md. */
+ * family, declare it here, and give it a row in table.c and a mention in docs/reference/onnx.md. */
 #pragma once
 
 #include "suite/onnx/lowering/call.h"

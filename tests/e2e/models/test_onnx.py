@@ -337,7 +337,7 @@ def test_sparse_initializers_are_refused(steptune):
 
 def test_the_manual_lists_every_operator():
     table = (ROOT / "suite/onnx/operators/table.c").read_text()
-    words = set(re.findall(r"\w+", (ROOT / "docs/tasks/models.md").read_text()))
+    words = set(re.findall(r"\w+", (ROOT / "docs/reference/onnx.md").read_text()))
     operators = set(re.findall(r'\{"(\w+)",', table))
     assert operators
     assert operators <= words

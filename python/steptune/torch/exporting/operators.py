@@ -1,7 +1,7 @@
 """ONNX's operators in PyTorch, as far as the exporter writes them and steptune reads them.
 
 Each takes its inputs by position and its attributes by name, as of opset 18 and later. A tuple is
-several outputs, and a list is a sequence. At kinks the gradients are those of docs/tasks/models.md.
+several outputs, and a list is a sequence. docs/reference/onnx.md has the gradients at kinks.
 """
 
 import functools
