@@ -38,6 +38,9 @@ json_t *st_export_proved(const st_results *results, const st_trial_row *trial, j
 /* Whether it is a plan that PyTorch made for several ranks, sharded or not. */
 bool st_export_is_for_group(const json_t *plan);
 
+/* Whether it was tuned in a trainer, such as Hugging Face's, and not for a loop of the user's. */
+bool st_export_is_for_trainer(const json_t *plan);
+
 /* The lines of Python that apply a plan and train, as the loop that was measured did. `argument` is
  * the Python that names the plan. A plan that PyTorch ran describes the loop under "loop".
  * `workload` is the trial's entry in the settings. NULL when memory runs out. */

@@ -123,8 +123,45 @@ static char *word_loop(st_pool *pool, const json_t *plan, const json_t *workload
                           last, stars, backward, clip, indent, indent);
 }
 
+/* What puts a plan into the trainer that it was tuned in, on either side of the plan. */
+typedef struct {
+    const char *name, *before, *after;
+} trainer_lines;
+
+static const trainer_lines trainers[] = {
+    {"transformers", "steptune.transformers.apply(trainer, ", ")\ntrainer.train()"},
+    {"lightning", "callback = steptune.lightning.PlanCallback(",
+     ")\ntrainer = lightning.Trainer(callbacks=[callback])  # And your other settings, as they "
+     "were."},
+};
+
+static const trainer_lines *trainer_of(const json_t *plan) {
+    const char *name = json_string_value(json_object_get(json_object_get(plan, "loop"), "trainer"));
+    for (size_t i = 0; name && i < ST_COUNT(trainers); i++)
+        if (strcmp(name, trainers[i].name) == 0)
+            return &trainers[i];
+    return NULL;
+}
+
+bool st_export_is_for_trainer(const json_t *plan) {
+    return trainer_of(plan) != NULL;
+}
+
+static char *word_trainer(st_pool *pool, const char *argument, const json_t *plan) {
+    const trainer_lines *trainer = trainer_of(plan);
+    long long ranks = st_json_integer_at(plan, "ranks");
+    char start[128] = "";
+    if (st_export_is_for_group(plan))
+        snprintf(start, sizeof start,
+                 "# Train on %lld ranks, as with torchrun --nproc-per-node %lld.\n", ranks, ranks);
+    return st_pool_format(pool, "%simport steptune.%s\n%s%s%s", start, trainer->name,
+                          trainer->before, argument, trainer->after);
+}
+
 char *st_export_pytorch_script(st_pool *pool, const char *argument, const json_t *plan,
                                const json_t *workload) {
+    if (trainer_of(plan))
+        return word_trainer(pool, argument, plan);
     bool is_group = st_export_is_for_group(plan);
     long long ranks = st_json_integer_at(plan, "ranks");
     const char *loop = word_loop(pool, plan, workload);
@@ -156,7 +193,8 @@ json_t *st_export_pytorch(st_exporter *self) {
                                : st_export_to_pytorch(self);
     json_object_del(plan, "candidate"); /* `apply` has no use for it */
     double clip_norm = json_number_value(json_object_get(self->workload, "clip_norm"));
-    fprintf(self->code, "%simport steptune.torch\n\n", clip_norm > 0 ? "import torch\n\n" : "");
+    if (!trainer_of(self->plan))
+        fprintf(self->code, "%simport steptune.torch\n\n", clip_norm > 0 ? "import torch\n\n" : "");
     fputs("plan = ", self->code);
     if (!st_source_python(self->code, plan))
         st_export_fail(self);

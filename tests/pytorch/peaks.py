@@ -9,7 +9,8 @@ from steptune.torch.cutting import Batch
 from steptune.torch.nested import tensors_in
 from steptune.torch.runner.devices.device import Cpu
 from steptune.torch.runner.predicting import Predictor
-from steptune.torch.runner.user.workload import Loop, bytes_of
+from steptune.torch.runner.user.training import Loop
+from steptune.torch.runner.user.workload import bytes_of
 
 BLOCKS = ["blocks.0", "blocks.1", "blocks.2"]
 

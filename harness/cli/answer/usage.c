@@ -31,13 +31,13 @@ static st_texts word_run(st_writer *self) {
 }
 
 /* One line will do, unless the loop has to cut the batch, enter the plan's autocast, or take the
- * model and optimizer of a group. */
+ * model and optimizer of a group, or is a trainer's. */
 static const char *word_script(st_writer *self) {
     const st_trial_row *best = self->answer->point.best;
     json_t *plan = NULL;
     self->out_of_memory |= !st_json_parse(st_results_find_plan(self->results, best->id), &plan);
     st_candidate candidate;
-    bool is_brief = !st_export_is_for_group(plan) &&
+    bool is_brief = !st_export_is_for_group(plan) && !st_export_is_for_trainer(plan) &&
                     st_read_candidate(self, best->candidate, &candidate) &&
                     candidate.values[ST_KNOB_MICROBATCHES] == 1 &&
                     candidate.values[ST_KNOB_PRECISION] == ST_PRECISION_FP32;

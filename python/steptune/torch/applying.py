@@ -1,9 +1,8 @@
 """Applies a plan to a model in place, and takes it off again."""
 
 import functools
-import os
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
@@ -16,7 +15,7 @@ from .compiling import compiler
 from .graphs.following import Follower
 from .microbatch import Microbatch, Microbatcher
 from .offload import Offloader
-from .plan import MODULE_LISTS, Plan, PlanError, suggest
+from .plan import MODULE_LISTS, Plan, PlanError, PlanLike, suggest
 from .precision import allowing_tf32, enforcement
 from .pruning import prune
 from .recompute import Recomputed
@@ -61,7 +60,7 @@ class Applied:
     ) -> None:
         self.model, self.optimizer, self.plan = model, optimizer, plan
         self.spread = microbatcher.spread
-        self._undo, self._microbatcher = undo, microbatcher
+        self.undo, self.microbatcher = undo, microbatcher
         self._restarts = restarts
 
     def microbatches(
@@ -80,12 +79,16 @@ class Applied:
         divides by. With `last=False`, another batch follows before the update, and the ranks need
         not average the gradients yet.
         """
-        return self._microbatcher.cut(inputs, target, ignore_index, count, last)
+        return self.microbatcher.cut(inputs, target, ignore_index, count, last)
+
+    def renew_precision(self) -> None:
+        """A script may have set TF32 since the plan was applied."""
+        if self.plan.enforce_precision and not torch.compiler.is_compiling():
+            enforcement.renew()
 
     def autocast(self) -> AbstractContextManager[Any]:
         """The plan's precision, for the forward pass and the loss."""
-        if self.plan.enforce_precision and not torch.compiler.is_compiling():
-            enforcement.renew()
+        self.renew_precision()
         if self.plan.precision != "bf16":
             return nullcontext()
         context: AbstractContextManager[Any] = torch.autocast(self.device.type, torch.bfloat16)
@@ -121,7 +124,7 @@ class Applied:
     def remove(self) -> None:
         """Gives back the plain model. Pruned weights stay zero, but may grow again. What is
         sharded stays so, since it may not fit otherwise."""
-        self._undo.close()
+        self.undo.close()
 
     def __enter__(self) -> "Applied":
         return self
@@ -132,24 +135,23 @@ class Applied:
 
 def apply(
     model: nn.Module,
-    plan: Plan | Mapping[str, Any] | str | os.PathLike[str],
+    plan: PlanLike,
     *,
     optimizer: torch.optim.Optimizer | None = None,
     offload_folder: Folder | None = None,
     device: torch.device | str | None = None,
     same_weights: bool = False,
+    across_ranks: bool = True,
 ) -> Applied:
     """Changes `model` in place, keeping its state dict's keys, or raises `PlanError` and does not.
 
     `optimizer` is needed for `optimizer_in_backward` and `sharding`. `offload_folder` is where a
     CPU offloads to. A plan with `sharding` moves the model to `device`, and gives it the weights
-    of rank 0 unless all ranks are known to have the `same_weights`.
+    of rank 0 unless all ranks are known to have the `same_weights`. The microbatches' weights make
+    the loss a mean over the targets of all ranks, or without `across_ranks` over those of each.
     Later, a step in which the plan would give other weights than the plain loop raises `PlanError`.
     """
-    if isinstance(plan, str | os.PathLike):
-        plan = Plan.load(plan)
-    elif not isinstance(plan, Plan):
-        plan = Plan.from_dict(plan)
+    plan = Plan.of(plan)
     if isinstance(optimizer, list | tuple):
         raise PlanError("apply() takes one optimizer; make any others after it")
     if has_plan(model):
@@ -174,7 +176,7 @@ def apply(
         stepper = None
         if plan.optimizer_in_backward:
             stepper = StepInBackward(model, optimizer, plan.microbatches, undo)
-        microbatcher = Microbatcher(model, plan, stepper, spread)
+        microbatcher = Microbatcher(model, plan, stepper, spread, across_ranks)
         guards = []  # These go around the whole model, outside the compiler.
         if plan.chunked_loss:  # First, since it takes the place of the output layer's `forward`.
             guards.append(chunk_loss(model, plan.chunked_loss, undo))

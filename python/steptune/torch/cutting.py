@@ -170,6 +170,11 @@ def _refusal(path: Path, cause: str) -> PlanError:
     return PlanError(f"{spell(path)} cannot be cut into microbatches: {cause}")
 
 
+def parts_that_divide(size: int, least: int) -> int:
+    """The fewest equal parts of a batch, but at least so many if it has as many samples."""
+    return next(parts for parts in range(min(least, size), size + 1) if size % parts == 0)
+
+
 def even_rows(size: int, parts: int) -> list[slice]:
     """The longer ones first. A batch of fewer samples than parts gives one for each sample."""
     parts = min(size, parts)

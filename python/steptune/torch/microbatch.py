@@ -55,9 +55,14 @@ def _guess(batch: Batch, ignore_index: int) -> Normalisation:
 
 class Microbatcher:
     def __init__(
-        self, model: nn.Module, plan: Plan, stepper: StepInBackward | None, spread: "Spread | None"
+        self,
+        model: nn.Module,
+        plan: Plan,
+        stepper: StepInBackward | None,
+        spread: "Spread | None",
+        across_ranks: bool,
     ) -> None:
-        self.spread, self.ranks = spread, spread.ranks if spread else None
+        self.spread, self.ranks = spread, spread.ranks if spread and across_ranks else None
         self.model, self.count, self.stepper = model, plan.microbatches, stepper
         self.recorded = None if plan.loss is None else Normalisation.from_dict(plan.loss)
         self.cutter = Cutter()

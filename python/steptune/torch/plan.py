@@ -190,6 +190,12 @@ class Plan:
         return list(self.graphs["modules"]) if self.graphs else []
 
     @classmethod
+    def of(cls, plan: "PlanLike") -> "Plan":
+        if isinstance(plan, str | os.PathLike):
+            return cls.load(plan)
+        return plan if isinstance(plan, Plan) else cls.from_dict(plan)
+
+    @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Plan":
         """A plan written by hand may leave out `format` and `format_version`."""
         if not isinstance(data, Mapping):
@@ -236,3 +242,6 @@ class Plan:
             **{key: list(getattr(self, key)) for key in MODULE_LISTS},
             **{key: getattr(self, key) for key in _NOTES if getattr(self, key) is not None},
         }
+
+
+PlanLike = Plan | Mapping[str, Any] | str | os.PathLike[str]  # A plan, its dict or its file.

@@ -29,7 +29,7 @@ class _Wrapped:
 
 
 def wrap_method(
-    module: nn.Module, name: str, change: Callable[[Forward], Changed], undo: ExitStack
+    module: Any, name: str, change: Callable[[Forward], Changed], undo: ExitStack
 ) -> Changed:
     """Replaces the method by `change(method)` until `undo` closes, and returns that."""
     plain = getattr(module, name)
@@ -40,6 +40,11 @@ def wrap_method(
     changed = change(plain)
     setattr(module, name, _Wrapped(plain, changed))
     return changed
+
+
+def around(owner: Any, name: str, function: Forward, undo: ExitStack) -> None:
+    """Until `undo` closes, `function` is called in place of the method, and gets that first."""
+    wrap_method(owner, name, lambda plain: functools.partial(function, plain), undo)
 
 
 def wrap_forward(

@@ -3,7 +3,7 @@ over from steptune's own executor, so its `candidate` is only a note."""
 
 from ..plan import Plan
 from .channel import Json
-from .user.workload import Loop
+from .user.training import Loop
 
 
 def candidate_of(file: Json) -> Json:

@@ -21,7 +21,6 @@ from .parallel import knobs
 from .solver import solve
 from .step import EAGER, Bench
 from .summary import summarise
-from .user.workload import Loop
 
 SWAPPING_MODES = ("default_mem_opt", "heuristics", "swapping_heuristics")
 
@@ -132,21 +131,23 @@ class Planner:
         parts, compiles = candidate.get("microbatches", 1), candidate.get("compile", False)
         if parts > workload.size:
             raise DeclinedError(f"{parts} microbatches are too many for a batch of {workload.size}")
+        parts = workload.loop.parts_for(parts, workload.size)
         if (parts > 1 or compiles) and survey.is_always_random:
             raise DeclinedError(
                 "the model draws random numbers even without dropout, and would draw others under "
                 "this plan, so its gradients could not be checked"
             )
         steps_early = candidate.get("optimizer_in_backward", False)
-        if steps_early and workload.loop != Loop():
-            option = "--clip-norm" if workload.loop.clip_norm else "--accumulate"
-            raise DeclinedError(f"optimizer_in_backward would update too early for {option}")
+        if steps_early and (obstacle := workload.loop.obstacle_to_early_updates()):
+            raise DeclinedError(obstacle)
         if steps_early and workload.ranks > 1:
             raise DeclinedError("optimizer_in_backward would update before the ranks average")
         share = candidate.get("compile_memory_budget", 1)
         pruning = candidate.get("pruning", 0)
         pattern = candidate.get("pruning_pattern", "unstructured")
         precision = candidate.get("precision", "fp32")
+        if precision not in self.listed_precisions and workload.loop.trainer:
+            precision = workload.loop.precision
         return Plan(
             compile=compiles,
             compile_memory_budget=share if compiles and share < 1 else None,

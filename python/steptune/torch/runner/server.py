@@ -25,7 +25,8 @@ from .user.huggingface import causal_model
 from .user.recipe import recipe
 from .user.script import import_function
 from .user.survey import Survey
-from .user.workload import Finder, Loop, Workload
+from .user.training import Loop
+from .user.workload import Finder, Workload
 
 PROTOCOL_VERSION = 1
 
@@ -52,8 +53,9 @@ def finder_of(request: Json) -> Finder:
 
 
 def warnings_about(bench: Bench) -> list[str]:
-    workload, folder, warnings = bench.workload, bench.offload_folder, []
+    workload, folder = bench.workload, bench.offload_folder
     source = workload.source
+    warnings = [f"{source}: {each}" for each in workload.training.warnings]
     if not bench.survey.blocks:
         warnings.append(
             f"{source}: the model has no repeated modules to checkpoint or offload, so only "
@@ -118,7 +120,6 @@ class Server:
             request.get("device") or "auto", request.get("threads", 0), request.get("host_rank", 0)
         )
         folder = path_of(request.get("swap_folder") or "") or None
-        loop = Loop(float(request.get("clip_norm") or 0), request.get("accumulate") or 1)
         seed = int(request.get("seed", "0"), 16)
         self.expect(FIRST_STEP_SECONDS)
         with blaming(source):
@@ -127,7 +128,7 @@ class Server:
                 finder_of(request),
                 device,
                 seed,
-                loop,
+                Loop.of(request),
                 request.get("ranks") or 1,
                 self.expect,
             )
@@ -146,7 +147,7 @@ class Server:
                 "runner": "pytorch",
                 "knobs": offered_knobs(self.bench, self.planner.chunking),
                 "workload": source if request.get("hf") else workload.path.stem,
-                "batch": workload.size * loop.accumulate,
+                "batch": workload.size * workload.loop.accumulate,
                 "fingerprint": fingerprint,
                 "libraries": f"PyTorch {torch.__version__}",
                 "threads": torch.get_num_threads(),

@@ -16,7 +16,8 @@ from ...plan import Plan, PlanError
 from ...sharding.units import find_units, weights_by_unit
 from ...weights import all_weights
 from ..channel import DeclinedError, Expect, Json
-from ..user.workload import Loop, bytes_of
+from ..user.training import Loop
+from ..user.workload import ballast_bytes, bytes_of
 from . import gpu
 from .layouts.fsdp import Sharded, shard_shape, unit_of
 from .layouts.layout import Layout, Replicated
@@ -162,11 +163,12 @@ class Predictor:
         sharded = set(self.model.parameters()) if is_fsdp else set()
         whole = [each for each in self.weights if each not in sharded]
         shards = sum(math.prod(shard_shape(w, _shards_of(plan))) * w.itemsize for w in sharded)
+        input_bytes = self.timelines.input_bytes(size)
         resident = {
             "parameters": bytes_of(whole) + shards,
             "optimizer_state": update.state_bytes,
             "constants": bytes_of(self.tracer.roots.buffers()),
-            "inputs": self.timelines.input_bytes(size),
+            "inputs": input_bytes + ballast_bytes(self.loop, input_bytes),
         }
         buckets = bytes_of(each for each in whole if each.requires_grad)
         return resident | ({"gradients": buckets} if _has_ranks(plan) and buckets else {})

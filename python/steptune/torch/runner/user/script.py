@@ -19,7 +19,10 @@ from ...weights import weights_of
 from ..channel import UserError
 from ..faults import PACKAGE
 
-EXPECTED = "model, (inputs, target), loss_function, optimizer"
+EXPECTED = (
+    "model, (inputs, target), loss_function, optimizer; or a transformers.Trainer; or a Lightning "
+    "module, its trainer and its data"
+)
 
 
 def import_function(source: str) -> tuple[Path, Callable[[], Any]]:
@@ -59,6 +62,9 @@ def check_returned(source: str, returned: Any) -> None:
                 f"{source} returned a {type(value).__name__} in place of {what}; it must return "
                 f"{EXPECTED}"
             )
+
+
+def check_optimizer(source: str, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
     optimized = set(weights_of(optimizer))
     if not any(p.requires_grad and p in optimized for p in model.parameters()):
         raise UserError(f"{source}: the optimizer trains none of the model's parameters")

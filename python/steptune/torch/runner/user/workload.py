@@ -7,7 +7,6 @@ import random
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,24 +23,25 @@ from ...weights import all_weights
 from ..channel import Expect, Json, UserError
 from ..devices.device import Device
 from .modes import Modes
-from .script import check_returned, code_digest, noting_loads
+from .script import check_optimizer, check_returned, code_digest, noting_loads
+from .trainers import from_trainer
+from .trainers.alone import alone
+from .training import Loop, from_parts
 from .weights import Weights, host_copy
 
 # Gives the file that defines the workload, and its setup function.
 Finder = Callable[[str], tuple[Path, Callable[[], Any]]]
 
-
-@dataclass(frozen=True)
-class Loop:
-    """What the user's loop does beyond one forward pass, backward pass and update."""
-
-    clip_norm: float = 0  # 0 for no clipping.
-    accumulate: int = 1  # The batches for each update.
+TRAINERS_OWN_BYTES = 1 << 15  # For its running loss, its norms and its generators' states.
 
 
 def bytes_of(tensors: Iterable[Tensor]) -> int:
     """Tied tensors count once."""
     return sum(local(tensor).nbytes for tensor in set(tensors) if not tensor.is_sparse)
+
+
+def ballast_bytes(loop: Loop, batch_bytes: int) -> int:
+    return (loop.held_batches - 1) * batch_bytes + TRAINERS_OWN_BYTES if loop.trainer else 0
 
 
 def seed_everything(seed: int) -> None:
@@ -64,26 +64,23 @@ class Workload:
     ) -> None:
         self.source, self.device, self.seed, self.loop = source, device, seed, loop
         self.ranks = ranks  # That share a trial.
-        seed_everything(seed)
-        modes = Modes()
         self.loaded_files: set[str] = set()
-        with modes.watching(), noting_loads(self.loaded_files):
-            self.path, setup = find(source)
-            device.heed_script()
-            returned = setup()
-        device.heed_script()
-        check_returned(source, returned)
-        self.model, batch, self.loss_function, self.optimizer = returned[:4]
-        self.woken_modules = modes.wake(self.model)
-        self.training_batches: Iterable[Batch] | None = returned[4] if returned[4:] else None
-        self.validation_batches: Iterable[Batch] | None = returned[5] if returned[4:] else None
+        with noting_loads(self.loaded_files):
+            self.set_up(find, expect)
         self.roots = nn.ModuleList([self.model])  # A loss function may have weights too.
         if isinstance(self.loss_function, nn.Module):
             self.roots.append(self.loss_function)
         self.store = Weights(self.roots, self.weights(), device.place, expect)
         is_shared = ranks > 1 and device.is_gpu  # A CPU holds what the script has built anyway.
         self.store.load(seed, is_shared and 2 * bytes_of(self.weights()) > device.free_bytes())
-        self.batch = self.placed(batch)
+        self.batch = self.placed(self.training.batch)
+        self.training.batch = None
+        # Stands for what a trainer holds beside the batch, and so counts in every peak.
+        self.ballast = torch.empty(
+            ballast_bytes(self.loop, bytes_of(tensors_in(self.batch))),
+            dtype=torch.uint8,
+            device=device.place,
+        )
         self.cutter = Cutter()
         try:
             self.size = self.cutter.begin(self.batch)
@@ -94,6 +91,29 @@ class Workload:
         )
         self.remember()
 
+    def set_up(self, find: Finder, expect: Expect) -> None:
+        """Runs the user's function."""
+        seed_everything(self.seed)
+        modes = Modes()
+        with modes.watching(), alone() as on_import:
+            self.path, setup = find(self.source)
+            self.device.heed_script()
+            on_import()
+            returned = setup()
+            self.device.heed_script()
+            training = from_trainer(returned, self.loop, self.device.place, self.ranks, expect)
+        self.woken_modules = 0
+        if training is None:
+            check_returned(self.source, returned)
+            training = from_parts(returned, self.loop)
+            self.woken_modules = modes.wake(training.model)
+        check_optimizer(self.source, training.model, training.optimizer)
+        self.training, self.loop = training, training.loop
+        self.model, self.optimizer = training.model, training.optimizer
+        self.loss_function = training.loss_function
+        self.training_batches = training.training_batches
+        self.validation_batches = training.validation_batches
+
     def placed(self, batch: Any) -> Batch:
         inputs, target = batch
         inputs = dict(inputs) if isinstance(inputs, Mapping) else inputs  # Such as a tokenizer's.
@@ -103,11 +123,7 @@ class Workload:
 
     def loss(self, inputs: Any, target: Any) -> Tensor:
         torch.clear_autocast_cache()  # Of weights' casts, if the script has left autocast on.
-        if isinstance(inputs, dict):
-            output = self.model(**inputs)
-        else:
-            output = self.model(*inputs) if isinstance(inputs, tuple) else self.model(inputs)
-        loss = self.loss_function(output, target)
+        loss = self.training.loss(inputs, target)
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             raise UserError(f"{self.source}: the loss function must return a tensor of one number")
         return loss
@@ -118,7 +134,9 @@ class Workload:
         form = next(
             (name for kind, name in forms.items() if isinstance(self.batch[0], kind)), "one"
         )
-        return {"inputs": form, **asdict(self.loop)}
+        loop = self.loop
+        described = {"inputs": form, "clip_norm": loop.clip_norm, "accumulate": loop.accumulate}
+        return described | ({"trainer": loop.trainer} if loop.trainer else {})
 
     def weights(self) -> list[Tensor]:
         return all_weights(self.roots, self.optimizer)
@@ -138,7 +156,7 @@ class Workload:
             "parameters": bytes_of(self.weights()),
             "optimizer_state": bytes_of(tensors_in(list(self.optimizer.state.values()))),
             "constants": bytes_of(self.roots.buffers()),
-            "inputs": bytes_of(tensors_in(self.batch)),
+            "inputs": bytes_of([*tensors_in(self.batch), self.ballast]),
         }
 
     def held_bytes(self) -> int:

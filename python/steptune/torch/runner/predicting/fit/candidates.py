@@ -15,7 +15,6 @@ from ....plan import SHARDINGS, Plan
 from ...channel import DeclinedError, Json, UserError
 from ...chunking import COPIES, LEAST_SHARE, output_layer
 from ...parallel.knobs import keys_for
-from ...user.workload import Loop
 from ..predictor import Predictor
 from ..timelines import following
 
@@ -67,7 +66,10 @@ class Candidates:
         values = _SEARCHED | ({} if self.blocks else {"checkpoint": ["none"]})
         if "chunked_loss" not in self.listed and self.is_chunking_searched:
             values["chunked_loss"] = [False, True]
-        values |= self.listed
+        loop, size = self.predictor.loop, self.predictor.timelines.size
+        values |= {"precision": [loop.precision]} | self.listed
+        parts = (loop.parts_for(n, size) if n <= size else n for n in values["microbatches"])
+        values["microbatches"] = list(dict.fromkeys(parts))
         if ranks == 1:
             values |= {"sharding": ["none"], "shard_ranks": [0]}
         for chosen in itertools.product(*values.values()):
@@ -157,9 +159,8 @@ class Candidates:
             cause = f"{parts} microbatches are too many for a batch of {size}"
         elif steps_early and ranks > 1:
             cause = "optimizer_in_backward would update before the ranks average"
-        elif steps_early and loop != Loop():
-            option = "--clip-norm" if loop.clip_norm else "--accumulate"
-            cause = f"optimizer_in_backward would update too early for {option}"
+        elif steps_early and (obstacle := loop.obstacle_to_early_updates()):
+            cause = obstacle
         else:
             return
         raise DeclinedError(cause)

@@ -11,7 +11,8 @@ from ....plan import Plan
 from ...channel import DeclinedError, Expect, Json
 from ...faults import blaming
 from ...step import FIRST_STEP_SECONDS
-from ...user.workload import Finder, Loop
+from ...user.training import Loop
+from ...user.workload import Finder
 from .. import gpu
 from ..layouts.fsdp import shard_shape
 from ..predictor import Predictor
@@ -40,10 +41,11 @@ def answer_fit(request: Json, source: str, find: Finder, expect: Expect) -> Json
     """`source` is the user's FILE:FUNCTION, or the operand of --hf."""
     device, is_hf = request.get("device") or "cuda", bool(request.get("hf"))
     torch.set_num_threads(1)  # Some of a CPU's kernels have a buffer for each thread.
-    loop = Loop(float(request.get("clip_norm") or 0), request.get("accumulate") or 1)
+    seed, most_ranks = int(request.get("seed") or "0", 16), max(request["group_sizes"])
     expect(FIRST_STEP_SECONDS)
     with blaming(source):
-        workload = PhantomWorkload(source, find, int(request.get("seed") or "0", 16), loop)
+        workload = PhantomWorkload(source, find, seed, Loop.of(request), most_ranks, expect)
+        loop = workload.loop
         gc.freeze()  # Traces make many objects, and no collection need go through all of PyTorch.
         predictor = Predictor(
             workload.model, workload.batch, workload.loss, workload.optimizer, loop, device, expect
@@ -66,7 +68,11 @@ def answer_fit(request: Json, source: str, find: Finder, expect: Expect) -> Json
         "trained_parameters": sum(each.numel() for each in predictor.weights if each.requires_grad),
         "device": device,
         "unmeasured": list(gpu.UNMEASURED) if device == "cuda" else [],
-        "notices": [*notices, *_padding_notices(predictor.weights, tables)],
+        "notices": [
+            *workload.training.warnings,
+            *notices,
+            *_padding_notices(predictor.weights, tables),
+        ],
         "skipped": [each for table in tables for each in table.skipped],
         "rows": [table.describe(row) for table in tables for row in table.rows],
     }

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from .... import private
+from ...channel import Expect
 from ...devices.device import Cpu
-from ...user.modes import Modes
-from ...user.script import check_returned
-from ...user.workload import Finder, Loop, Workload, seed_everything
+from ...user.training import Loop
+from ...user.workload import Finder, Workload
 from ..phantoms.memory import is_phantom, phantom_like
 from ..phantoms.pretending import Pretending
 from ..phantoms.shapes import Shapes
@@ -44,14 +44,11 @@ def _building() -> Iterator[None]:
 class PhantomWorkload(Workload):
     """Has a workload's model, batch, loss and optimizer, but no values to go back to."""
 
-    def __init__(self, source: str, find: Finder, seed: int, loop: Loop) -> None:
+    def __init__(
+        self, source: str, find: Finder, seed: int, loop: Loop, ranks: int, expect: Expect
+    ) -> None:
         self.source, self.device, self.seed, self.loop = source, Cpu(), seed, loop
-        seed_everything(seed)
-        modes = Modes()
-        with modes.watching(), _building():
-            self.path, setup = find(source)
-            returned = setup()
-        check_returned(source, returned)
-        self.model, batch, self.loss_function, self.optimizer = returned[:4]
-        self.woken_modules = modes.wake(self.model)
-        self.batch = self.placed(batch)
+        self.ranks = ranks
+        with _building():
+            self.set_up(find, expect)
+        self.batch = self.placed(self.training.batch)
