@@ -1,6 +1,7 @@
 """A tiny language model on texts of many lengths, as each trainer's tests train it."""
 
 import contextlib
+import json
 import os
 import random
 
@@ -9,6 +10,7 @@ import transformers
 from ranks import on_ranks
 
 from steptune.torch.runner.devices.device import Cpu
+from steptune.torch.runner.server import Server
 from steptune.torch.sharding.shards import whole
 
 VOCABULARY, LONGEST = 251, 48
@@ -82,3 +84,20 @@ def launched(size, function):
         return function()
 
     return [function()] if size == 1 else on_ranks(size, on_rank)
+
+
+def tuned(source, ranks, share, candidate, **options):
+    """The runner's plan for a share of the plain step's peak, as `export` would give it."""
+    server = Server(lambda _: None)
+
+    def plan(budget, **candidate):
+        asked = {"request": "plan", "budget_bytes": budget, "candidate": candidate}
+        return json.loads(json.dumps(server.answer(asked)))
+
+    opening = {"request": "open", "model": source, "device": "cpu", "threads": 1, "ranks": ranks}
+    server.answer(opening | options)
+    budget = int(share * plan(None)["summary"]["planned_peak_bytes"])
+    reply = plan(budget, **candidate)
+    peak = reply["summary"]["planned_peak_bytes"]
+    assert peak <= budget
+    return reply["file"] | {"measured": {"budget_bytes": budget, "peak_bytes": peak}}

@@ -41,6 +41,11 @@ def _preparing_others(accelerator: Accelerator, prepare: Forward) -> Forward:
     return call
 
 
+def _set_kind(accelerator: Accelerator, kind: DistributedType) -> None:
+    """Accelerate keeps it twice, for the whole process."""
+    PartialState().distributed_type = accelerator.state.distributed_type = kind
+
+
 def _turn_on_fsdp(accelerator: Accelerator, applied: Applied) -> None:
     """From then on it clips, saves and loads as for an FSDP model of its own."""
     state, own = accelerator.state, getattr(accelerator.state, "fsdp_plugin", None)
@@ -51,7 +56,7 @@ def _turn_on_fsdp(accelerator: Accelerator, applied: Applied) -> None:
         activation_checkpointing=False,
         cpu_ram_efficient_loading=False,
     )
-    state.distributed_type = DistributedType.FSDP
+    _set_kind(accelerator, DistributedType.FSDP)
     # Gradients that wait for the last batch would be whole, and miss the budget.
     accelerator.gradient_state.plugin_kwargs["sync_each_batch"] = True
 
@@ -84,7 +89,8 @@ def hand_over(accelerator: Accelerator, applied: Applied) -> None:
         _turn_on_fsdp(accelerator, applied)
     else:  # The plan takes the place of any FSDP settings.
         accelerator.state.fsdp_plugin = None
-        accelerator.state.distributed_type = PartialState().distributed_type
+        device = accelerator.device.type.upper().replace("CUDA", "GPU")
+        _set_kind(accelerator, DistributedType(f"MULTI_{device}"))
     changes = {
         "prepare": functools.partial(_preparing_others, accelerator),
         "save_state": functools.partial(saving_whole_state, applied),

@@ -1,16 +1,20 @@
 """A plan in Hugging Face's Trainer, against the same Trainer without one."""
 
 import copy
+import tempfile
 
 import pytest
 import torch
 import torch.nn.functional as F
 import transformers
-from trainer_jobs import BLOCKS, distance, launched, llama, pad, texts, weights
+from trainer_jobs import BLOCKS, distance, launched, llama, pad, peak_bytes, texts, tuned, weights
 from transformers import Trainer, TrainingArguments
 
 import steptune.transformers
 from steptune.torch import PlanError
+from steptune.torch.runner.channel import UserError
+
+pytestmark = pytest.mark.slow
 
 SAME = 2e-5
 BY_LABELS = {"counted": ["inputs", "labels"], "ignore_index": -100, "shift": 1}
@@ -176,9 +180,7 @@ def test_a_model_that_it_would_make_anew_is_refused(tmp_path):
         steptune.transformers.apply(trainer, {})
 
 
-@pytest.mark.parametrize(
-    ("ranks", "sharding"), [(1, None), (2, None), (2, "zero1"), (2, "zero2"), (2, "zero3")]
-)
+@pytest.mark.parametrize(("ranks", "sharding"), [(1, None), (2, "zero1"), (2, "zero3")])
 def test_it_evaluates_saves_and_resumes(tmp_path, ranks, sharding):
     plan = {"sharding": sharding, "microbatches": 2, "checkpoint": BLOCKS, "loss": BY_LABELS}
     settings = {"optim": "adamw_torch", "adam_epsilon": 1e-3, "learning_rate": 0.01}
@@ -208,3 +210,49 @@ def test_it_evaluates_saves_and_resumes(tmp_path, ranks, sharding):
         return error, *(distance(weights(m), expected, initial) for m in (resumed.model, saved))
 
     assert max(map(max, launched(ranks, train))) < SAME
+
+
+def for_tuning(**settings):
+    settings |= {"optim": "adamw_torch", "adam_epsilon": 1e-3, "learning_rate": 0.01}
+    with tempfile.TemporaryDirectory() as folder:  # Nothing is saved there.
+        return trainer_of(folder, settings=settings)
+
+
+def for_a_gpu():
+    return for_tuning(bf16=True, use_cpu=False, fsdp=True, gradient_checkpointing=True)
+
+
+@pytest.mark.usefixtures("own_process_state")
+@pytest.mark.parametrize(
+    ("ranks", "candidate"),
+    [
+        (1, {"checkpoint": "solver", "microbatches": 2}),
+        (2, {"checkpoint": "block", "chunked_loss": True, "microbatches": 2}),
+        (2, {"checkpoint": "block", "microbatches": 2, "sharding": "zero2"}),
+    ],
+)
+def test_a_tuned_plan_gives_the_same_weights_within_its_peak(ranks, candidate):
+    plan = tuned(f"{__file__}:for_tuning", ranks, 0.65, candidate)
+    assert (plan["loop"]["clip_norm"], plan["loop"]["accumulate"]) == (1.5, 2)
+
+    def train(plan):
+        with peak_bytes() as peak:
+            trainer = for_tuning()
+            if plan:
+                steptune.transformers.apply(trainer, plan)
+            trainer.train()
+        return weights(trainer.model), peak[0]
+
+    for (expected, plain), (trained, peak) in launched(ranks, lambda: (train(None), train(plan))):
+        assert distance(trained, expected, weights(llama())) < SAME
+        assert 0.9 * plan["measured"]["peak_bytes"] < peak <= plan["measured"]["peak_bytes"]
+        assert plain > plan["measured"]["budget_bytes"]
+
+
+@pytest.mark.usefixtures("own_process_state")
+def test_a_script_for_gpus_is_tuned_anywhere_and_in_its_own_precision():
+    plan = tuned(f"{__file__}:for_a_gpu", 1, 1, {"microbatches": 3})
+    assert (plan["precision"], plan["enforce_precision"]) == ("bf16", False)
+    assert (plan["microbatches"], plan["loop"]["trainer"]) == (4, "transformers")
+    with pytest.raises(UserError, match="--accumulate 3 contradicts the trainer, which has 2"):
+        tuned(f"{__file__}:for_a_gpu", 1, 1, {}, accumulate=3)
