@@ -98,6 +98,7 @@ def tuned(source, ranks, share, candidate, **options):
     server.answer(opening | options)
     budget = int(share * plan(None)["summary"]["planned_peak_bytes"])
     reply = plan(budget, **candidate)
+    server.bench.world.leave()
     peak = reply["summary"]["planned_peak_bytes"]
     assert peak <= budget
     return reply["file"] | {"measured": {"budget_bytes": budget, "peak_bytes": peak}}

@@ -214,6 +214,7 @@ def test_it_evaluates_saves_and_resumes(tmp_path, ranks, sharding):
 
 def for_tuning(**settings):
     settings |= {"optim": "adamw_torch", "adam_epsilon": 1e-3, "learning_rate": 0.01}
+    settings |= {"num_train_epochs": 2}  # The first step has no optimizer state yet.
     with tempfile.TemporaryDirectory() as folder:  # Nothing is saved there.
         return trainer_of(folder, settings=settings)
 

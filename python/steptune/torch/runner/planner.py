@@ -43,6 +43,7 @@ def solves_graphs(candidate: Json) -> bool:
 
 def offered_knobs(bench: Bench, chunking: Chunking) -> Json:
     is_gpu = bench.workload.device.is_gpu
+    own = bench.workload.loop.precision
     precisions = ["fp32", "tf32", "bf16"] if is_gpu else ["fp32", "bf16"]
     return {
         "checkpoint": {"search": ["none", "balanced", "block", "sqrt", "solver"]},
@@ -56,7 +57,7 @@ def offered_knobs(bench: Bench, chunking: Chunking) -> Json:
         "compile_memory_budget": {"search": [1, 0.5], "with_solver": [1]},
         "chunked_loss": chunking.offer(),
         "microbatches": {},
-        "precision": {"values": precisions, "search": [bench.workload.loop.precision]},
+        "precision": {"values": precisions} | ({} if own == "fp32" else {"search": [own]}),
         "pruning": {},
         "pruning_pattern": {"values": ["unstructured", "2:4"]},
         **knobs.offer(bench.workload.ranks),
