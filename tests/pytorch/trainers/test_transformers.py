@@ -173,9 +173,8 @@ def test_removing_the_plan_gives_back_the_settings(tmp_path):
 
 
 def test_a_model_that_it_would_make_anew_is_refused(tmp_path):
-    trainer = Trainer(
-        args=TrainingArguments(str(tmp_path), use_cpu=True), model_init=lambda: llama()
-    )
+    args = TrainingArguments(str(tmp_path), use_cpu=True)
+    trainer = Trainer(args=args, model_init=lambda _trial: llama())
     with pytest.raises(PlanError, match="model_init"):
         steptune.transformers.apply(trainer, {})
 

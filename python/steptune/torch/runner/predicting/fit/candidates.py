@@ -68,7 +68,8 @@ class Candidates:
             values["chunked_loss"] = [False, True]
         loop, size = self.predictor.loop, self.predictor.timelines.size
         values |= {"precision": [loop.precision]} | self.listed
-        parts = (loop.parts_for(n, size) if n <= size else n for n in values["microbatches"])
+        counts = map(int, values["microbatches"])
+        parts = (loop.parts_for(n, size) if n <= size else n for n in counts)
         values["microbatches"] = list(dict.fromkeys(parts))
         if ranks == 1:
             values |= {"sharding": ["none"], "shard_ranks": [0]}

@@ -89,7 +89,7 @@ class _Ranking:
         """The longest source and the longest target may be of different samples."""
         ranked = self.by_size()
         axes = dict.fromkeys(axis for each in ranked for axis in each.lengths)
-        found = [max(ranked, key=lambda each: each.lengths.get(axis, 0)) for axis in axes]  # noqa: B023
+        found = [max(ranked, key=lambda each: each.lengths.get(axis, 0)) for axis in axes]
         return list({id(each): each for each in [ranked[0], *found]}.values())
 
     def drop_small(self) -> None:

@@ -36,6 +36,10 @@ def _loss(trainer: Trainer, inputs: Mapping[str, Any], _target: None) -> Tensor:
     """What `training_step` would take the backward pass of, in a step on this batch alone."""
     model, kind = trainer.model, trainer.args.device.type
     losses: list[Tensor] = []
+
+    def keep(loss: Tensor, **_options: Any) -> None:
+        losses.append(loss)
+
     dtype = _NARROW_TYPES.get(trainer.args.mixed_precision)
     if torch.is_autocast_enabled(kind):  # The plan's, which a trainer confines to the model.
         dtype = torch.get_autocast_dtype(kind)
@@ -45,9 +49,7 @@ def _loss(trainer: Trainer, inputs: Mapping[str, Any], _target: None) -> Tensor:
             wrap_forward(model, functools.partial(in_mixed_precision, kind, dtype), undo)
         # The check takes some modules out of training mode.
         undo.enter_context(mock.patch.object(model, "train", lambda *_: model))
-        undo.enter_context(
-            mock.patch.object(trainer.accelerator, "backward", lambda loss: losses.append(loss))
-        )
+        undo.enter_context(mock.patch.object(trainer.accelerator, "backward", keep))
         trainer.training_step(model, dict(inputs), private.count_targets(trainer, inputs))
     if len(losses) != 1:
         raise UserError(
@@ -59,7 +61,7 @@ def _loss(trainer: Trainer, inputs: Mapping[str, Any], _target: None) -> Tensor:
 
 def _batch_size(loader: Any) -> int | None:
     """None if a sampler decides on each batch's size."""
-    sampler = getattr(loader, "batch_sampler", None)
+    sampler: Any = getattr(loader, "batch_sampler", None)
     return sampler.batch_size if type(sampler) is torch.utils.data.BatchSampler else None
 
 
