@@ -34,9 +34,11 @@ def _untrained(model: nn.Module) -> dict[str, Tensor]:
 
 
 def _counters(model: nn.Module) -> dict[str, float]:
+    """A metric of TorchMetrics counts its updates, and is made to add up over any parts."""
     return {
         f"{path}.{name}".lstrip("."): value
         for path, module in model.named_modules()
+        if not any(kind.__module__ == "torchmetrics.metric" for kind in type(module).__mro__)
         for name, value in vars(module).items()
         if type(value) is int
     }

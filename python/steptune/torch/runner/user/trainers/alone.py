@@ -36,5 +36,9 @@ def alone() -> Iterator[Callable[[], None]]:
         def on_import() -> None:
             if "transformers" in sys.modules:
                 _keep_arguments_on_host(undo)
+            if "lightning.pytorch" in sys.modules or "pytorch_lightning" in sys.modules:
+                from .lightning import keep_trainers_on_host
+
+                keep_trainers_on_host(undo)
 
         yield on_import
