@@ -21,6 +21,11 @@ def metrics_in(module: nn.Module) -> list[Any]:
     return [each for each in module.modules() if isinstance(each, Metric)]
 
 
+def hash_metrics_by_identity(undo: ExitStack) -> None:
+    """A metric's hash changes with its state, and a plan keeps tables of modules."""
+    undo.enter_context(mock.patch.object(Metric, "__hash__", object.__hash__))
+
+
 class Logs:
     def __init__(self, module: Any) -> None:
         self.module, self.signature = module, inspect.signature(either().LightningModule.log)

@@ -22,6 +22,10 @@ def _tables(module: nn.Module) -> list[dict[Any, Any]]:
     return [vars(module), *(vars(module)[name] for name in _HOOK_TABLES)]
 
 
+def _is_fsdps(hook: Any) -> bool:
+    return str(getattr(hook, "__module__", "")).startswith("torch.distributed.fsdp")
+
+
 class Unsharder:
     """Takes away only what sharding has added, so whatever training has changed stays."""
 
@@ -47,8 +51,8 @@ class Unsharder:
             state = {w: gathered(each, is_first, {}) for w, each in optimizer.state.items()}
             optimizer.state.clear()
             optimizer.state.update(state if is_first else {})
-        for module in self.kinds:
-            if type(module) is not self.kinds[module] and hasattr(module, "reshard"):
+        for module, kind in self.kinds.items():
+            if type(module) is not kind and hasattr(module, "reshard"):
                 module.reshard()
         successors = {}
         for module, name, weight, kind in self.weights:
@@ -63,5 +67,8 @@ class Unsharder:
         for table, key in self.added:
             table.pop(key, None)
         for module, kind in self.kinds.items():
+            for table in _tables(module)[1:]:  # FSDP adds some hooks only when it first runs.
+                for key in [key for key, hook in table.items() if _is_fsdps(hook)]:
+                    del table[key]
             module.__class__ = kind
             private.forget_fsdp(module)

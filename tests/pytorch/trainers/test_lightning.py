@@ -17,6 +17,7 @@ from steptune.torch.runner.channel import UserError
 
 L = pytest.importorskip("lightning.pytorch", reason="Lightning is not installed")
 import torchmetrics  # noqa: E402
+from lightning.pytorch.plugins.environments import TorchElasticEnvironment  # noqa: E402
 
 from steptune.lightning import PlanCallback  # noqa: E402
 
@@ -72,6 +73,7 @@ class Recorder(L.loggers.Logger):
 class Texts(L.LightningDataModule):
     def setup(self, stage):
         self.texts = texts()
+        self.texts[::9] = [self.texts[-2]] * 3  # So that the longest meets waiting gradients.
 
     def train_dataloader(self):
         return DataLoader(self.texts, 4, collate_fn=pad)
@@ -88,7 +90,7 @@ def trainer_of(plan=None, package=L, callbacks=(), **settings):
     }  # fmt: skip
     if (ranks := int(os.environ.get("WORLD_SIZE", "1"))) > 1:
         usual |= {"devices": ranks, "strategy": "ddp"}
-        usual |= {"plugins": L.plugins.environments.TorchElasticEnvironment()}
+        usual |= {"plugins": TorchElasticEnvironment()}
     callbacks = [*callbacks, *([] if plan is None else [PlanCallback(plan)])]
     return package.Trainer(callbacks=callbacks, **usual | settings)
 
@@ -344,7 +346,7 @@ def for_gpus():
 def with_two_loaders():
     module = Language()
     module.training_step = lambda batch: module.loss(batch["a"]) + module.loss(batch["b"])
-    loaders = {"a": DataLoader(texts(), 2, collate_fn=pad), "b": [pad(texts()[:1])]}
+    loaders = {"a": DataLoader(texts(), 2, collate_fn=pad), "b": DataLoader(texts(3), collate_fn=pad)}
     return module, trainer_of(), loaders
 
 
@@ -375,10 +377,14 @@ def test_a_tuned_plan_gives_the_same_weights_within_its_peak(ranks, candidate):
             trainer.fit(module, data)
         return weights(module), peak[0]
 
-    for (expected, plain), (trained, peak) in launched(ranks, lambda: (train(None), train(plan))):
-        assert distance(trained, expected, weights(Language())) < SAME
-        assert 0.9 * plan["measured"]["peak_bytes"] < peak <= plan["measured"]["peak_bytes"]
-        assert plain > plan["measured"]["budget_bytes"]
+    def compare():
+        (expected, plain), (trained, peak) = train(None), train(plan)
+        return distance(trained, expected, weights(Language())), peak, plain
+
+    error, peak, plain = map(max, zip(*launched(ranks, compare), strict=True))
+    assert error < SAME
+    assert 0.9 * plan["measured"]["peak_bytes"] < peak <= plan["measured"]["peak_bytes"]
+    assert plain > plan["measured"]["budget_bytes"]
 
 
 @pytest.mark.usefixtures("own_process_state")
