@@ -125,14 +125,17 @@ static char *word_loop(st_pool *pool, const json_t *plan, const json_t *workload
 
 /* What puts a plan into the trainer that it was tuned in, on either side of the plan. */
 typedef struct {
-    const char *name, *before, *after;
+    const char *name;
+    const char *before_ranks, *after_ranks; /* How a user starts so many. */
+    const char *before, *after;
 } trainer_lines;
 
 static const trainer_lines trainers[] = {
-    {"transformers", "steptune.transformers.apply(trainer, ", ")\ntrainer.train()"},
-    {"lightning", "callback = steptune.lightning.PlanCallback(",
-     ")\ntrainer = lightning.Trainer(callbacks=[callback])  # And your other settings, as they "
-     "were."},
+    {"transformers", "torchrun --nproc-per-node ", "", "steptune.transformers.apply(trainer, ",
+     ")\ntrainer.train()"},
+    {"lightning", "Trainer(devices=", ")",
+     "trainer.callbacks.append(steptune.lightning.PlanCallback(",
+     "))\n# Then call trainer.fit as before."},
 };
 
 static const trainer_lines *trainer_of(const json_t *plan) {
@@ -152,8 +155,8 @@ static char *word_trainer(st_pool *pool, const char *argument, const json_t *pla
     long long ranks = st_json_integer_at(plan, "ranks");
     char start[128] = "";
     if (st_export_is_for_group(plan))
-        snprintf(start, sizeof start,
-                 "# Train on %lld ranks, as with torchrun --nproc-per-node %lld.\n", ranks, ranks);
+        snprintf(start, sizeof start, "# Train on %lld ranks, as with %s%lld%s.\n", ranks,
+                 trainer->before_ranks, ranks, trainer->after_ranks);
     return st_pool_format(pool, "%simport steptune.%s\n%s%s%s", start, trainer->name,
                           trainer->before, argument, trainer->after);
 }

@@ -26,12 +26,19 @@ def hash_metrics_by_identity(undo: ExitStack) -> None:
     undo.enter_context(mock.patch.object(Metric, "__hash__", object.__hash__))
 
 
+def _batch_size(sizes: list[Any], rows: list[int], all_rows: int) -> Any:
+    """A step gives its number of samples, a constant, or a count such as that of its tokens."""
+    if sizes == rows:
+        return all_rows
+    return sizes[0] if all(each == sizes[0] for each in sizes) else sum(sizes)
+
+
 class Logs:
     def __init__(self, module: Any) -> None:
         self.module, self.signature = module, inspect.signature(either().LightningModule.log)
         self.calls: list[tuple[dict[str, Any], bool]] = []  # Of the part that is running.
         # By name, and by how often the part had logged that name before.
-        self.kept: dict[tuple[str, int], list[tuple[Share, dict[str, Any]]]] = defaultdict(list)
+        self.kept: dict[tuple[str, int], list[tuple[Share, Any, int]]] = defaultdict(list)
         self.stand_in = torch.compiler.disable(self.note)
 
     def note(self, *args: Any, **kwargs: Any) -> None:
@@ -49,23 +56,25 @@ class Logs:
         with mock.patch.object(self.module, "log", self.stand_in):
             yield
 
-    def keep(self, weight: float) -> None:
+    def keep(self, weight: float, rows: int) -> None:
         """What the last part has logged."""
         times: Counter[str] = Counter()
         for given, is_loss in self.calls:
             name = given["name"]
-            self.kept[name, times[name]].append((Share(given["value"], weight, is_loss), given))
+            share = Share(given["value"], weight, is_loss)
+            self.kept[name, times[name]].append((share, given, rows))
             times[name] += 1
 
-    def flush(self) -> None:
+    def flush(self, all_rows: int) -> None:
         kept, self.kept = self.kept, defaultdict(list)
         for entries in kept.values():
-            shares, calls = zip(*entries, strict=True)
+            shares, calls, rows = zip(*entries, strict=True)
             given = dict(calls[-1])
             if not isinstance(given["value"], Metric):
                 given["value"] = reduced(shares, given.get("reduce_fx", "mean"))
             if given.get("batch_size") is not None:
-                given["batch_size"] = sum(each["batch_size"] for each in calls)
+                sizes = [each["batch_size"] for each in calls]
+                given["batch_size"] = _batch_size(sizes, list(rows), all_rows)
             self.module.log(**given)
 
 

@@ -21,7 +21,8 @@ def either() -> ModuleType:
 
 def is_lightnings(thing: object) -> bool:
     """Of a class or a function."""
-    return str(getattr(thing, "__module__", "")).startswith(PACKAGES)
+    package = str(getattr(thing, "__module__", "")).partition(".")[0]
+    return package in ("lightning", "pytorch_lightning", "lightning_fabric")
 
 
 def is_a(value: object, *names: str) -> bool:

@@ -36,7 +36,9 @@ def refuse_other_layers(trainer: Any) -> None:
 def _obstacle_in_strategy(strategy: Any) -> str | None:
     name = type(strategy).__name__
     is_known = is_a(strategy, "SingleDeviceStrategy", "DDPStrategy")
-    if not is_known or is_a(strategy, "DeepSpeedStrategy", "XLAStrategy", "SingleDeviceXLAStrategy"):
+    if not is_known or is_a(
+        strategy, "DeepSpeedStrategy", "XLAStrategy", "SingleDeviceXLAStrategy"
+    ):
         return f'{name}; give the trainer strategy="ddp", and the plan\'s "sharding" does the rest'
     if own := [step for step in CONTEXTS if not is_lightnings(getattr(strategy, step))]:
         return f"the {own[0]} of {name}, whose place it would take"

@@ -13,6 +13,8 @@ from typing import Any
 from torch import Tensor
 
 from ..torch.applying import Applied
+from ..torch.cutting import Batch, Cutter
+from ..torch.microbatch import Microbatch
 from ..torch.nested import map_tensors
 from ..torch.plan import PlanError
 from ..torch.wrapping import Forward, around
@@ -43,6 +45,10 @@ def _reads_outputs(trainer: Any) -> bool:
     """Lightning's own callbacks read only the loss."""
     owners = [trainer.lightning_module, *trainer.callbacks]
     return not all(is_lightnings(each.on_train_batch_end) for each in owners)
+
+
+def _rows(part: Microbatch) -> int:
+    return Cutter().begin(Batch(part.inputs, part.target))
 
 
 class Steps:
@@ -79,9 +85,9 @@ class Steps:
                 with nullcontext() if float(part.weight) else self.metrics.not_counting():
                     share = self.train_on(rows, args, part.weight)
                 if share.weight:
-                    self.logs.keep(share.weight)
+                    self.logs.keep(share.weight, _rows(part) if is_cut else 0)
                     shares.append(share)
-        self.logs.flush()
+        self.logs.flush(self.applied.microbatcher.cutter.size)
         return _output_of(shares)
 
     def train_on(self, rows: Any, args: tuple[Any, ...], weight: float) -> Share:

@@ -44,6 +44,8 @@ class Language(L.LightningModule):
     def training_step(self, batch, batch_idx):
         loss = self.loss(batch)
         self.log("loss", loss, on_epoch=True)
+        for name, size in (("by rows", len(batch["labels"])), ("by a constant", 8)):
+            self.log(name, loss, on_step=False, on_epoch=True, batch_size=size)
         self.log_dict({"rate": self.optimizers().param_groups[0]["lr"], "index": float(batch_idx)})
         return loss
 
@@ -161,6 +163,7 @@ def classifier(package=L):
             features, labels = batch
             logits = self(features)
             self.score(logits, labels)
+            assert self.logger is not None
             self.log("score", self.score, on_step=True, on_epoch=True)
             self.log("seen", float(len(labels)), reduce_fx="sum", sync_dist=True)
             self.log("most", logits.max(), reduce_fx=torch.max)
@@ -207,7 +210,9 @@ def test_metrics_and_outputs_are_those_of_the_whole_batch(ranks, reduction):
 
 def test_the_other_package_takes_the_same_callback():
     other = pytest.importorskip("pytorch_lightning")
-    planned = classified({"microbatches": 2}, package=other, logger=False)
+    planned = classified(
+        {"microbatches": 2}, package=other, logger=other.loggers.logger.DummyLogger()
+    )
     assert error_of(planned, classified(), classifier) < SAME
 
 
@@ -346,7 +351,10 @@ def for_gpus():
 def with_two_loaders():
     module = Language()
     module.training_step = lambda batch: module.loss(batch["a"]) + module.loss(batch["b"])
-    loaders = {"a": DataLoader(texts(), 2, collate_fn=pad), "b": DataLoader(texts(3), collate_fn=pad)}
+    loaders = {
+        "a": DataLoader(texts(), 2, collate_fn=pad),
+        "b": DataLoader(texts(3), collate_fn=pad),
+    }
     return module, trainer_of(), loaders
 
 
@@ -390,6 +398,7 @@ def test_a_tuned_plan_gives_the_same_weights_within_its_peak(ranks, candidate):
 @pytest.mark.usefixtures("own_process_state")
 def test_a_script_for_gpus_is_tuned_anywhere_and_in_its_own_precision(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SLURM_NTASKS", "4")  # Lightning refuses it without tasks per node.
     plan = tuned(f"{__file__}:for_gpus", 1, 1.5, {"microbatches": 2})
     assert (plan["precision"], plan["enforce_precision"]) == ("bf16", False)
     assert (plan["microbatches"], plan["loop"]["trainer"]) == (2, "lightning")
@@ -404,7 +413,10 @@ def test_several_loaders_are_one_batch():
 @pytest.mark.usefixtures("own_process_state")
 @pytest.mark.parametrize(
     ("setup", "cause"),
-    [("with_manual_optimization", "uses manual"), ("without_module", "return the Lightning module")],
+    [
+        ("with_manual_optimization", "uses manual"),
+        ("without_module", "return the Lightning module"),
+    ],
 )
 def test_what_cannot_be_tuned_is_refused(setup, cause):
     with pytest.raises(UserError, match=cause):

@@ -1,6 +1,8 @@
 """Takes the training from a Lightning module, its trainer and its data."""
 
 import functools
+import importlib
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from types import ModuleType
@@ -25,20 +27,36 @@ from ..training import Loop, Training
 from .longest import Longest, longest_batch
 
 EXPECTED_SECONDS = 600  # For `prepare_data` and `setup`, which may download and tokenise.
-_ON_HOST = {"accelerator": "cpu", "devices": 1, "num_nodes": 1, "strategy": "auto", "logger": False}
+_ON_HOST = {"accelerator": "cpu", "devices": 1, "num_nodes": 1, "strategy": "auto"}
+_QUIET = {"logger": False, "profiler": None}
 # These write files, print, or train by themselves.
 _LEFT_OUT = ("Checkpoint", "ProgressBar", "ModelSummary", "BatchSizeFinder", "LearningRateFinder")
 
 
-def keep_trainers_on_host(undo: ExitStack) -> None:
-    def make(plain: Any, trainer: Any, **given: Any) -> None:
-        plain(trainer, **given | _ON_HOST)
-        if str(given.get("precision")) in ("16", "16-mixed"):  # On a CPU it has become bf16.
-            trainer.precision_plugin.precision = "16-mixed"
+def _make_on_host(package: ModuleType, plain: Any, trainer: Any, **given: Any) -> None:
+    """With an environment of its own, it does not take the runners for its ranks under srun."""
+    plugins = given.get("plugins") or []
+    plugins = plugins if isinstance(plugins, Iterable) else [plugins]
+    plugins = [each for each in plugins if not is_a(each, "ClusterEnvironment")]
+    plugins.append(_module_of(package, "plugins.environments").LightningEnvironment())
+    plain(trainer, **given | _ON_HOST | _QUIET | {"plugins": plugins})
+    if str(given.get("precision")) in ("16", "16-mixed"):  # On a CPU it has become bf16.
+        trainer.precision_plugin.precision = "16-mixed"
 
-    for kind in (package.Trainer for package in packages.imported()):
-        made = functools.partialmethod(functools.partial(make, kind.__init__))
-        undo.enter_context(mock.patch.object(kind, "__init__", made))
+
+def _module_of(package: ModuleType, name: str) -> ModuleType:
+    return importlib.import_module(f".{name}", package.__name__)
+
+
+def keep_trainers_on_host(undo: ExitStack) -> None:
+    for package in packages.imported():
+        made = functools.partial(_make_on_host, package, package.Trainer.__init__)
+        undo.enter_context(
+            mock.patch.object(package.Trainer, "__init__", functools.partialmethod(made))
+        )
+        logger = logging.getLogger(package.__name__)  # It would say that it uses no GPU.
+        undo.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.WARNING)
 
 
 def _sorted_out(returned: Any) -> tuple[Any, Any, list[Any]]:
@@ -94,15 +112,15 @@ def _set_up(package: ModuleType, trainer: Any, module: Any, data: list[Any]) -> 
     private.set_strategy(
         trainer, package.strategies.SingleDeviceStrategy("cpu", accelerator, None, plugin)
     )
-    trainer.loggers, trainer.num_sanity_val_steps = [], 0
+    trainer.loggers = [_module_of(package, "loggers.logger").DummyLogger()]
+    trainer.num_sanity_val_steps = 0
     own = module.configure_callbacks() or []
     trainer.callbacks += own if isinstance(own, list | tuple) else [own]
     _refuse_misfits(trainer, module)
     trainer.callbacks = [
         each
         for each in trainer.callbacks
-        if not is_a(each, *_LEFT_OUT, "LearningRateMonitor", "DeviceStatsMonitor")
-        and not isinstance(each, PlanCallback)
+        if not is_a(each, *_LEFT_OUT) and not isinstance(each, PlanCallback)
     ]
 
     def stop() -> None:
