@@ -14,7 +14,7 @@ from . import private
 
 class Root(nn.Module):
     def __init__(self, module: nn.Module) -> None:
-        vars(self)["module"] = module  # It is no child.
+        object.__setattr__(self, "module", module)  # It is no child.
         was_training = module.training
         super().__init__()
         module.training = was_training

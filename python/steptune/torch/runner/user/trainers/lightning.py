@@ -145,7 +145,7 @@ def _longest(combined: Any, most_batches: int | None, expect: Expect) -> Longest
     """Of each loader, put together as Lightning puts their batches."""
     loaders, found = combined.flattened, []
     for loader in loaders:
-        sampler = loader.batch_sampler if isinstance(loader, DataLoader) else None
+        sampler: Any = getattr(loader, "batch_sampler", None)
         size = sampler.batch_size if type(sampler) is BatchSampler else None
         found.append(longest_batch(loader, size, most_batches, expect))
     combined.flattened = [[each.batch] for each in found]
