@@ -188,6 +188,13 @@ static bool looks_learnt(const st_tensor *leaf) {
     return zeros == 0 || zeros == count;
 }
 
+/* A layer's own weight may be standardised or normalised before it is used. Its name still has the
+ * part "weight", as in "conv.weight" or "conv.parametrizations.weight.original1". */
+static bool is_named_as_a_weight(const char *name) {
+    const char *part = strstr(name, ".weight");
+    return part && (part[strlen(".weight")] == '\0' || part[strlen(".weight")] == '.');
+}
+
 st_status st_onnx_list_doubts(st_onnx_importer *importer, st_onnx_report *report, st_error *error) {
     if (importer->marks_parameters)
         return ST_OK;
@@ -203,7 +210,7 @@ st_status st_onnx_list_doubts(st_onnx_importer *importer, st_onnx_report *report
         if (leaf->role != ST_ROLE_PARAMETER || !reached[i])
             continue;
         const st_onnx_value *value = st_map_get(&importer->scope.values, leaf->name);
-        if (value->used_as_weight)
+        if (value->used_as_weight || is_named_as_a_weight(leaf->name))
             continue;
         st_onnx_doubt doubt = {leaf->name, has_unmarked_buffers(importer->model) &&
                                                !(value->is_added && looks_learnt(leaf))};

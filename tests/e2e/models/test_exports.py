@@ -163,6 +163,17 @@ def test_a_learnt_table_of_positions_is_trained(steptune, table):
     assert set(step(steptune, model, noise(2, 4), noise(2, 3))[1]) == {"t", "w"}
 
 
+@pytest.mark.parametrize(
+    ("name", "status"),
+    [("fc.weight", 0), ("fc.parametrizations.weight.original1", 0), ("fc.weights_mask", 2)],
+)
+def test_a_weight_that_is_normalised_before_use_is_known_by_its_name(steptune, name, status):
+    nodes = f'n = ReduceL2("{name}")  v = Div("{name}", n)  y = MatMul(x, v)'
+    model = make_model(nodes, **{name: noise(4, 3)})
+    model.producer_name = "pytorch"
+    steptune("run", save(steptune, model), "--steps", 1).expect(status)
+
+
 def test_safe_exports_get_no_warning(steptune, cases):
     tied = shared_bias("c = Constant<value_int = 1>()")
     scaled = make_model('y = Mul(x, "onnx::Mul_1")', IMAGE, **{"onnx::Mul_1": noise(3, 1, 1)})
