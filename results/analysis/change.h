@@ -1,4 +1,4 @@
-/* Tells a change in speed from noise. docs/tasks/compare.md gives the method and its limits. */
+/* Tells a change in speed from noise. docs/reference/comparing.md gives the method. */
 #pragma once
 
 #include "core/base/pool.h"
