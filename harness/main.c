@@ -1,6 +1,8 @@
 /* The program: reads the command line, runs the command, and reports how it went. */
+#include "core/text/json.h"
 #include "core/text/utf8.h"
 #include "harness/cli/arguments.h"
+#include "harness/cli/events.h"
 #include "harness/cli/print/manual.h"
 #include "harness/mpi/launcher.h"
 #include "harness/protocol/protocol.h"
@@ -65,10 +67,12 @@ static st_status run_command_line(int count, char **arguments, bool *speaks, st_
     }
     st_pool pool = {0};
     const st_command *command;
-    st_settings settings;
+    st_settings settings = {0};
     st_status status = st_parse_arguments(&pool, count, arguments, &command, &settings, error);
     if (status == ST_OK)
         status = dispatch(command, &settings, speaks, error);
+    if (status != ST_OK && *speaks && settings.from_python)
+        st_print_event("error", st_json_text(st_text_tame_lines(error->message)));
     st_pool_release(&pool);
     return status == ST_OK ? flush_output(error) : status;
 }

@@ -11,9 +11,10 @@
 
 /* Its arguments are the folders that may hold our package, and then this program, whose solver the
  * runner calls. It loads the package alone and leaves sys.path as it is, so the user's imports find
- * what they always do. A refusal is the reply to `open`. */
+ * what they always do. Importing PyTorch leaves no garbage, so it does not look for any meanwhile.
+ * A refusal is the reply to `open`. */
 static const char python_starter[] =
-    "import importlib.util as util, json, os, resource, runpy, sys\n"
+    "import gc, importlib.util as util, json, os, resource, runpy, sys\n"
     "def fail(status, code, message):\n"
     "    os.fdopen(os.dup(3), 'rb').readline()\n"
     "    reply = {'error': {'status': status, 'code': code, 'message': message}}\n"
@@ -24,6 +25,7 @@ static const char python_starter[] =
     "def lacks(name):\n"
     "    return not getattr(util.find_spec(name), 'origin', None)\n"
     "os.environ['STEPTUNE_PROGRAM'] = sys.argv.pop()\n"
+    "os.environ['STEPTUNE_IN_RUNNER'] = '1'\n"
     "ours = [os.path.join(folder, 'steptune', '__init__.py') for folder in sys.argv[1:]]\n"
     "ours = [path for path in ours if os.path.isfile(path)]\n"
     "del sys.argv[1:]\n"
@@ -37,6 +39,7 @@ static const char python_starter[] =
     "    spec = util.spec_from_file_location('steptune', ours[0])\n"
     "    sys.modules['steptune'] = util.module_from_spec(spec)\n"
     "    spec.loader.exec_module(sys.modules['steptune'])\n"
+    "gc.disable()\n"
     "try:\n"
     "    import steptune.torch.runner.server\n"
     "except (MemoryError, ImportError, OSError) as error:\n"
@@ -44,6 +47,8 @@ static const char python_starter[] =
     "    if isinstance(error, MemoryError) or limited and 'to map segment' in str(error):\n"
     "        fail(1, 'out_of_memory', 'out of memory: PyTorch cannot be loaded (%r)' % error)\n"
     "    raise\n"
+    "gc.freeze()\n"
+    "gc.enable()\n"
     "runpy.run_module('steptune.torch.runner', run_name='__main__', alter_sys=True)\n";
 
 const char *st_default_python(void) {

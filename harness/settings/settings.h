@@ -62,7 +62,7 @@ typedef struct {
      * layer names again starts afresh. */
     int layer, budget_layer, knob_layers[ST_KNOB_COUNT];
 
-    bool help, version, json;
+    bool help, version, json, from_python;
 
     /* What is trained, and by what. */
     st_workload_spec workload; /* its `dims` are one combination of the next */

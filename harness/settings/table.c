@@ -279,6 +279,9 @@ const st_setting st_setting_table[] = {
 
     {"--json", NULL, ST_FOR_ALL & ~ST_FOR_REPORT, "print one JSON object and nothing else",
      AS(SWITCH, json)},
+    {"--from-python", NULL, ST_FOR_TUNE,
+     "for steptune.tune: print no ranking, but progress, warnings and errors as lines of JSON",
+     AS(SWITCH, from_python)},
     {"--help", NULL, ST_FOR_ALL, "show this help", AS(SWITCH, help), .letter = 'h'},
     {"--version", NULL, ST_FOR_ALL, "show the version", AS(SWITCH, version)},
 };

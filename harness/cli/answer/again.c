@@ -7,6 +7,7 @@
 #include "harness/cli/answer/command.h"
 #include "harness/settings/table.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 bool st_may_hold_secrets(const json_t *settings) {
@@ -33,6 +34,32 @@ static const st_setting *find_option(st_writer *self, const char *word, bool *ha
 static int64_t count_ranks(const st_writer *self) {
     const st_results *results = self->results;
     return results->ranks.count > 0 ? results->ranks.items[results->ranks.count - 1].rank + 1 : 1;
+}
+
+/* `steptune.tune` puts that option first. Its command is of no use afterwards, since the script
+ * that it names is gone. */
+static bool came_from_python(const st_writer *self) {
+    return self->results->run.command && strstr(self->results->run.command, " tune --from-python ");
+}
+
+/* An option as a keyword argument: "--trial-timeout" and "9s" give trial_timeout="9s". */
+static const char *word_keyword(st_writer *self, const char *option, const char *value) {
+    json_t *text = value ? st_json_text(value) : NULL;
+    char *literal = json_dumps(text, JSON_ENCODE_ANY);
+    self->out_of_memory |= value && !literal;
+    char *keyword =
+        st_pool_format(self->pool, "%s=%s", option + strlen("--"), literal ? literal : "None");
+    free(literal);
+    json_decref(text);
+    for (char *at = keyword; at && *at != '='; at++)
+        if (*at == '-')
+            *at = '_';
+    return st_kept(self, keyword);
+}
+
+static st_next_step make_call(st_writer *self, const char *purpose, const char *keywords) {
+    return (st_next_step){
+        .purpose = st_phrase(self, "%s, call steptune.tune again with %s.", purpose, keywords)};
 }
 
 /* The run's command without the options that `dropped` names, and with the parts of `added`. It is
@@ -92,17 +119,23 @@ static const char *name_output(st_writer *self, const char *mark) {
 
 st_next_step st_step_to_resume(st_writer *self) {
     static const char *const dropped[] = {"--output", "--force", "--resume", "--time-limit"};
+    const char *purpose = self->results->complete ? "To go on with the search"
+                                                  : "If it was stopped, to go on with the search";
+    if (came_from_python(self))
+        return make_call(self, purpose,
+                         st_phrase(self, "%s, resume=True and no time_limit",
+                                   word_keyword(self, "--output", name_output(self, ""))));
     st_texts added = {0};
     st_add_part(self, &added, (const char *const[]){"-o", name_output(self, ""), "--resume"}, 3);
-    return make_step(self,
-                     self->results->complete ? "To go on with the search"
-                                             : "If it was stopped, to go on with the search",
+    return make_step(self, purpose,
                      change_command(self, ST_NAMES(dropped, ST_COUNT(dropped)), &added),
                      "with --resume");
 }
 
 st_next_step st_step_to_search_again(st_writer *self, const char *purpose, const char *option,
                                      const char *value) {
+    if (came_from_python(self))
+        return make_call(self, purpose, word_keyword(self, option, value));
     const char *const dropped[] = {option, "--output", "--force", "--resume"};
     st_texts added = {0};
     if (value)
