@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import font_manager
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from steptune.results import PHASES
@@ -38,6 +39,12 @@ class Plots:
 
     def __init__(self, run: Run) -> None:
         self._run = run
+
+    def overview(self) -> Figure:
+        """`pareto` on a figure that pyplot does not know, and so never shows a second time."""
+        figure = Figure(figsize=(8, 3.8), layout="constrained")
+        self.pareto(ax=figure.subplots())
+        return figure
 
     def pareto(
         self, workload: str | None = None, budget_bytes: int | None = None, ax: Axes | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import os
 from collections.abc import Iterator
@@ -13,7 +14,9 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from steptune import ResultsError
+from steptune import ResultsError, commands
+from steptune.answer import Answer
+from steptune.program import ProgramError
 
 if TYPE_CHECKING:
     from steptune.plots import Plots
@@ -45,6 +48,8 @@ class Run:
 
     `trials`, `samples`, `ranks`, `baselines` and `gradient_flow` are frames, and `trials` is
     indexed by id. Flags are booleans, and what was not measured is missing.
+
+    It prints as the answer, and a notebook displays the answer and a plot.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -69,11 +74,56 @@ class Run:
         self.gradient_flow = (
             pd.concat(flows, ignore_index=True) if flows else pd.DataFrame(columns=FLOW_COLUMNS)
         )
+        self._answer: Answer | None = None
 
     def __repr__(self) -> str:
         state = ", cut short" if self.cut_short else "" if self.complete else ", unfinished"
         timed = (self.trials.status == "ok").sum()
         return f"<steptune run {str(self.path)!r}: {len(self.trials)} trials, {timed} ok{state}>"
+
+    def __str__(self) -> str:
+        try:
+            return self._ask_answer().text()
+        except (ProgramError, ResultsError, OSError) as error:  # The frames need neither.
+            return f"{self!r}\nThere is no answer to show: {error}"
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        """IPython's hook."""
+        bundle = {"text/plain": str(self)}
+        if self._answer:
+            png = io.BytesIO()
+            self.plot.overview().savefig(png, format="png")
+            bundle["text/html"] = self._answer.html(png.getvalue())
+        return bundle
+
+    def _ask_answer(self) -> Answer:
+        if self._answer is None:
+            self._check_file()
+            shown = commands.ask("show", self.path, {})
+            self._answer = Answer(shown, commands.as_typed(self.path))
+        return self._answer
+
+    def _check_file(self) -> None:
+        with _open(self.path) as file:
+            if _plain(file.attrs.get("created")) != self.attributes.get("created"):
+                raise ResultsError(f"{self.path}: another run has replaced it; load it again")
+
+    def pytorch_plan(
+        self,
+        budget: str | float | None = None,
+        *,
+        workload: str | None = None,
+        trial: int | None = None,
+        **options: object,
+    ) -> dict[str, Any]:
+        """The best plan, for `steptune.torch.apply` or a trainer, as `export --to pytorch` gives.
+
+        Where there are several, `budget` and `workload` choose, and `trial` takes any trial's.
+        `options` are the others of `steptune export --help`.
+        """
+        self._check_file()
+        chosen = {"to": "pytorch", "budget": budget, "workload": workload, "trial": trial}
+        return commands.ask("export", self.path, chosen | options)
 
     @property
     def best(self) -> pd.DataFrame:
@@ -97,12 +147,10 @@ class Run:
 
     def plan(self, trial: int) -> dict[str, Any]:
         """A trial's plan file. Plans are large, so this reads the results file again."""
+        self._check_file()
         with _open(self.path) as file:
-            same_run = _plain(file.attrs.get("created")) == self.attributes.get("created")
             stored = file.get(f"plans/{trial}")
             plan: dict[str, Any] | None = None if stored is None else json.loads(stored[()])
-        if not same_run:
-            raise ResultsError(f"{self.path}: another run has replaced it; load it again")
         if plan is None:
             raise KeyError(f"{self.path} has no plan for trial {trial}")
         return plan

@@ -41,7 +41,7 @@ def convolutions_vary(device_type: str) -> bool:
     return device_type == "cuda" and bool(_CUDNN.enabled and _CUDNN.benchmark)
 
 
-def _read_switches() -> tuple[str, bool, list[str]]:
+def read_switches() -> tuple[str, bool, list[str]]:
     """The two older ones, then the newer. The older can be told only while the newer are off."""
     newer = [each.fp32_precision for each in _ALL_SWITCHES]
     _write_newer(["ieee"] * len(newer))
@@ -63,7 +63,7 @@ def _write_newer(settings: list[str]) -> None:
             switch.fp32_precision = setting
 
 
-def _write_switches(matmuls: str, cudnn: bool, newer: list[str]) -> None:
+def write_switches(matmuls: str, cudnn: bool, newer: list[str]) -> None:
     torch.set_float32_matmul_precision(matmuls)
     _CUDNN.allow_tf32 = cudnn
     _write_newer(newer)
@@ -71,11 +71,11 @@ def _write_switches(matmuls: str, cudnn: bool, newer: list[str]) -> None:
 
 @contextmanager
 def _keeping_switches() -> Iterator[None]:
-    before = _read_switches()
+    before = read_switches()
     try:
         yield
     finally:
-        _write_switches(*before)
+        write_switches(*before)
 
 
 def _allow_only(tf32: bool) -> None:
@@ -85,7 +85,7 @@ def _allow_only(tf32: bool) -> None:
         for device_type, kinds in _SWITCHES.items()
         for _ in kinds
     ]
-    _write_switches("high" if tf32 else "highest", tf32, newer)
+    write_switches("high" if tf32 else "highest", tf32, newer)
 
 
 @contextmanager

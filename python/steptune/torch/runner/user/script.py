@@ -108,6 +108,8 @@ def code_digest(model: nn.Module, loss_function: Any, loaded: set[str]) -> bytes
     for function in {type(each).forward for each in model.modules()}:
         files.add(getattr(getattr(inspect.unwrap(function), "__code__", None), "co_filename", ""))
     files.add(getattr(getattr(loss_function, "__code__", None), "co_filename", ""))
+    # The caller of `steptune.tune` may be edited to resume. What it has sent is hashed apart.
+    files.discard(getattr(sys.modules["__main__"], "__file__", ""))
     paths = {Path(file).resolve() for file in files}
     return b"".join(
         sorted(hashlib.sha256(path.read_bytes()).digest() for path in paths if path.is_file())

@@ -1,0 +1,88 @@
+"""One call of `steptune.tune`, from the user's function to the results."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from steptune import TuneError, commands, program
+from steptune.results import Run
+
+from .job import Job
+from .launching import check_alone
+from .listening import Listener, is_watched, warn
+from .outputs import choose_output, is_taken
+from .running import function_in_running_file
+
+
+def search(
+    setup: Callable[[], object] | str,
+    launcher: Sequence[str],
+    given_output: str | os.PathLike[str] | None,
+    options: Mapping[str, object],
+    progress: bool | None,
+) -> Run:
+    check_alone()
+    start = [*launcher, str(program.find()), "tune", "--from-python"]
+    output = choose_output(given_output, bool(options["resume"]), bool(options["force"]))
+    if given_output is not None and output != Path(given_output):
+        warn(f"{given_output} exists, so these results go to {output}; force=True overwrites it")
+    environment = commands.environment()
+    if (python := options.get("python")) is None:
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+    elif not isinstance(setup, str):
+        raise TuneError('a function runs in this interpreter; for another, give "FILE:FUNCTION"')
+    with _source_of(setup, output, python is None) as source:
+        own = {"torch": source, "python": python or sys.executable, "output": output}
+        command = [*start, *commands.options_of({**options, **own})]
+        try:
+            _run(command, environment, is_watched() if progress is None else progress)
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(_say_stopped(output)) from None
+    run = Run(output)
+    str(run)  # It keeps its answer, whatever becomes of the file.
+    return run
+
+
+@contextmanager
+def _source_of(setup: object, output: Path, may_pack: bool) -> Iterator[str]:
+    """The value of --torch."""
+    if isinstance(setup, str | os.PathLike):
+        source = os.fsdecode(setup)
+        if not may_pack or (setup := function_in_running_file(source)) is None:
+            yield source
+            return
+    from .packing import pack  # Only this needs PyTorch.
+
+    try:  # Beside the results, since ranks on other hosts cannot see our /tmp.
+        folder = tempfile.TemporaryDirectory(prefix="steptune-setup-", dir=output.parent)
+    except OSError as error:
+        raise TuneError(f"{output}: cannot write to its folder: {error.strerror}") from None
+    with folder:
+        yield pack(setup, Path(folder.name))
+
+
+def _run(command: Sequence[str], environment: Mapping[str, str], shows_bar: bool) -> None:
+    listener = Listener(shows_bar)
+    with listener.bar:
+        job = Job(command, environment)
+        try:
+            for is_output, line in job.lines():
+                listener.hear(is_output, line)
+        finally:
+            job.end()
+    if job.process.returncode != 0:
+        raise listener.failure(Path(command[0]).name, job.process.returncode)
+
+
+def _say_stopped(output: Path) -> str:
+    if not is_taken(output):
+        return "the search was stopped before any trial had run"
+    return (
+        "the search was stopped, and its trials are kept; to go on, call steptune.tune again with "
+        f"output={str(output)!r} and resume=True"
+    )
