@@ -3,14 +3,24 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from steptune.results import Run
 
 __version__ = "0.1.0"
+
+# Each imports its framework, which takes seconds and may not be installed.
+_FRAMEWORKS = ("accelerate", "lightning", "torch", "transformers")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _FRAMEWORKS:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 class ResultsError(ValueError):
@@ -66,7 +76,7 @@ def tune(
             `accumulate=4` or `time_limit="10m"`.
 
     Returns:
-        What `load` does. It prints as the answer, and its `pytorch_plan()` is the plan to apply.
+        What `load` does. It prints as the answer, and goes wherever a plan does.
 
     Raises:
         BudgetError: No plan fits.

@@ -41,6 +41,7 @@ FLOW_BY_STEP = ["vanishing_gradient_score", "exploding_gradient_score"]
 FLOW_COLUMNS = [
     *("workload", "step", "position", "layer", *FLOW_BY_LAYER, "layer_correlations", *FLOW_BY_STEP)
 ]
+NO_ANSWER = (ProgramError, ResultsError, OSError)  # The frames outlast the program and the file.
 
 
 class Run:
@@ -79,24 +80,24 @@ class Run:
     def __repr__(self) -> str:
         state = ", cut short" if self.cut_short else "" if self.complete else ", unfinished"
         timed = (self.trials.status == "ok").sum()
-        return f"<steptune run {str(self.path)!r}: {len(self.trials)} trials, {timed} ok{state}>"
-
-    def __str__(self) -> str:
+        name = f"<steptune run {str(self.path)!r}: {len(self.trials)} trials, {timed} ok{state}>"
         try:
-            return self._ask_answer().text()
-        except (ProgramError, ResultsError, OSError) as error:  # The frames need neither.
-            return f"{self!r}\nThere is no answer to show: {error}"
+            return f"{name}\n\n{self.answer().text()}"
+        except NO_ANSWER as error:
+            return f"{name}\n\nThere is no answer to show: {error}"
 
-    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        """IPython's hook."""
-        bundle = {"text/plain": str(self)}
-        if self._answer:
-            png = io.BytesIO()
-            self.plot.overview().savefig(png, format="png")
-            bundle["text/html"] = self._answer.html(png.getvalue())
-        return bundle
+    def _repr_html_(self) -> str | None:
+        """IPython's hook. With None it shows the text."""
+        try:
+            answer = self.answer()
+        except NO_ANSWER:
+            return None
+        png = io.BytesIO()
+        self.plot.overview().savefig(png, format="png")
+        return answer.html(png.getvalue())
 
-    def _ask_answer(self) -> Answer:
+    def answer(self) -> Answer:
+        """What `steptune show` concludes. The first call asks the program."""
         if self._answer is None:
             self._check_file()
             shown = commands.ask("show", self.path, {})

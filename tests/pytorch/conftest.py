@@ -44,6 +44,21 @@ def program(tmp_path):
 
 
 @pytest.fixture
+def local_mpi(monkeypatch):
+    """For an mpirun that the code under test starts. tests/e2e/conftest.py has the reasons."""
+    for name, value in {
+        "OMPI_MCA_btl": "self,vader",
+        "OMPI_MCA_pml": "ob1",
+        "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
+        "OMPI_MCA_mpi_yield_when_idle": "1",
+        "OMPI_MCA_rmaps_base_oversubscribe": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    }.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
 def group_of_one(tmp_path, monkeypatch):
     """For DistributedDataParallel."""
     from torch import distributed

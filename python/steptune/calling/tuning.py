@@ -44,7 +44,7 @@ def search(
         except KeyboardInterrupt:
             raise KeyboardInterrupt(_say_stopped(output)) from None
     run = Run(output)
-    str(run)  # It keeps its answer, whatever becomes of the file.
+    run.answer()  # It keeps its answer, whatever becomes of the file.
     return run
 
 

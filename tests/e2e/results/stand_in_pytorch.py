@@ -2,11 +2,13 @@
 
 A plan takes `fixed` bytes, and `activations` over the number of microbatches. A chunked loss halves
 the first. The knobs under `declines` are declined unless they are off. Each `open` and each trial
-is noted in requests.jsonl.
+is noted in requests.jsonl. A trial of several microbatches sends SIGINT to the process
+`interrupts`, and never ends.
 """
 
 import json
 import os
+import signal
 from pathlib import Path
 
 STORY = {"fixed": 1000, "activations": 0, "declines": [], "parameters": 0, "gradient": 1.0}
@@ -40,6 +42,9 @@ def answer_plan(request):
 
 
 def answer_trial(request):
+    if "interrupts" in STORY and request["file"]["microbatches"] > 1:
+        os.kill(STORY["interrupts"], signal.SIGINT)
+        signal.pause()
     return {
         "phase_ms": [[1, 2, 4]] * request["steps"],
         "measured_peak_bytes": peak_of(request["file"]),

@@ -10,18 +10,9 @@ import h5py
 import pytest
 from conftest import ROOT
 
-ENVIRONMENT = {
-    "OMPI_MCA_btl": "self,vader",
-    "OMPI_MCA_pml": "ob1",
-    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
-    "OMPI_MCA_mpi_yield_when_idle": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-}
-
 
 @pytest.fixture
-def tune(tmp_path):
+def tune(tmp_path, local_mpi):
     """Tunes a script that lies beside a copy of the example, outside the current folder."""
     program = Path(os.environ.get("STEPTUNE", ROOT / "build/steptune")).resolve()
     (tmp_path / "code").mkdir()
@@ -33,7 +24,7 @@ def tune(tmp_path):
         command += ["--torch", "code/train.py:setup", "--python", sys.executable, "-o", "run.h5"]
         return subprocess.run(
             [*command, "--device", "cpu", "--threads", "1", *options],
-            cwd=tmp_path, env=os.environ | ENVIRONMENT, capture_output=True, text=True,
+            cwd=tmp_path, capture_output=True, text=True,
             timeout=300, check=False,
         )  # fmt: skip
 
