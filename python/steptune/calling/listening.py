@@ -40,7 +40,9 @@ def is_watched() -> bool:
 
 
 class Listener:
-    def __init__(self, shows_bar: bool) -> None:
+    def __init__(self, shows_bar: bool, source: str, label: str) -> None:
+        """Where the program names `source`, the user reads `label`."""
+        self.source, self.label = source, label
         self.bar = tqdm(
             desc="starting", total=1, bar_format=BAR, leave=False, disable=not shows_bar
         )
@@ -58,14 +60,14 @@ class Listener:
             self.show_progress(value)
         elif kind == "warning":
             with tqdm.external_write_mode(sys.stderr):
-                warn(value)
+                warn(value.replace(self.source, self.label))
         elif kind == "note":
             self.show_note()
             self.note = value
         elif kind == "miss":
             self.smallest_bytes = value.get("smallest_bytes")
         elif kind == "error":
-            self.error = value
+            self.error = value.replace(self.source, self.label)
         elif self.error is None:  # What follows an error repeats it, or is the launcher's echo.
             self.last_lines.append(line)
             tqdm.write(line, sys.stderr)

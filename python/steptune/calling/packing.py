@@ -11,6 +11,7 @@ import contextlib
 import dis
 import functools
 import hashlib
+import importlib
 import inspect
 import linecache
 import os
@@ -18,7 +19,7 @@ import pickle
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from types import CodeType, FunctionType, SimpleNamespace
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
@@ -31,13 +32,12 @@ from .running import running_modules
 
 SCRIPT = '''"""steptune.tune wrote this folder, and removes it when the search ends."""
 
-from steptune.calling.unpacking import unpack
+import functools
+
+from steptune.calling.unpacking import call
 
 CODE = "{digest}"  # A resumed search compares this file.
-
-
-def setup():
-    return unpack(__name__, __file__)()
+setup = functools.partial(call, __name__, __file__)
 '''
 CACHED_FUNCTION = type(functools.cache(len))
 
@@ -45,7 +45,7 @@ CACHED_FUNCTION = type(functools.cache(len))
 def pack(setup: Any, folder: Path) -> str:
     """Returns "FILE:FUNCTION". The file's name becomes that of the workload."""
     _check(setup)
-    name, contents = _name_of(setup), _Contents()
+    name, contents = name_of(setup), _Contents()
     with _copying_running_modules():
         try:
             contents.save((setup, unpacking.Settings.of_this_process()), folder / unpacking.OBJECTS)
@@ -70,11 +70,11 @@ def _check(setup: Any) -> None:
         inspect.signature(setup).bind()
     except TypeError as error:
         raise TuneError(
-            f"{_name_of(setup)} is called without arguments ({error}); use functools.partial"
+            f"{name_of(setup)} is called without arguments ({error}); use functools.partial"
         ) from None
 
 
-def _name_of(setup: Any) -> str:
+def name_of(setup: Any) -> str:
     while isinstance(setup, functools.partial):
         setup = setup.func
     name = str(getattr(setup, "__name__", ""))
@@ -159,7 +159,9 @@ class _Contents:
     def reduce(self, value: Any, reduced: Any) -> Any:
         if type(value) is functools.partial:
             arguments = {**dict(enumerate(value.args, 1)), **value.keywords}
-            self.note_uses(_name_of(value), {f"argument {k}": v for k, v in arguments.items()})
+            self.note_uses(name_of(value), {f"argument {k}": v for k, v in arguments.items()})
+        elif isinstance(value, ModuleType) and type(value) is not ModuleType:
+            return importlib.import_module, (value.__name__,)  # Such as torch.backends.cudnn.
         elif type(value) is CACHED_FUNCTION:  # It would go by its name alone.
             if id(getattr(value.__wrapped__, "__globals__", None)) in self.globals:
                 return unpacking.cached, (value.__wrapped__, value.cache_parameters())

@@ -36,11 +36,12 @@ def search(
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     elif not isinstance(setup, str):
         raise TuneError('a function runs in this interpreter; for another, give "FILE:FUNCTION"')
-    with _source_of(setup, output, python is None) as source:
+    with _source_of(setup, output, python is None) as (source, label):
         own = {"torch": source, "python": python or sys.executable, "output": output}
         command = [*start, *commands.options_of({**options, **own})]
+        listener = Listener(is_watched() if progress is None else progress, source, label)
         try:
-            _run(command, environment, is_watched() if progress is None else progress)
+            _run(command, environment, listener)
         except KeyboardInterrupt:
             raise KeyboardInterrupt(_say_stopped(output)) from None
     run = Run(output)
@@ -49,25 +50,24 @@ def search(
 
 
 @contextmanager
-def _source_of(setup: object, output: Path, may_pack: bool) -> Iterator[str]:
-    """The value of --torch."""
+def _source_of(setup: object, output: Path, may_pack: bool) -> Iterator[tuple[str, str]]:
+    """The value of --torch, and what the caller knows it as."""
     if isinstance(setup, str | os.PathLike):
         source = os.fsdecode(setup)
         if not may_pack or (setup := function_in_running_file(source)) is None:
-            yield source
+            yield source, source
             return
-    from .packing import pack  # Only this needs PyTorch.
+    from .packing import name_of, pack  # Only this needs PyTorch.
 
     try:  # Beside the results, since ranks on other hosts cannot see our /tmp.
         folder = tempfile.TemporaryDirectory(prefix="steptune-setup-", dir=output.parent)
     except OSError as error:
         raise TuneError(f"{output}: cannot write to its folder: {error.strerror}") from None
     with folder:
-        yield pack(setup, Path(folder.name))
+        yield pack(setup, Path(folder.name)), name_of(setup)
 
 
-def _run(command: Sequence[str], environment: Mapping[str, str], shows_bar: bool) -> None:
-    listener = Listener(shows_bar)
+def _run(command: Sequence[str], environment: Mapping[str, str], listener: Listener) -> None:
     with listener.bar:
         job = Job(command, environment)
         try:

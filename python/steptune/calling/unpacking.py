@@ -1,4 +1,4 @@
-"""In a runner: makes again the function that `packing` wrote, and its caller's surroundings."""
+"""In a runner: calls the function that `packing` wrote, in the surroundings of its caller."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ def _to_own_gpu(storage: Any, location: str) -> Any:
     return storage.cuda() if location.startswith("cuda") else None
 
 
-def unpack(module: str, script: str) -> Callable[[], object]:
+def call(module: str, script: str) -> object:
     """The script is named after the function, and must not hide a module of the same name."""
     folder = Path(script).parent
     sys.modules.pop(module, None)
@@ -91,4 +91,4 @@ def unpack(module: str, script: str) -> Callable[[], object]:
     setup: Callable[[], object]
     setup, settings = torch.load(folder / OBJECTS, _to_own_gpu, weights_only=False)
     settings.take_effect()
-    return setup
+    return setup()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pkgutil
 import shlex
 import signal
 import subprocess
@@ -138,7 +139,8 @@ def test_results_print_without_the_program(tune, monkeypatch):
 def test_a_bare_import_loads_a_framework_only_when_it_is_named(tmp_path):
     for name in ("torch", "transformers", "lightning", "accelerate"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit(__name__ + ' is loaded')")
-    for name in ("torch", "transformers", "lightning", "accelerate"):
+    packages = {each.name for each in pkgutil.iter_modules(steptune.__path__) if each.ispkg}
+    for name in packages - {"calling"}:
         script = f"import steptune; print(hasattr(steptune, 'other')); steptune.{name}"
         paths = {"PYTHONPATH": f"{tmp_path}:{ROOT / 'python'}"}
         command = [sys.executable, "-c", script]
