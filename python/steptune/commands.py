@@ -19,15 +19,16 @@ RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "SLURM
 
 
 def environment() -> dict[str, str]:
-    """Ours, as if no launcher had started us."""
+    """The program's, as if no launcher had started us."""
     prefixes: tuple[str, ...] = RANK_PREFIXES
     if "OMPI_COMM_WORLD_RANK" in os.environ:  # Then Open MPI's settings describe that job.
         prefixes += ("OMPI_MCA_", "OMPI_UNIVERSE_SIZE")
-    return {
+    kept = {
         name: value
         for name, value in os.environ.items()
         if not name.startswith(prefixes) and name not in RANK_VARIABLES
     }
+    return program.environment(kept)
 
 
 def _spell(value: object) -> str:

@@ -60,7 +60,7 @@ def find() -> Path:
 
 def environment(given: Mapping[str, str] = os.environ) -> dict[str, str]:
     """The variables to start the program with. Raises `ProgramError` if it lacks a library."""
-    variables = {**given, "STEPTUNE_PYTHON": given.get("STEPTUNE_PYTHON") or _interpreter()}
+    variables = {**given, "STEPTUNE_PYTHON": given.get("STEPTUNE_PYTHON") or interpreter()}
     if not (own := _own()):
         return variables
     missing = _missing_libraries(own, variables)
@@ -81,7 +81,7 @@ def _own() -> Path | None:
     return next(filter(Path.is_file, places), None)
 
 
-def _interpreter() -> str:
+def interpreter() -> str:
     """This Python, by one name however it was started, since --resume compares the names."""
     usual = Path(sys.executable).with_name("python3")
     return str(usual) if usual.exists() and usual.samefile(sys.executable) else sys.executable

@@ -37,7 +37,7 @@ def search(
     elif not isinstance(setup, str):
         raise TuneError('a function runs in this interpreter; for another, give "FILE:FUNCTION"')
     with _source_of(setup, output, python is None) as (source, label):
-        own = {"torch": source, "python": python or sys.executable, "output": output}
+        own = {"torch": source, "python": python or program.interpreter(), "output": output}
         command = [*start, *commands.options_of({**options, **own})]
         listener = Listener(is_watched() if progress is None else progress, source, label)
         try:

@@ -91,7 +91,9 @@ def test_a_script_without_a_guard_runs_once_and_gets_its_own_traceback(tmp_path)
         capture_output=True, text=True, timeout=300, check=False,
     )  # fmt: skip
     message = done.stderr.partition("steptune.TuneError: ")[2]
-    assert message.startswith("setup: KeyError: 'width'") and message.count("File") == 1, done.stderr
+    assert message.startswith("setup: KeyError: 'width'") and message.count("File") == 1, (
+        done.stderr
+    )
     assert 'train.py", line 8, in setup\n    return settings["width"]' in message
     assert (tmp_path / "starts").read_text() == "once"
     assert {each.name for each in tmp_path.iterdir()} == {"train.py", "starts"}
