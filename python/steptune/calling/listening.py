@@ -52,6 +52,7 @@ class Listener:
         self.last_lines: collections.deque[str] = collections.deque(maxlen=LAST_LINES)
 
     def hear(self, is_output: bool, line: str) -> None:
+        value: Any
         try:
             [(kind, value)] = json.loads(line).items() if is_output else [("line", line)]
         except (ValueError, AttributeError):  # A launcher's own words.

@@ -158,8 +158,8 @@ class _Contents:
 
     def reduce(self, value: Any, reduced: Any) -> Any:
         if type(value) is functools.partial:
-            arguments = {**dict(enumerate(value.args, 1)), **value.keywords}
-            self.note_uses(name_of(value), {f"argument {k}": v for k, v in arguments.items()})
+            arguments = [*enumerate(value.args, 1), *value.keywords.items()]
+            self.note_uses(name_of(value), {f"argument {key}": each for key, each in arguments})
         elif isinstance(value, ModuleType) and type(value) is not ModuleType:
             return importlib.import_module, (value.__name__,)  # Such as torch.backends.cudnn.
         elif type(value) is CACHED_FUNCTION:  # It would go by its name alone.
