@@ -138,14 +138,16 @@ class _Contents:
         class Pickler(cloudpickle.Pickler):
             def reducer_override(self, each: object) -> Any:
                 if type(each) is CodeType:
-                    return self.dispatch_table[CodeType](contents.labelled(each))
+                    reduced = self.dispatch_table[CodeType](each)
+                    return unpacking.code_in_file, (contents.note_code(each), *reduced)
                 return contents.reduce(each, super().reducer_override(each))
 
         module = SimpleNamespace(__name__="cloudpickle", Pickler=Pickler)
         with target.open("wb") as file:
             torch.save(value, file, module, pickle.HIGHEST_PROTOCOL)
 
-    def labelled(self, code: CodeType) -> CodeType:
+    def note_code(self, code: CodeType) -> str:
+        """Returns the label of its file."""
         label = _label_of(code.co_filename)
         self.lines.setdefault(label, linecache.getlines(code.co_filename))
         constants = [
@@ -154,7 +156,7 @@ class _Contents:
             if not isinstance(each, CodeType)
         ]
         self.facts.add(repr((code.co_name, code.co_code, code.co_names, constants)))
-        return code.replace(co_filename=label)
+        return label
 
     def reduce(self, value: Any, reduced: Any) -> Any:
         if type(value) is functools.partial:

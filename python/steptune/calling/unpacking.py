@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import torch
@@ -69,6 +69,11 @@ def globals_of_stand_in(attributes: dict[str, Any]) -> dict[str, Any]:
     module = sys.modules[attributes["__name__"]] = ModuleType(attributes["__name__"])
     vars(module).update(attributes)
     return vars(module)
+
+
+def code_in_file(label: str, make: Callable[..., CodeType], arguments: tuple[Any, ...]) -> CodeType:
+    """cloudpickle drops the name of the file, without which a traceback has no lines."""
+    return make(*arguments).replace(co_filename=label)
 
 
 def cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from .. import __version__
 from .graphs.decisions import read_decisions
@@ -109,6 +109,14 @@ _RULES: dict[str, _Rule] = {
 }
 
 
+@runtime_checkable
+class Tuned(Protocol):
+    """What `steptune.tune` and `steptune.load` return. A training script need not have pandas, so
+    their class is not imported."""
+
+    def pytorch_plan(self) -> Mapping[str, Any]: ...
+
+
 @dataclass(frozen=True)
 class Plan:
     """What to do to a model. Modules go by the names of `named_modules()`."""
@@ -193,6 +201,8 @@ class Plan:
     def of(cls, plan: "PlanLike") -> "Plan":
         if isinstance(plan, str | os.PathLike):
             return cls.load(plan)
+        if isinstance(plan, Tuned):
+            return cls.from_dict(plan.pytorch_plan())
         return plan if isinstance(plan, Plan) else cls.from_dict(plan)
 
     @classmethod
@@ -244,4 +254,5 @@ class Plan:
         }
 
 
-PlanLike = Plan | Mapping[str, Any] | str | os.PathLike[str]  # A plan, its dict or its file.
+# A plan, its dict, its file, or the run that found it.
+PlanLike = Plan | Mapping[str, Any] | str | os.PathLike[str] | Tuned
