@@ -96,7 +96,7 @@ def apply(trainer: Trainer, plan: PlanLike, *, offload_folder: Folder | None = N
     if plan.optimizer_in_backward:
         wrap_method(trainer.accelerator, "clip_grad_norm_", _without_logged_norm, undo)
     if parts > 1:
-        cut_batches(trainer, parts, undo)
+        cut_batches(trainer, parts, plan.loss is not None, undo)
     Steps(trainer, applied)
     evaluate_in_parts(trainer, applied)
     return applied

@@ -5,6 +5,7 @@ at an epoch's end, and a collator would draw other masks. So the loader stays as
 its batches is handed on in parts.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -26,8 +27,8 @@ class Part(dict[str, Any]):
 
 
 class PartsLoader:
-    def __init__(self, loader: Any, parts: int) -> None:
-        self.loader, self.parts, self.cutter = loader, parts, Cutter()
+    def __init__(self, loader: Any, parts: int, most_rows: float) -> None:
+        self.loader, self.parts, self.most_rows, self.cutter = loader, parts, most_rows, Cutter()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self).get("loader"), name)
@@ -44,7 +45,12 @@ class PartsLoader:
                     'need dicts; set "microbatches" to 1'
                 )
             whole = dict(batch)
-            slices = even_rows(self.cutter.begin(Batch(whole, None)), self.parts)
+            if (size := self.cutter.begin(Batch(whole, None))) > self.most_rows:
+                raise PlanError(
+                    f"the collator makes {size} rows of {self.most_rows} samples, and microbatches "
+                    'could part rows that belong together; set "microbatches" to 1'
+                )
+            slices = even_rows(size, self.parts)
             slices += [slice(0, 0)] * (self.parts - len(slices))
             for number, rows in enumerate(slices):
                 yield Part(self.cutter.take(rows).inputs, whole, number)
@@ -62,8 +68,10 @@ def _multiply(trainer: Trainer, parts: int) -> None:
     private.set_batch_size(trainer, private.batch_size_of(trainer) * parts)
 
 
-def cut_batches(trainer: Trainer, parts: int, undo: ExitStack) -> None:
-    """`parts` divides the batch size."""
+def cut_batches(trainer: Trainer, parts: int, is_checked: bool, undo: ExitStack) -> None:
+    """`parts` divides the batch size. `is_checked` says that the parts' losses are known to add up,
+    wherever a batch is cut."""
+    most_rows = math.inf if is_checked else private.batch_size_of(trainer)
 
     @contextmanager
     def with_own_sizes() -> Iterator[None]:
@@ -75,11 +83,11 @@ def cut_batches(trainer: Trainer, parts: int, undo: ExitStack) -> None:
 
     def from_start(plain: Forward) -> PartsLoader:
         with with_own_sizes():
-            return PartsLoader(plain(), parts)
+            return PartsLoader(plain(), parts, most_rows)
 
     def resumed(plain: Forward, loader: PartsLoader, num_batches: int) -> PartsLoader:
         with with_own_sizes():
-            return PartsLoader(plain(loader.loader, num_batches // parts), parts)
+            return PartsLoader(plain(loader.loader, num_batches // parts), parts, most_rows)
 
     around(trainer, "get_train_dataloader", from_start, undo)
     around(trainer, "get_resumed_dataloader", resumed, undo)

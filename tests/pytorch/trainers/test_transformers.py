@@ -179,6 +179,14 @@ def test_a_model_that_it_would_make_anew_is_refused(tmp_path):
         steptune.transformers.apply(trainer, {})
 
 
+def test_rows_that_may_belong_together_are_not_parted(tmp_path):
+    trainer = trainer_of(tmp_path)
+    trainer.data_collator = lambda samples: pad(samples * 2)  # As DPO's gives both answers.
+    steptune.transformers.apply(trainer, {"microbatches": 2})
+    with pytest.raises(PlanError, match="makes 8 rows of 4 samples"):
+        trainer.train()
+
+
 @pytest.mark.parametrize(("ranks", "sharding"), [(1, None), (2, "zero1"), (2, "zero3")])
 def test_it_evaluates_saves_and_resumes(tmp_path, ranks, sharding):
     plan = {"sharding": sharding, "microbatches": 2, "checkpoint": BLOCKS, "loss": BY_LABELS}
@@ -247,6 +255,23 @@ def test_a_tuned_plan_gives_the_same_weights_within_its_peak(ranks, candidate):
         assert distance(trained, expected, weights(llama())) < SAME
         assert 0.9 * plan["measured"]["peak_bytes"] < peak <= plan["measured"]["peak_bytes"]
         assert plain > plan["measured"]["budget_bytes"]
+
+
+def with_a_teacher():
+    trainer = for_tuning()
+    trainer.teacher = llama()
+    return trainer
+
+
+@pytest.mark.usefixtures("own_process_state")
+def test_its_other_models_count_in_the_peak():
+    alone, taught = (
+        tuned(f"{__file__}:{name}", 1, 1, {})["measured"]["peak_bytes"]
+        for name in ("for_tuning", "with_a_teacher")
+    )
+    assert taught - alone == sum(
+        each.nbytes for each in (*llama().parameters(), *llama().buffers())
+    )
 
 
 @pytest.mark.usefixtures("own_process_state")

@@ -7,7 +7,7 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import Trainer
 
 from .....accelerate.precision import in_mixed_precision
@@ -59,6 +59,13 @@ def _loss(trainer: Trainer, inputs: Mapping[str, Any], _target: None) -> Tensor:
     return losses.pop()
 
 
+def _other_models(trainer: Trainer) -> nn.ModuleList:
+    """Such as a teacher, or the reference model of DPO. They take memory too."""
+    found = (each for each in vars(trainer).values() if isinstance(each, nn.Module))
+    own = set(trainer.model.modules())
+    return nn.ModuleList(dict.fromkeys(each for each in found if own.isdisjoint(each.modules())))
+
+
 def _batch_size(loader: Any) -> int | None:
     """None if a sampler decides on each batch's size."""
     sampler: Any = getattr(loader, "batch_sampler", None)
@@ -108,7 +115,7 @@ def take(trainer: Any, place: torch.device, ranks: int, expect: Expect) -> Train
         model,
         (longest.batch, None),
         functools.partial(_loss, trainer),
-        trainer.compute_loss_func,
+        _other_models(trainer) or trainer.compute_loss_func,
         optimizer,
         loop,
         _Batches(loader),
