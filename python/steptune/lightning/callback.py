@@ -11,7 +11,7 @@ from ..torch.plan import Plan, PlanLike
 from ..torch.spill import Folder
 from ..torch.wrapping import Forward, around
 from . import private, ranks, settings
-from .logs import hash_metrics_by_identity, metrics_in
+from .logs import metrics_in, steady_metrics
 from .packages import either
 from .root import root_of
 from .stepping import Steps
@@ -56,7 +56,7 @@ class _Run:
         optimizer = trainer.optimizers[0] if is_automatic else None
         if optimizer and trainer.world_size > 1:
             ranks.take_gradients_first(optimizer, self.undo)
-        hash_metrics_by_identity(self.undo)
+        steady_metrics(module, self.undo)
         root = root_of(module)
         unsharder = Unsharder(root)
         with unsharder.watching():

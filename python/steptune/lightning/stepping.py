@@ -12,6 +12,7 @@ from typing import Any
 
 from torch import Tensor
 
+from ..torch.advancing import Advancing
 from ..torch.applying import Applied
 from ..torch.cutting import Batch, Cutter
 from ..torch.microbatch import Microbatch
@@ -76,9 +77,13 @@ class Steps:
         """Takes the backward passes too. Returns what a step on the whole batch would."""
         is_last = private.is_last_before_update(self.trainer)
         is_cut = self.applied.plan.microbatches > 1
-        form = Form(batch, finds_labels=self.applied.plan.loss is None)
+        is_by_hand = self.applied.plan.loss is None
+        form = Form(batch, finds_labels=is_by_hand)
         parts = self.applied.microbatches(*form.split(batch), last=is_last)
         shares: list[Share] = []
+        # The plan looks for counters in the root, which lacks the module's own attributes.
+        is_unproven = is_cut and self.applied.microbatcher.batches == 1 and is_by_hand
+        advancing = Advancing(self.trainer.lightning_module, True) if is_unproven else None
         with self.metrics.over_one_batch() if is_cut else nullcontext():
             for part in parts:
                 rows = form.join(part.inputs, part.target) if is_cut else batch
@@ -87,6 +92,8 @@ class Steps:
                 if share.weight:
                     self.logs.keep(share.weight, _rows(part) if is_cut else 0)
                     shares.append(share)
+                if advancing:
+                    advancing.check()
         self.logs.flush(self.applied.microbatcher.cutter.size)
         return _output_of(shares)
 

@@ -4,6 +4,7 @@ import copy
 import logging
 import os
 import pickle
+import types
 
 import pytest
 import torch
@@ -263,7 +264,6 @@ def test_its_own_compiler_gives_way_to_that_of_the_plan():
     module.criterion = lambda *args: (
         compiled.append(torch.compiler.is_compiling()) or F.cross_entropy(*args)
     )
-    module.score.forward = torch.compiler.disable(module.score.forward)
     plan = {"compile": True, "compile_backend": "eager"}
     planned = classified(plan, torch.compile(module, backend=refuse), limit_train_batches=1)
     assert error_of(planned, classified(limit_train_batches=1), classifier) < SAME
@@ -299,6 +299,17 @@ def test_a_step_that_skips_only_some_microbatches_is_refused():
     module.training_step = lambda batch: module(batch[0]).mean() if batch[1][0] == 0 else None
     with pytest.raises(PlanError, match="skipped some microbatches"):
         classified({"microbatches": 6}, module)
+
+
+def test_a_step_that_counts_its_calls_is_refused():
+    def step(batch):
+        module.calls += 1
+        return module(batch[0]).mean()
+
+    module = classifier()
+    module.training_step, module.calls = step, 0
+    with pytest.raises(PlanError, match='"calls", which advances'):
+        classified({"microbatches": 2}, module)
 
 
 def test_a_strategy_that_it_cannot_replace_is_refused():
@@ -346,6 +357,21 @@ def for_gpus():
     settings = {"accelerator": "gpu", "devices": 8, "strategy": "ddp", "precision": "bf16-mixed"}
     module = classifier()
     return trainer_of({"microbatches": 6}, **settings), torch.compile(module)
+
+
+def without_blocks():
+    module = classifier()
+    module.layers = nn.Sequential(nn.Linear(5, 512), *[nn.Tanh()] * 16, nn.Linear(512, 3))
+    plain = module.training_step
+
+    def step(_, batch, batch_idx):
+        output = plain(batch)
+        if batch_idx % 2:
+            module.log("at", float(batch_idx + module.global_step))
+        return output
+
+    module.training_step = types.MethodType(step, module)
+    return module, trainer_of()
 
 
 def with_two_loaders():
@@ -403,6 +429,15 @@ def test_a_script_for_gpus_is_tuned_anywhere_and_in_its_own_precision(tmp_path, 
     assert (plan["precision"], plan["enforce_precision"]) == ("bf16", False)
     assert (plan["microbatches"], plan["loop"]["trainer"]) == (2, "lightning")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.usefixtures("own_process_state")
+def test_a_step_without_blocks_is_solved_as_a_whole():
+    plan = tuned(f"{__file__}:without_blocks", 1, 0.8, {"checkpoint": "solver"})
+    assert list(plan["graphs"]["modules"]) == [""]
+    planned, plain = (classified(each, without_blocks()[0], max_epochs=4) for each in (plan, None))
+    assert error_of(planned, plain, lambda: without_blocks()[0]) < SAME
+    assert_same_logs(planned, plain)
 
 
 @pytest.mark.usefixtures("own_process_state")
