@@ -15,6 +15,7 @@ from .compiling import compiler
 from .graphs.following import Follower
 from .microbatch import Microbatch, Microbatcher
 from .offload import Offloader
+from .own_checkpoints import turn_off_checkpoints
 from .plan import MODULE_LISTS, Plan, PlanError, PlanLike, suggest
 from .precision import allowing_tf32, enforcement
 from .pruning import prune
@@ -177,6 +178,7 @@ def apply(
         if plan.optimizer_in_backward:
             stepper = StepInBackward(model, optimizer, plan.microbatches, undo)
         microbatcher = Microbatcher(model, plan, stepper, spread, across_ranks)
+        undo.enter_context(microbatcher.unweighted.hooks)
         guards = []  # These go around the whole model, outside the compiler.
         if plan.chunked_loss:  # First, since it takes the place of the output layer's `forward`.
             guards.append(chunk_loss(model, plan.chunked_loss, undo))
@@ -192,6 +194,7 @@ def apply(
             for module in modules["offload"]:
                 wrap_forward(module, offloader.offloaded, undo)
         if plan.graphs:
+            turn_off_checkpoints(model, undo)  # The schedules take their place.
             by_name = dict(model.named_modules(remove_duplicate=False))
             guards.append(Follower(plan, by_name, undo).guarded)
         elif plan.compile:
@@ -204,6 +207,8 @@ def apply(
             undo.callback(torch.compiler.reset)
         if plan.microbatches > 1 or microbatcher.ranks:
             guards.append(microbatcher.guarded)
+        if plan.microbatches == 1 and microbatcher.sizes.knows_inputs:
+            guards.append(microbatcher.sizes.guarded)
         if stepper:
             guards.append(stepper.guarded)
         if spread:  # This and pruning come last, since they cannot be undone.

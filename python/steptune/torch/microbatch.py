@@ -13,6 +13,9 @@ from torch import Tensor, nn
 from . import private
 from .advancing import Advancing, refuse_batch_statistics
 from .cutting import Batch, Cutter, even_rows, refusing_cut_sequences
+from .loop.meeting import compares_samples
+from .loop.sizes import Sizes
+from .loop.unweighted import Unweighted
 from .nested import tensors_in
 from .normalisation import BY_SAMPLES, UNKNOWN, Normalisation, tensors_of
 from .plan import Plan, PlanError
@@ -65,7 +68,8 @@ class Microbatcher:
         self.spread, self.ranks = spread, spread.ranks if spread and across_ranks else None
         self.model, self.count, self.stepper = model, plan.microbatches, stepper
         self.recorded = None if plan.loss is None else Normalisation.from_dict(plan.loss)
-        self.cutter = Cutter()
+        self.cutter, self.sizes = Cutter(), Sizes(model, plan)
+        self.unweighted = Unweighted(model, self.count > 1)
         self.most_rows = 0  # Of any part so far.
         self.batches = 0
         self.proven: Normalisation | None = None
@@ -74,6 +78,15 @@ class Microbatcher:
         self.uncut: list[weakref.ref[Tensor]] = []
         if self.count > 1:
             refuse_batch_statistics(model)
+
+    @property
+    def has_seen_loss(self) -> bool:
+        """A trainer that has proved a loss's weight in another way sets this."""
+        return self.unweighted.has_seen_loss
+
+    @has_seen_loss.setter
+    def has_seen_loss(self, value: bool) -> None:
+        self.unweighted.has_seen_loss = value
 
     def cut(
         self,
@@ -84,6 +97,8 @@ class Microbatcher:
         is_last: bool,
     ) -> Iterator[Microbatch]:
         batch = Batch(inputs, target)
+        self.sizes.check(inputs)
+        self.unweighted.before_batch()
         if self.count == 1 and (not self.ranks or self.recorded == UNKNOWN):
             return self.hand_out_whole(Microbatch(batch, lambda: 1.0), is_last)
         if self.count > 1:
@@ -105,17 +120,38 @@ class Microbatcher:
             known = batch, parts, rows, normalisation, bool(self.recorded), self.proven
             weighing = SharedWeighing(self.ranks, *known) if self.ranks else Weighing(*known)
             weighing.refuses_piling = self.model.training
+            weighing.on_loss = self.see_loss
             weigh = functools.partial(Weight, weighing)
+        self.unweighted.needs_weights = any(
+            weigh(index) not in (0, 1) for index in range(len(parts))
+        )
+        self.unweighted.needs_loss = bool(weighing and not self.recorded)
+
+        def give_weight(index: int, factor: float) -> float:
+            self.unweighted.has_given_weight = True
+            return weigh(index, factor)
 
         def part_at(index: int, is_filler: bool) -> Microbatch:
             """A filler only makes this rank take the backward pass that others take."""
             is_empty = is_filler and weighing and not weighing.counts[index]
             part = normalisation.with_targets(parts[index]) if is_empty else parts[index]
-            return Microbatch(part, functools.partial(weigh, index, 0 if is_filler else 1))
+            return Microbatch(part, functools.partial(give_weight, index, 0 if is_filler else 1))
 
         if self.count == 1:
             return self.hand_out_whole(part_at(0, not weigh(0)), is_last)
         return self.hand_out(batch, parts, weigh, part_at, weighing, is_last)
+
+    def see_loss(self, loss: Tensor, rows: int) -> None:
+        """A plan with a `loss` was checked when it was tuned, or else the user vouches for it."""
+        is_first, self.has_seen_loss = not self.has_seen_loss, True
+        if is_first and self.count > 1 and not self.recorded and compares_samples(loss, rows):
+            raise PlanError(
+                "microbatches would change the gradients: the loss compares the samples with each "
+                'other, as a contrastive one does; set "microbatches" to 1, or, if it does not, '
+                'say how it is normalised under the plan\'s "loss"'
+            )
+        if self.spread and self.spread.optimizers:
+            self.spread.optimizers.see_loss(loss)
 
     def deferring(self, is_last: bool) -> AbstractContextManager[None]:
         return self.spread.deferring() if self.spread and not is_last else nullcontext()
@@ -218,6 +254,6 @@ class Microbatcher:
             raise fault
 
         mark_results(results)
-        for tensor in tensors_in(results) if fault else ():
+        for tensor in tensors_in(results) if fault or self.unweighted.is_in_doubt else ():
             if tensor.grad_fn is not None:
-                tensor.register_hook(refuse)
+                tensor.register_hook(refuse if fault else self.unweighted.see_backward)

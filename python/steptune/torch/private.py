@@ -66,6 +66,11 @@ def _fsdp_groups(module: nn.Module) -> list[Any]:
     return [each for each in groups if each]
 
 
+def store_of_group() -> Any:
+    """The keys and values by which the ranks of the default process group have met."""
+    return torch.distributed.distributed_c10d._get_default_store()
+
+
 def modules_outside_fsdp(module: nn.Module) -> list[nn.Module]:
     """Those whose weights `fully_shard(module)` would take."""
     if hasattr(type(module), "_get_fsdp_state"):
@@ -671,3 +676,16 @@ def returns_what_it_writes(operation: Any) -> bool:
 def without_function_modes() -> AbstractContextManager[Any]:
     context: AbstractContextManager[Any] = torch._C.DisableTorchFunction()
     return context
+
+
+# ---- The user's loop ----
+
+
+def forward_hooks_of(module: nn.Module) -> list[Callable[..., Any]]:
+    """Those that run before it, and those that run after."""
+    return [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
+
+
+def is_whole_backward() -> bool:
+    """Whether the backward pass that is running fills every `.grad`, unlike `autograd.grad`."""
+    return bool(torch.autograd._is_checkpoint_valid())

@@ -22,6 +22,7 @@ from torch.utils.checkpoint import (
 )
 
 from . import private
+from .loop.hooks import collecting_nothing
 from .plan import PlanError
 from .products import Keeping, Product, Replaying, is_product
 from .rewinding import Start
@@ -155,7 +156,7 @@ class _Call:
             self.refuse(obstacle)
         self.has_run_again = True
         self.samples.take_waiting()
-        samples = Samples()
+        samples, has_ended = Samples(), False
 
         def fill(tensor: Tensor) -> Tensor:
             index, saved = len(samples.kinds), tensor.detach()
@@ -171,16 +172,25 @@ class _Call:
                     raise _Enough
             return saved
 
+        def give_back(tensor: Tensor) -> Tensor:
+            if has_ended:
+                self.refuse(
+                    "the loop has kept a result of its second run, as in a global list that the "
+                    "forward pass appends to, and would now train on that too"
+                )
+            return tensor
+
         with torch.enable_grad():
             args, kwargs = self.arguments()
         replaying = Replaying(self.products, samples) if self.products else nullcontext()
         weights = dict(enumerate(self.start.other_weights))
         marks, is_same = Marks(weights), True
-        with self.start.revisited(), suppress(_Enough):
-            with saved_tensors_hooks(torch.compiler.disable(fill), _same), replaying:
+        with self.start.revisited(), collecting_nothing(self.owner.module), suppress(_Enough):
+            with saved_tensors_hooks(torch.compiler.disable(fill), give_back), replaying:
                 self.call_forward(args, kwargs)
             samples.settle()
             is_same = self.samples.agree(samples)
+        has_ended = True
         if marks.first_changed(weights) is not None:
             self.refuse("it writes to a weight that is trained or large, and has now done so twice")
         if not is_same:
@@ -197,10 +207,6 @@ class _Call:
             raise
         except Exception as error:
             self.refuse(f"its second run fails ({type(error).__name__}: {error})", error)
-
-
-def _same(tensor: Tensor) -> Tensor:
-    return tensor
 
 
 @torch.compiler.disable

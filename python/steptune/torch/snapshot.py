@@ -24,11 +24,11 @@ from .sharding.shards import is_shard
 DEEPEST, MOST_ITEMS, MOST_ARRAY_BYTES = 4, 1024, 1 << 18
 
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, torch.dtype, torch.device})
-_OF_EVERY_MODULE = vars(nn.Module())
+OF_MODULES = vars(nn.Module())
 # A module's tables of parameters, buffers, children and forward hooks.
 _TABLES = [
     name
-    for name, value in _OF_EVERY_MODULE.items()
+    for name, value in OF_MODULES.items()
     if isinstance(value, dict) and "backward" not in name and "state_dict" not in name
 ]
 
@@ -62,7 +62,7 @@ def _write_collection(collection: Any, items: list[Any]) -> None:
         (collection.update if isinstance(collection, set) else collection.extend)(items)
 
 
-_DICT, _COLLECTION = Kind(dict, _write_dict), Kind(list, _write_collection)
+DICT, COLLECTION = Kind(dict, _write_dict), Kind(list, _write_collection)
 _ARRAY = Kind(lambda array: array.copy(), lambda array, values: array.__setitem__(..., values))
 _BY_METHODS = Kind(lambda each: each.get_state(), lambda each, state: each.set_state(state))
 _PYTHONS = Kind(lambda each: each.getstate(), lambda each, state: each.setstate(state))
@@ -93,7 +93,7 @@ def global_generators(devices: Iterable[torch.device]) -> list[tuple[Any, Kind]]
     return found + [(each, _DEVICES) for each in set(devices) if each.type not in ("cpu", "meta")]
 
 
-def _named_by(function: Any) -> list[Any]:
+def named_by(function: Any) -> list[Any]:
     """The values from outside that a function can see."""
     if isinstance(function, functools.partial):
         return [function.func, *function.args, *function.keywords.values()]
@@ -154,8 +154,8 @@ class Snapshot:
         """An attribute may hold a result of the last step, whose graph holds the snapshot of that
         step, and so on without end."""
         for _, kind, items in self._state:
-            if kind is _DICT or kind is _COLLECTION:
-                for key, item in items.items() if kind is _DICT else enumerate(items):
+            if kind is DICT or kind is COLLECTION:
+                for key, item in items.items() if kind is DICT else enumerate(items):
                     if isinstance(item, Tensor) and item.grad_fn is not None:
                         items[key] = item.detach().requires_grad_()
         self.own_tensors, self.other_tensors, self.argument_tensors = [], [], []
@@ -178,7 +178,7 @@ class Snapshot:
             members = value if len(value) <= MOST_ITEMS else ()
         elif isinstance(value, dict | list | set | deque):
             if len(value) <= MOST_ITEMS:
-                self._containers.append((value, _DICT if isinstance(value, dict) else _COLLECTION))
+                self._containers.append((value, DICT if isinstance(value, dict) else COLLECTION))
                 members = value.values() if isinstance(value, dict) else value
         elif generator := _as_generator(value):
             self.generators.append(generator)
@@ -191,28 +191,28 @@ class Snapshot:
             self._visit(getattr(value, "__wrapped__", None), depth, tensors)
         elif is_plain_object(value) and not type(value).__module__.startswith("torch."):
             # PyTorch's own, such as the state of sharding, are not the forward pass's to rewind.
-            self._containers.append((vars(value), _DICT))
+            self._containers.append((vars(value), DICT))
             members = vars(value).values()
         for member in members if depth > 0 else ():
             self._visit(member, depth - 1, tensors)
 
     def _visit_module(self, module: nn.Module, depth: int) -> None:
         attributes = vars(module)
-        self._containers.append((attributes, _DICT))
+        self._containers.append((attributes, DICT))
         for table in map(attributes.get, _TABLES):
             # FSDP exchanges a shard for the whole weight and back, and keeps its own account.
             if isinstance(table, dict) and not any(map(is_shard, table.values())):
-                self._containers.append((table, _DICT))
+                self._containers.append((table, DICT))
         for member in (*module.parameters(False), *module.buffers(False), *module.children()):
             self._visit(member, depth, self.own_tensors)
         self._visit(getattr(type(module), "forward", None), depth, self.other_tensors)
         for name, value in attributes.items():
-            if name not in _OF_EVERY_MODULE and type(value) not in _ATOMS and depth > 0:
+            if name not in OF_MODULES and type(value) not in _ATOMS and depth > 0:
                 is_own = isinstance(value, Tensor)
                 self._visit(value, depth - 1, self.own_tensors if is_own else self.other_tensors)
 
     def _visit_function(self, function: Any, depth: int) -> None:
         """Only for generators: a list or a counter outside the model is the user's to keep."""
-        for value in _named_by(function) if depth > 0 else ():
+        for value in named_by(function) if depth > 0 else ():
             if value is not None and (isinstance(value, _FUNCTIONS) or _as_generator(value)):
                 self._visit(value, depth - 1, self.other_tensors)

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from . import private
+from .loop.stepped import hide, reveal
 from .nested import tensors_in
 from .plan import PlanError
 from .samples import Marks
@@ -31,6 +32,13 @@ _UNDER_DDP = "DistributedDataParallel averages the gradients after it would have
 
 def _refusal(cause: str) -> PlanError:
     return PlanError(f"optimizer_in_backward cannot be used: {cause}. Take it out of the plan")
+
+
+def _refuse_use(name: str) -> None:
+    raise _refusal(
+        f'the loop reads or writes to "{name}" before optimizer.step(), but the backward pass has '
+        "already updated it"
+    )
 
 
 class SpentGradient(private.Hollow):
@@ -199,6 +207,7 @@ class StepInBackward:
             self.optimizer.param_groups = groups
         self.marks.samples |= Marks({weight: weight}).samples
         weight.grad = self.spent[weight] = SpentGradient(weight, self.names[weight])
+        hide(weight, functools.partial(_refuse_use, self.names[weight]))
 
     def before_step(self, _: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
         closure: Callable[[], Any] | None = args[1] if args[1:] else kwargs.get("closure")
@@ -215,16 +224,15 @@ class StepInBackward:
 
     def hand_over(self) -> None:
         """Leaves the loop's step the gradients that it has yet to use."""
+        for weight in self.spent:
+            reveal(weight)
         if self.spent and self.settings != _settings(self.optimizer):
             raise _refusal(
                 "the loop changes the learning rate, or another setting of the optimizer, after "
                 "the backward pass, which has already updated the weights"
             )
         if (written := self.marks.first_changed({each: each for each in self.spent})) is not None:
-            raise _refusal(
-                f'the loop writes to "{self.names[written]}" before optimizer.step(), but the '
-                "backward pass has already updated it"
-            )
+            _refuse_use(self.names[written])  # Through a view from before the backward pass.
         for weight, name in self.names.items():
             if weight not in self.spent:
                 if self.clear_earlier_step(weight):  # Optimizers step with zeros, but not `None`.
@@ -244,5 +252,6 @@ class StepInBackward:
 
     def clear(self) -> None:
         for weight in self.names:
+            reveal(weight)
             if isinstance(weight.grad, SpentGradient):
                 weight.grad = None

@@ -4,6 +4,7 @@ This costs nothing while the loss is computed, and works wherever that happens, 
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -50,7 +51,7 @@ def mark_results(results: Any) -> None:
             tensor.grad_fn.metadata[_FROM_MODEL] = True
 
 
-def _name(node: Any) -> str:
+def name_of(node: Any) -> str:
     return type(node).__name__.rstrip("0123456789").removesuffix("Backward")
 
 
@@ -62,10 +63,10 @@ def _is_penalty(node: Any) -> bool:
     waiting, seen = [node], set()
     while waiting:
         node = waiting.pop()
-        if _name(node) != "AccumulateGrad" and node not in seen:
+        if name_of(node) != "AccumulateGrad" and node not in seen:
             seen.add(node)
-            has_data = _name(node) == "Mul" and len(_below(node)) == 1 and _factor(node) is None
-            if _name(node) not in _OF_PENALTIES or has_data or _FROM_MODEL in node.metadata:
+            has_data = name_of(node) == "Mul" and len(_below(node)) == 1 and _factor(node) is None
+            if name_of(node) not in _OF_PENALTIES or has_data or _FROM_MODEL in node.metadata:
                 return False
             waiting += _below(node)
     return True
@@ -84,8 +85,8 @@ def _is_plain_sum(node: Any) -> bool:
         node = waiting.pop()
         if _FROM_MODEL not in node.metadata and node not in seen:
             seen.add(node)
-            has_factor = _name(node) == "Mul" and len(_below(node)) == 1
-            if has_factor or _name(node) in ("Div", "Mean", "AccumulateGrad"):
+            has_factor = name_of(node) == "Mul" and len(_below(node)) == 1
+            if has_factor or name_of(node) in ("Div", "Mean", "AccumulateGrad"):
                 return False
             waiting += _below(node)
     return True
@@ -118,7 +119,7 @@ def _is_own_mean(node: Any) -> bool:
     names: list[str] = []
     while _below(node) and len(names) < 4:
         node = _below(node)[0]
-        names.append(_name(node))
+        names.append(name_of(node))
     return names in (["Neg", "Sum", "Mul", "LogSoftmax"], ["Sum", "Sub", "Mul", "LogSoftmax"])
 
 
@@ -135,7 +136,7 @@ def _chunked(node: Any) -> Term:
 
 
 def _reduced(node: Any) -> Term:
-    name, reduction = _name(node), saved_by(node, "reduction")
+    name, reduction = name_of(node), saved_by(node, "reduction")
     if name == _CHUNKED:
         return _chunked(node)
     if name in ("NllLoss", "NllLoss2D"):
@@ -156,10 +157,10 @@ def _reduced(node: Any) -> Term:
 
 
 def _read(node: Any) -> list[Term]:
-    name, below = _name(node), _below(node)
+    name, below = name_of(node), _below(node)
     if name == "AccumulateGrad" or _is_penalty(node):
         return [Term("penalty", name)]
-    if name in ("Sum", "Mean") and _name(below[0]) == "Stack":  # Of terms, or else of samples?
+    if name in ("Sum", "Mean") and name_of(below[0]) == "Stack":  # Of terms, or else of samples?
         return [Term("unknown", "Stack")]
     if name in _LINEAR or (name in ("Sum", "Mean") and saved_by(node, "self_sym_sizes") == ()):
         return [term for each in below for term in _read(each)]
@@ -177,12 +178,21 @@ def terms_of(loss: Tensor) -> list[Term]:
         return [Term("unknown", "Add")]
 
 
-def has_chunked_loss(loss: Tensor) -> bool:
-    waiting, seen = [loss.grad_fn], {None}
+def nodes_from(start: Any, enters_model: bool = True) -> Iterator[Any]:
+    """That node of a backward graph, and all that it leads to."""
+    waiting, seen = [start], {None}
     while waiting:
         if (node := waiting.pop()) not in seen:
-            if _name(node) == _CHUNKED:
-                return True
+            yield node
             seen.add(node)
-            waiting += _below(node)
-    return False
+            waiting += _below(node) if enters_model or _FROM_MODEL not in node.metadata else ()
+
+
+def has_chunked_loss(loss: Tensor) -> bool:
+    return any(name_of(node) == _CHUNKED for node in nodes_from(loss.grad_fn))
+
+
+def weights_beside_model(loss: Tensor) -> list[Tensor]:
+    """Those that the loss reads itself, and not through the model's results."""
+    nodes = nodes_from(loss.grad_fn, enters_model=False)
+    return [node.variable for node in nodes if name_of(node) == "AccumulateGrad"]

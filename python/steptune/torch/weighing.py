@@ -7,7 +7,7 @@ pass. Under a plan that records no normalisation, the first part's loss tells wh
 import math
 import weakref
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from torch import Tensor
@@ -43,6 +43,7 @@ class Weighing:
         # By part, until its backward pass: a reference that lives as long as its loss's graph.
         self.pending: dict[int, weakref.ref[Any]] = {}
         self.refuses_piling = False
+        self.on_loss: Callable[[Tensor, int], None] = lambda _loss, _rows: None
         self.left_out: list[int] = []
         self.losses_seen: Counter[int] = Counter()  # By part.
         # For each term, by the number of its loss and its own: its divisor over the part's count.
@@ -68,6 +69,7 @@ class Weighing:
             if "have already been freed" not in str(error):
                 raise
             return
+        self.on_loss(loss, self.rows[index])
         self.learn(index, [] if is_filler else terms)
         self.await_backward(index, loss)
 

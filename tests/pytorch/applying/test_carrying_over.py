@@ -203,7 +203,7 @@ def test_a_plan_without_a_budget_is_checked_as_it_is(program, tmp_path):
     _, printed = prove(program, tmp_path, "--recompute", "blocks.1", checkpoint="none", mem_opt="2")
     plan = json.loads(printed.stdout)
     assert (plan["checkpoint"], plan["measured"]["runner"]) == (["blocks.1"], "pytorch")
-    assert plan["loop"]["inputs"] == "one"
+    assert (plan["loop"]["inputs"], plan["loop"]["largest_input"]) == ("one", [4, 64])
 
 
 @pytest.mark.slow

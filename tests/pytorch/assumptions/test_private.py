@@ -241,3 +241,19 @@ def test_a_build_for_cuda_would_have_its_allocators_names():
         "_cuda_cudaCachingAllocator_set_allocator_settings",
     )
     assert any(f"torch._C.{name}(" in (folder / "cuda/memory.py").read_text() for name in names)
+
+
+def test_a_module_lists_its_forward_hooks():
+    model = nn.ReLU()
+    model.register_forward_hook(print)
+    model.register_forward_pre_hook(repr)
+    assert private.forward_hooks_of(model) == [repr, print]
+
+
+def test_a_backward_pass_says_whether_it_fills_every_gradient():
+    x, seen = torch.ones((), requires_grad=True), []
+    y = x + 1
+    y.register_hook(lambda _: seen.append(private.is_whole_backward()))
+    torch.autograd.grad(y + 1, x)
+    y.backward()
+    assert seen == [False, True]

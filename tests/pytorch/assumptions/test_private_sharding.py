@@ -24,6 +24,10 @@ def test_the_groups_of_nccl_can_be_aborted():
     assert callable(distributed.distributed_c10d._abort_process_group)
 
 
+def test_a_group_tells_its_store(mesh):
+    assert isinstance(private.store_of_group(), distributed.Store)
+
+
 def test_fsdp_is_undone_and_done_again(mesh):
     model = nn.Sequential(nn.Linear(2, 4), nn.Linear(4, 2))
     weights, attributes = list(model.parameters()), set(vars(model[0]))

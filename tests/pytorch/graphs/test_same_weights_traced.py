@@ -203,7 +203,16 @@ def test_hugging_face_with_lora_padding_and_a_cache(tmp_path, family):
         loss=lambda output, target: F.cross_entropy(output.logits.flatten(0, 1), target.flatten()),
     )
     plan = solved(tmp_path, training, 0.2)
-    assert_close(training.run(plan), training.run(), rtol=1e-5, atol=1e-7)
+    expected = training.run()
+    assert_close(training.run(plan), expected, rtol=1e-5, atol=1e-7)
+
+    def build_checkpointing():
+        (model := build()).gradient_checkpointing_enable()
+        return model
+
+    if family == "llama":  # The plan takes the place of the model's own checkpoints.
+        training.build = build_checkpointing
+        assert_close(training.run(plan), expected, rtol=1e-5, atol=1e-7)
 
 
 @pytest.mark.slow

@@ -1,7 +1,11 @@
 """What real loops do beside the plain steps is right under every sharding, or is refused."""
 
 import gc
+import multiprocessing
+import pickle
+import warnings
 import weakref
+from unittest import mock
 
 import pytest
 import tiny_models
@@ -12,6 +16,7 @@ from torch import nn
 from torch.distributed.tensor import Replicate
 
 from steptune.torch import PlanError, apply
+from steptune.torch.sharding import evaluating
 from steptune.torch.sharding.shards import local
 
 PLANS = [{"sharding": each, "loss": COUNTED} for each in ("none", "zero1", "zero3")]
@@ -258,3 +263,88 @@ def test_a_loss_that_counts_otherwise_than_the_plan_says_is_weighed_by_what_it_d
         return nn.functional.cross_entropy(logits.flatten(0, 1), target.flatten(), weights)
 
     Job(loss=loss, steps=1).assert_alike(PLANS[0])
+
+
+def test_ranks_that_leave_out_their_weights_train_as_under_ddp_unless_there_are_parts():
+    job = Job()
+
+    def step(rank, plan):
+        model, optimizer, _ = job.begin()
+        for part in apply(model, plan, optimizer=optimizer).microbatches(*job.batch(0, rank)):
+            job.loss(model(part.inputs), part.target).backward()
+        optimizer.step()
+        return model.head.weight.grad
+
+    def run(rank):
+        with pytest.raises(PlanError, match=r"does not multiply the loss by part\.weight"):
+            step(rank, PLANS[2] | {"microbatches": 2})
+        return step(rank, PLANS[0])
+
+    model = job.begin()[0]
+    for inputs, target in (job.batch(0, 0), job.batch(0, 1)):
+        (job.loss(model(inputs), target) / 2).backward()
+    torch.testing.assert_close(on_ranks(2, run), [model.head.weight.grad] * 2)
+
+
+def test_a_weight_of_the_loss_with_an_optimizer_of_its_own_must_be_averaged():
+    job = Job()
+
+    def step(rank, averages):
+        applied, scale = apply(job.begin()[0], PLANS[0]), torch.ones(1, requires_grad=True)
+        for part in applied.microbatches(*job.batch(0, rank)):
+            (job.loss(applied.model(part.inputs) * scale, part.target) * part.weight).backward()
+        if averages:
+            torch.distributed.all_reduce(scale.grad.div_(2))
+        if rank == 0:  # One that has nothing to do with the loss waits for no other rank.
+            torch.optim.SGD([torch.ones(1, requires_grad=True)]).step()
+        torch.optim.SGD([scale], 1).step()
+        return scale.detach()
+
+    def run(rank):
+        with pytest.raises(PlanError, match="SGD trains a weight outside the model"):
+            step(rank, averages=False)
+        return step(rank, averages=True)
+
+    scale = torch.ones(1, requires_grad=True)
+    inputs, target = map(torch.cat, zip(job.batch(0, 0), job.batch(0, 1), strict=True))
+    job.loss(job.begin()[0](inputs) * scale, target).backward()
+    torch.testing.assert_close(on_ranks(2, run), [1 - scale.grad] * 2)
+
+
+def test_a_refused_save_leaves_the_earlier_checkpoint(tmp_path):
+    def run(rank):
+        model, path = Job().begin()[0], tmp_path / str(rank)
+        torch.save(apply(model, PLANS[2]).state_dict(), path)
+        earlier = path.read_bytes()
+        with pytest.raises(PlanError, match="only this rank's shards"):
+            torch.save({"step": 1, "model": model.state_dict()}, path)
+        with pytest.raises((PlanError, pickle.PicklingError, AttributeError)):
+            torch.save(model, path)
+        return path.read_bytes() == earlier
+
+    assert on_ranks(2, run) == [True, True]
+
+
+@torch.no_grad()
+def test_a_rank_that_evaluates_alone_is_told_and_one_that_is_only_early_goes_on(monkeypatch):
+    job, was_told = Job(), multiprocessing.get_context("fork").Event()
+    inputs = job.batch(0, 0)[0]
+    monkeypatch.setattr(evaluating, "PATIENCE_SECONDS", 0)
+
+    def run(rank):
+        models = [apply(job.begin()[0], PLANS[2]).model for _ in range(2)]
+        told = []
+        warnings.simplefilter("always")
+        warnings.showwarning = lambda message, *_: (told.append(str(message)), was_told.set())
+        if rank == 1:
+            was_told.wait()
+        logits = models[0](inputs)
+        if rank == 0:
+            broken = RuntimeError("Connection closed by peer")
+            refused = pytest.raises(PlanError, match="1 of 2 ranks have not joined")
+            with mock.patch.object(torch.distributed, "irecv", side_effect=broken), refused:
+                models[1](inputs)
+        return logits, sum("evaluate on every rank" in each for each in told)
+
+    expected = job.begin()[0](inputs)
+    torch.testing.assert_close(on_ranks(2, run), [(expected, 2), (expected, 0)])

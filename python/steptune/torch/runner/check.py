@@ -1,4 +1,4 @@
-"""The steps by which a plan is checked, and their fingerprint. See docs/reference/pytorch-tuning.md."""
+"""The steps that check a plan, and their fingerprint. See docs/reference/pytorch-tuning.md."""
 
 import math
 from collections import defaultdict

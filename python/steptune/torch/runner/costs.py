@@ -1,6 +1,7 @@
 """What each treatment of each block costs, from as few profiled steps as will do."""
 
 import json
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,6 +19,17 @@ QUICK_STEP_MS = 200  # Such a step is profiled twice, as first calls weigh heavi
 USABLE_SHARE = 0.8  # Of the free memory, for a profile.
 # Of a block's forward pass. A difference of two timings may come out as nothing, or less.
 LEAST_EXTRA_SHARE = 0.1
+
+
+def treatments_by(strategy: str, count: int) -> list[str]:
+    """For so many blocks, under a value of `checkpoint` other than `solver`."""
+    last = math.isqrt(count)
+    return {
+        "none": [KEEP] * count,
+        "balanced": [SELECTIVE] * count,
+        "block": [WHOLE] * count,
+        "sqrt": [WHOLE] * (count - last) + [KEEP] * last,
+    }[strategy]
 
 
 def key_of(plan: Json) -> str:

@@ -12,7 +12,7 @@ from .aiming import Outlook, best_of, close_in
 from .channel import DeclinedError, Json, UserError
 from .check import is_exact
 from .chunking import Chunking
-from .costs import KEEP, OFFLOAD, SELECTIVE, WHOLE, Costs, Profiler, key_of
+from .costs import KEEP, OFFLOAD, SELECTIVE, WHOLE, Costs, Profiler, key_of, treatments_by
 from .faults import OutOfMemoryError
 from .foresight import Foresight
 from .graphs.planning import GraphPlanner
@@ -189,15 +189,9 @@ class Planner:
         if strategy != "none" and not count and not solves_graphs(candidate):
             raise DeclinedError("the model has no repeated modules to checkpoint")
         kept = [KEEP, OFFLOAD] if candidate.get("mem_opt") in SWAPPING_MODES else [KEEP]
-        left_out = left_out_by(candidate)
-        last = math.isqrt(count)
-        return {
-            "none": [kept] * count,
-            "balanced": [[SELECTIVE]] * count,
-            "block": [[WHOLE]] * count,
-            "sqrt": [[WHOLE]] * (count - last) + [kept] * last,
-            "solver": [[t for t in (*kept, SELECTIVE, WHOLE) if t != left_out]] * count,
-        }[strategy]
+        if strategy == "solver":
+            return [[t for t in (*kept, SELECTIVE, WHOLE) if t != left_out_by(candidate)]] * count
+        return [kept if each == KEEP else [each] for each in treatments_by(strategy, count)]
 
     def measured(self, plan: Json) -> Outlook:
         profile = self.profiler.profile(plan)

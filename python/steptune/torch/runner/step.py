@@ -127,11 +127,12 @@ class Stepper:
         self.workload.reset()
 
     def apply(self, undo: ExitStack) -> None:
+        """Without the plan's budget, so that a batch of any size is measured, and not refused."""
         workload = self.workload
         self.applied = undo.enter_context(
             apply(
                 workload.model,
-                self.plan,
+                {**self.plan, "measured": None},
                 optimizer=workload.optimizer,
                 offload_folder=self.bench.offload_folder,
                 device=workload.device.place,

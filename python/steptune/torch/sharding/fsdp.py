@@ -12,6 +12,7 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard, register_f
 from .. import private
 from ..plan import Plan, PlanError
 from . import misuses, rings
+from .evaluating import Evaluations
 from .ranks import Ranks
 from .replaced import retire
 from .units import weights_by_unit
@@ -80,7 +81,7 @@ def shard(
     gives an optimizer of the shards its hooks."""
     order = {module: place for place, module in enumerate(model.modules())}
     modules = [*sorted(set(units) - {model}, key=lambda each: -order[each]), model]
-    agreement = _Agreement(ranks)
+    agreement, evaluations = _Agreement(ranks), Evaluations(ranks)
     prefixes = {module: f"{name}.".lstrip(".") for name, module in model.named_modules()}
     for number, module in enumerate(modules, 1):
         before = dict(module.named_parameters())
@@ -98,7 +99,7 @@ def shard(
             vars(new).update(vars(old) | vars(new))  # Such as a mark for no weight decay.
             retire(old)
         if ranks.device.type == "cpu":
-            module.set_custom_all_gather(rings.AllGather())
+            module.set_custom_all_gather(rings.AllGather(evaluations.gathering))
             module.set_custom_reduce_scatter(rings.ReduceScatter())
         agreement.watch(number, module, list(successors.values()))
         own = [name for name, old in before.items() if old in successors]
@@ -118,6 +119,7 @@ def shard(
         first_call.remove()
 
     first_call = model.register_forward_pre_hook(leave_inference_mode, prepend=True)
+    model.register_forward_pre_hook(evaluations.before_call, prepend=True)
     shards = misuses.Shards(model)
     if hasattr(model, "peft_config") and hasattr(model, "generate"):  # It never calls the model.
         register_fsdp_forward_method(model, "generate")

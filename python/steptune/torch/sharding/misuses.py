@@ -1,9 +1,12 @@
 """Mends or refuses what works on a plain weight, and silently does something else on a shard."""
 
 import functools
+import io
+import os
+import pickle
 import traceback
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import torch
@@ -69,16 +72,57 @@ def _pickle(plain: Callable[..., Any], tensor: Any, protocol: int) -> Any:
     callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
     caller = next((each for each in callers if each != __name__), "")
     is_saving = caller == torch.save.__module__ or caller.partition(".")[0] not in _MAY_PICKLE
-    if is_saving and not all(each.is_replicate() for each in tensor.placements):
+    if is_saving:
+        _refuse_saving(tensor)
+    return plain(tensor, protocol)
+
+
+def _refuse_saving(tensor: Any) -> None:
+    if not all(each.is_replicate() for each in tensor.placements):
         raise PlanError(
             "the file would hold only this rank's shards; save applied.state_dict(), which is "
             "whole, or use torch.distributed.checkpoint"
         )
-    return plain(tensor, protocol)
+
+
+class _Nowhere(io.RawIOBase):
+    def write(self, data: Any) -> int:
+        return memoryview(data).nbytes
+
+
+class _Trial(pickle.Pickler):
+    """Goes through an object as `torch.save` will, but leaves out the values of tensors."""
+
+    def __init__(self, meshes: Container[Any]) -> None:
+        super().__init__(_Nowhere())
+        self.meshes = meshes
+
+    def persistent_id(self, value: Any) -> int | None:
+        if isinstance(value, DTensor) and value.device_mesh in self.meshes:
+            _refuse_saving(value)
+        return 0 if isinstance(value, Tensor) or torch.is_storage(value) else None
+
+
+def _saving_warily(plain: Callable[..., None], meshes: Container[Any]) -> Callable[..., None]:
+    """`torch.save` empties its file before it looks at what to save. That file may be the only
+    checkpoint, so what would fail must do so first."""
+
+    @functools.wraps(plain)
+    def save(obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
+        if meshes and isinstance(f, str | os.PathLike):
+            try:
+                _Trial(meshes).dump(obj)
+            except Exception as error:  # A pickler of the user's choice may manage more.
+                if isinstance(error, PlanError) or not (args or "pickle_module" in kwargs):
+                    raise
+        plain(obj, f, *args, **kwargs)
+
+    return save
 
 
 class _Methods:
-    """Replaces some of DTensor's, once in a process, for the tensors on the meshes of plans."""
+    """Replaces some of DTensor's, and `torch.save`, once in a process, for the tensors on the
+    meshes of plans."""
 
     def __init__(self) -> None:
         self.meshes: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -92,6 +136,7 @@ class _Methods:
         self.replace("__reduce_ex__", _pickle)
         self.replace("__setitem__", _assign)
         self.replace("__format__", _format)
+        torch.save = _saving_warily(torch.save, self.meshes)
 
     def replace(self, name: str, method: Callable[..., Any]) -> None:
         """`method` gets the plain one first."""

@@ -2,6 +2,7 @@
 as it first steps one of the model's weights."""
 
 import functools
+import math
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from ..plan import PlanError
+from ..terms import weights_beside_model
 from ..weights import weights_of
 from . import states, zero
 from .proving import prove
@@ -29,6 +31,8 @@ def _notice(owner: "weakref.ref[Optimizers]", optimizer: torch.optim.Optimizer, 
         if optimizers.sharding != "none":
             prove(optimizer, optimizers.ranks)
         optimizers.join(optimizer)
+    else:
+        optimizers.refuse_unaveraged(optimizer)
 
 
 class Optimizers:
@@ -49,6 +53,9 @@ class Optimizers:
         saved = model.state_dict(keep_vars=True)
         self.buffers = [name for name, _ in model.named_buffers() if name in saved]
         self.joined: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()  # In order.
+        # The weights that the loss reads beside the model, by their ids.
+        self.outsiders: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+        self.vouched: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
         notice = functools.partial(_notice, weakref.ref(self))
         hooks.enter_context(register_optimizer_step_pre_hook(notice))
 
@@ -75,6 +82,30 @@ class Optimizers:
                     "the optimizer trains a weight that was frozen or unknown at apply(), and "
                     "whose gradient is not averaged over the ranks; apply the plan afterwards"
                 )
+
+    def see_loss(self, loss: Tensor) -> None:
+        self.outsiders.update({id(each): each for each in weights_beside_model(loss)})
+
+    def refuse_unaveraged(self, optimizer: torch.optim.Optimizer) -> None:
+        """For an optimizer of other weights than the model's. If they are part of the loss, all
+        ranks step them, and may compare their gradients: the script may average those itself."""
+        if not self.outsiders or optimizer in self.vouched:
+            return
+        weights = [w for w in weights_of(optimizer) if id(w) in self.outsiders and not is_shard(w)]
+        if not weights:
+            return
+        gradients = (each.grad.detach() for each in weights if each.grad is not None)
+        digest = sum(float(each.abs().sum(dtype=torch.float64)) for each in gradients)
+        digest = digest if math.isfinite(digest) else 0
+        highest, lowest = self.ranks.most([digest, -digest])
+        if not math.isclose(highest, -lowest, rel_tol=1e-9):
+            raise PlanError(
+                f"{type(optimizer).__name__} trains a weight outside the model, whose gradient is "
+                "not averaged over the ranks; put the weight into the model, or into the optimizer "
+                "that apply() gets"
+            )
+        if highest:  # Zeros would agree in any case.
+            self.vouched.add(optimizer)
 
     def align_buffers(self, *_: Any) -> None:
         self.ranks.take_from_first(map(self.model.get_buffer, self.buffers))

@@ -4,7 +4,8 @@ gloo's own copy all that they are given, in a thread that frees the copy when it
 the memory of a unit, and makes the peak differ from step to step.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -30,11 +31,15 @@ def _pass_on(group: Any, sent: Tensor, received: Tensor) -> None:
 
 
 class AllGather(_Ring):
+    def __init__(self, watching: Callable[[], AbstractContextManager[None]]) -> None:
+        self.watching = watching
+
     def __call__(self, output_tensor: Tensor, input_tensor: Tensor, group: Any, **_: Any) -> None:
         rank, shards = group.rank(), output_tensor.view(group.size(), -1)
         shards[rank].copy_(input_tensor)
-        for turn in range(group.size() - 1):
-            _pass_on(group, shards[rank - turn], shards[rank - turn - 1])
+        with self.watching():
+            for turn in range(group.size() - 1):
+                _pass_on(group, shards[rank - turn], shards[rank - turn - 1])
 
 
 class ReduceScatter(_Ring):

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from ...cutting import Batch, Cutter
+from ...loop.sizes import largest_shape
 from ...nested import map_tensors, tensors_in
 from ...plan import PlanError
 from ...rewinding import SMALL_TENSOR_BYTES, put
@@ -136,6 +137,7 @@ class Workload:
         )
         loop = self.loop
         described = {"inputs": form, "clip_norm": loop.clip_norm, "accumulate": loop.accumulate}
+        described["largest_input"] = largest_shape(self.batch[0])
         return described | ({"trainer": loop.trainer} if loop.trainer else {})
 
     def weights(self) -> list[Tensor]:

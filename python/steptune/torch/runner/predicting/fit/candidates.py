@@ -3,7 +3,6 @@
 import functools
 import itertools
 import json
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from ....blocks import find_blocks
 from ....plan import SHARDINGS, Plan
 from ...channel import DeclinedError, Json, UserError
 from ...chunking import COPIES, LEAST_SHARE, output_layer
+from ...costs import SELECTIVE, WHOLE, treatments_by
 from ...parallel.knobs import keys_for
 from ..predictor import Predictor
 from ..timelines import following
@@ -117,14 +117,14 @@ class Candidates:
     def plan(self, candidate: Json, ranks: int) -> Plan:
         """Declines what `tune` would skip, and what only a measurement could tell."""
         self.refuse(candidate, ranks)
-        strategy, blocks = candidate["checkpoint"], list(self.blocks)
-        whole = {"block": blocks, "sqrt": blocks[: len(blocks) - math.isqrt(len(blocks))]}
+        treatments = treatments_by(candidate["checkpoint"], len(self.blocks))
+        treated = list(zip(self.blocks, treatments, strict=True))
         with following("the model"):
             if candidate["microbatches"] > 1:
                 refuse_batch_statistics(self.model)
             plan = Plan(
-                checkpoint=whole.get(strategy, ()),
-                selective=blocks if strategy == "balanced" else (),
+                checkpoint=[block for block, treatment in treated if treatment == WHOLE],
+                selective=[block for block, treatment in treated if treatment == SELECTIVE],
                 chunked_loss=candidate["chunked_loss"] and self.chunked_layer(),
                 compile=candidate.get("compile", False),
                 microbatches=candidate["microbatches"],
