@@ -90,7 +90,9 @@ stage_pytorch() {
 }
 
 stage_oldest() {
-    pytorch_tests .venv-oldest -m 'not slow'
+    local thin=()
+    [[ " ${stages[*]} " != *" pytorch "* || ${STEPTUNE_SHARE_ROUNDS:-} == 0 ]] || thin=(--thin)
+    pytorch_tests .venv-oldest -m 'not slow' "${thin[@]}"
 }
 
 install_for_stages() {

@@ -1,5 +1,6 @@
 """The tests that need PyTorch. Run them with `scripts/test.sh pytorch`."""
 
+import collections
 import gc
 import os
 import subprocess
@@ -26,6 +27,39 @@ class WithoutTorch(pytest.Module):
 
 def pytest_pycollect_makemodule(module_path, parent):
     return None if find_spec("torch") else WithoutTorch.from_parent(parent, path=module_path)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--thin",
+        action="store_true",
+        help="run every third case of each test, but all those of assumptions/",
+    )
+
+
+@pytest.hookimpl(trylast=True)  # After -m and -k have chosen.
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--thin", False):
+        return
+    seen, kept, left = collections.Counter(), [], []
+    for item in items:
+        test = item.parent, item.originalname
+        is_kept = seen[test] % 3 == 0 or item.path.parent.name == "assumptions"
+        (kept if is_kept else left).append(item)
+        seen[test] += 1
+    items[:] = kept
+    config.hook.pytest_deselected(items=left)
+
+
+@pytest.fixture(autouse=True)
+def _brief_collections():
+    """Each tracing and measurement collects garbage, and need not go through all of PyTorch."""
+    gc.collect()
+    gc.freeze()
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()  # Or Triton's bindings report leaks at exit.
 
 
 @pytest.fixture
@@ -75,8 +109,6 @@ def own_process_state(monkeypatch):
     monkeypatch.setenv("STEPTUNE_COMPILE_BACKEND", "aot_eager")
     monkeypatch.setattr(sys, "argv", list(sys.argv))
     monkeypatch.setattr(sys, "path", list(sys.path))
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """A solved plan holds to its budget in another loop, on other shapes and graphs, or is refused."""
 
 import copy
-import gc
 import json
 import sys
 import weakref
@@ -57,10 +56,9 @@ def solved(tmp_path_factory):
         solver = Solver(tmp_path_factory.mktemp("job"), setup)
         budget = solver.budget(0.4)
         reply = solver.solve(budget)
-    yield SimpleNamespace(
+    return SimpleNamespace(
         plan=reply["file"], budget=budget, summary=reply["summary"], solver=solver
     )
-    gc.unfreeze()  # The runner froze it.
 
 
 @pytest.fixture(autouse=True)

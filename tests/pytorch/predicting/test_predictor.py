@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import gc
 import random
 
 import pytest
@@ -14,14 +13,6 @@ from torch import nn
 from steptune.torch.runner.channel import DeclinedError
 
 WIDE = {"width": 128, "vocab": 2003}  # With few tokens, its weights dominate.
-
-
-@pytest.fixture(autouse=True)
-def quick_collections():
-    """Each measurement begins with one."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.mark.parametrize(

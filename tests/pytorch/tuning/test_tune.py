@@ -31,6 +31,7 @@ def tune(tmp_path, local_mpi):
     return run
 
 
+@pytest.mark.slow
 def test_the_example_is_tuned_within_its_budget(tune, program, tmp_path):
     script = "import example\nexample.LENGTH = 16\nprint('{chatter')\nsetup = example.setup\n"
     knobs = ("compile=false", "optimizer_in_backward=false", "checkpoint=none,block,solver",
