@@ -14,7 +14,7 @@ from torch import nn
 
 from ..torch import applying
 from ..torch.applying import Applied
-from ..torch.own_checkpoints import decides_checkpoints, turn_off_checkpoints
+from ..torch.loop.own_checkpoints import decides_checkpoints, turn_off_checkpoints
 from ..torch.plan import Plan, PlanError, PlanLike
 from ..torch.sharding.launching import find_launch
 from ..torch.spill import Folder

@@ -6,7 +6,7 @@ from typing import Any
 from unittest import mock
 
 from ..torch.applying import Applied, apply
-from ..torch.own_checkpoints import decides_checkpoints, turn_off_checkpoints
+from ..torch.loop.own_checkpoints import decides_checkpoints, turn_off_checkpoints
 from ..torch.plan import Plan, PlanLike
 from ..torch.spill import Folder
 from ..torch.wrapping import Forward, around

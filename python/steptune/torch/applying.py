@@ -13,9 +13,9 @@ from .blocks import members_called
 from .chunking import chunk_loss
 from .compiling import compiler
 from .graphs.following import Follower
+from .loop.own_checkpoints import turn_off_checkpoints
 from .microbatch import Microbatch, Microbatcher
 from .offload import Offloader
-from .own_checkpoints import turn_off_checkpoints
 from .plan import MODULE_LISTS, Plan, PlanError, PlanLike, suggest
 from .precision import allowing_tf32, enforcement
 from .pruning import prune

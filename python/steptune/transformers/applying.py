@@ -11,7 +11,7 @@ from transformers import Trainer
 from ..accelerate import applying, ranks
 from ..torch.applying import Applied
 from ..torch.cutting import parts_that_divide
-from ..torch.own_checkpoints import decides_checkpoints
+from ..torch.loop.own_checkpoints import decides_checkpoints
 from ..torch.plan import Plan, PlanError, PlanLike
 from ..torch.spill import Folder
 from ..torch.wrapping import Forward, wrap_method

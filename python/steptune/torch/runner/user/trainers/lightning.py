@@ -20,7 +20,7 @@ from .....lightning.packages import is_a
 from .....lightning.root import Root, root_of
 from .....lightning.stepping import loss_of
 from ....cutting import Batch
-from ....own_checkpoints import turn_off_checkpoints
+from ....loop.own_checkpoints import turn_off_checkpoints
 from ....plan import PlanError
 from ...channel import Expect, UserError
 from ..training import Loop, Training

@@ -12,7 +12,7 @@ from transformers import Trainer
 
 from .....accelerate.precision import in_mixed_precision
 from .....transformers import private, settings
-from ....own_checkpoints import turn_off_checkpoints
+from ....loop.own_checkpoints import turn_off_checkpoints
 from ....plan import PlanError
 from ....wrapping import wrap_forward
 from ...channel import Expect, UserError

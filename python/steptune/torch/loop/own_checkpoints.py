@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 from torch import nn
 
-from .plan import MODULE_LISTS, Plan
+from ..plan import MODULE_LISTS, Plan
 
 FLAG = "gradient_checkpointing"
 
