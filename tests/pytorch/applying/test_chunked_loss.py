@@ -486,3 +486,18 @@ def test_lora_under_accelerate_trains_and_generates():
             text = model.generate(case.inputs["input_ids"][:1], max_new_tokens=2, do_sample=False)
             found.append((output.loss, output.logits.argmax(-1), text))
     assert_close(*found)
+
+
+def test_it_rounds_as_pytorch_does_over_a_large_vocabulary():
+    """As in a trained GPT-2, a few classes are likely, and all rows of the output layer have much
+    in common. That part has no gradient only as far as the probabilities add up to 1."""
+
+    def build():
+        model = Model(classes=50_000)
+        with torch.no_grad():
+            model.top[1].weight += 10 * torch.randn(WIDTH)
+            model.top[1].bias[:CLASSES] += 14
+        return model
+
+    (_, ours), (_, plain) = (outcome(each, build=build) for each in (CHUNKED, {}))
+    assert errors(ours, plain).max() < 2e-5

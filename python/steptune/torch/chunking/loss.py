@@ -67,14 +67,15 @@ class CrossEntropy:
         for place, states, logits in product.chunks(self.rows):
             target = self.target[place, None]
             values = logits.to(wide)
-            values.sub_(values.amax(1, keepdim=True))
-            expected = peaks[place] * values.gather(1, target)  # The sum of t[c] * z[c].
+            # PyTorch's own kernel, for its rounding. A more exact sum over the classes would move
+            # the gradients of a trained GPT-2 by a thousandth from those of the plain loop.
+            torch.log_softmax(values, 1, out=values)
+            expected = peaks[place] * values.gather(1, target)  # The sum of t[c] * log(p[c]).
             if self.smoothing:
                 expected += torch.mv(values, floor).unsqueeze(1)
-            sums = values.exp_().sum(1, keepdim=True)
-            losses[place] = masses[place] * sums.log() - expected
+            losses[place] = -expected
             if gradients:
-                values.mul_(scales[place] * masses[place] / sums)
+                values.exp_().mul_(scales[place] * masses[place])
                 values.scatter_add_(1, target, -scales[place] * peaks[place])
                 if self.smoothing:
                     values.addcmul_(scales[place], floor, value=-1)
