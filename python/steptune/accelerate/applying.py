@@ -2,8 +2,6 @@
 
 import dataclasses
 import functools
-import warnings
-from collections.abc import Mapping
 from contextlib import ExitStack
 from unittest import mock
 
@@ -36,7 +34,7 @@ def refuse_other_parallelism(accelerator: Accelerator) -> None:
     raise PlanError(f"a plan cannot go with {cause}; turn that off")
 
 
-def _for_these_ranks(accelerator: Accelerator, model: nn.Module, plan: Plan) -> Plan:
+def _for_these_ranks(accelerator: Accelerator, plan: Plan) -> Plan:
     """A plan for one rank is replicated, unless the Accelerator has FSDP settings of its own."""
     has_fsdp, size = accelerator.distributed_type == DistributedType.FSDP, find_launch().size
     if plan.sharding and size != accelerator.num_processes:
@@ -46,19 +44,7 @@ def _for_these_ranks(accelerator: Accelerator, model: nn.Module, plan: Plan) -> 
         )
     if plan.sharding or has_fsdp or accelerator.num_processes == 1:
         return plan
-    if isinstance(plan.measured, Mapping) and plan.measured.get("budget_bytes"):
-        size = sum(each.nbytes for each in model.parameters() if each.requires_grad)
-        warnings.warn(
-            f"the plan was tuned on one rank, and on several it may need {size / 2**20:.1f} MiB "
-            f"more; tune with --ranks-per-trial {accelerator.num_processes}",
-            stacklevel=4,
-        )
     return dataclasses.replace(plan, sharding="none")
-
-
-def decides_compiling(plan: Plan) -> bool:
-    """A plan that was measured without the compiler would have another peak with it."""
-    return bool(plan.compile or plan.graphs or plan.loop or plan.sharding)
 
 
 def apply(
@@ -74,7 +60,7 @@ def apply(
     Each rank's loss counts as it does without a plan, so the weights are those of that loop.
     """
     refuse_other_parallelism(accelerator)
-    plan = _for_these_ranks(accelerator, model, Plan.of(plan))
+    plan = _for_these_ranks(accelerator, Plan.of(plan))
     if accelerator.unwrap_model(model, keep_torch_compile=False) is not model or (
         plan.sharding and private.is_prepared(model) and accelerator.num_processes > 1
     ):
@@ -83,7 +69,7 @@ def apply(
     with ExitStack() as undo:
         if decides_checkpoints(plan, model):
             turn_off_checkpoints(model, undo)
-        if decides_compiling(plan):
+        if plan.decides_compiling:
             compiler = accelerator.state.dynamo_plugin
             undo.enter_context(mock.patch.object(compiler, "backend", DynamoBackend.NO))
         applied = applying.apply(

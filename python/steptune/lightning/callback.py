@@ -48,8 +48,7 @@ class _Run:
         plan, module, strategy = self.plan, self.module, trainer.strategy
         if decides_checkpoints(plan, module):
             turn_off_checkpoints(module, self.undo)
-        # A plan that was measured without the compiler would have another peak with it.
-        if plan.compile or plan.graphs or plan.loop or plan.shards_weights:
+        if plan.decides_compiling:
             for name, method in private.own_compiling(module).items():
                 self.undo.enter_context(mock.patch.object(module, name, method))
         is_automatic = self.is_fitting and module.automatic_optimization

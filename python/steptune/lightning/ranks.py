@@ -5,8 +5,7 @@ its processes, samplers and logging, and saves whole checkpoints as it would wit
 """
 
 import dataclasses
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 from unittest import mock
@@ -32,12 +31,6 @@ def for_these_ranks(trainer: Any, plan: Plan) -> Plan:
         )
     if plan.sharding or size == 1:
         return plan
-    if isinstance(plan.measured, Mapping) and plan.measured.get("budget_bytes"):
-        warnings.warn(
-            "the plan was tuned on one rank, and on several it may need room for the gradients "
-            f"once more; tune with --ranks-per-trial {size}",
-            stacklevel=1,
-        )
     return dataclasses.replace(plan, sharding="none")
 
 

@@ -13,7 +13,9 @@ from .blocks import members_called
 from .chunking import chunk_loss
 from .compiling import compiler
 from .graphs.following import Follower
+from .loop import heap
 from .loop.own_checkpoints import turn_off_checkpoints
+from .loop.sizes import refuse_replicas_over_budget
 from .microbatch import Microbatch, Microbatcher
 from .offload import Offloader
 from .plan import MODULE_LISTS, Plan, PlanError, PlanLike, suggest
@@ -168,6 +170,9 @@ def apply(
 
         units = None if plan.units is None else modules["units"]
         spread = Spread(model, plan, optimizer, units, torch.device(device) if device else None)
+        refuse_replicas_over_budget(model, plan, spread.ranks.size if spread.ranks else 1)
+    if not torch.cuda.is_available():
+        heap.make_room(plan.measured_bytes("peak_bytes"))
 
     with ExitStack() as undo:
         if plan.enforce_precision:

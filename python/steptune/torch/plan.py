@@ -140,7 +140,7 @@ class Plan:
     ranks: int = 0  # That it was made for; 0 for any number.
     shard_ranks: int = 0  # That share one copy of the model; 0 for all.
     units: Sequence[str] | None = field(default=None, hash=False)  # None for the model's blocks.
-    # Where the plan came from. These change nothing.
+    # Where the plan came from. These do not change what it computes.
     candidate: Mapping[str, Any] | None = field(default=None, compare=False)
     loop: Mapping[str, Any] | None = field(default=None, compare=False)
     measured: Mapping[str, Any] | None = field(default=None, compare=False)
@@ -192,6 +192,17 @@ class Plan:
     def shards_weights(self) -> bool:
         """Whether it is one of FSDP."""
         return self.sharding in FSDP_SHARDINGS
+
+    @property
+    def decides_compiling(self) -> bool:
+        """Whether a trainer's own compiler must give way. A plan that was measured without one
+        would have another peak with it."""
+        return bool(self.compile or self.graphs or self.loop or self.shards_weights)
+
+    def measured_bytes(self, key: str) -> float:
+        """A size under `measured`, or 0. Those notes may have been edited, and are not checked."""
+        value = self.measured.get(key) if isinstance(self.measured, Mapping) else None
+        return value if isinstance(value, int | float) and value > 0 else 0
 
     def traced(self) -> list[str]:
         """The modules that run as graphs."""

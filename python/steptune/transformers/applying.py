@@ -86,7 +86,7 @@ def apply(trainer: Trainer, plan: PlanLike, *, offload_folder: Folder | None = N
     trainer.args = args = copy.copy(own_args)  # Another trainer may have the same.
     if decides:
         settings.turn_off_checkpointing(args)
-    if applying.decides_compiling(applied.plan):
+    if applied.plan.decides_compiling:
         settings.turn_off_compiling(args)
     undo.callback(setattr, trainer, "args", own_args)
     if applied.spread and applied.spread.ranks:

@@ -89,6 +89,21 @@ def test_a_tuned_plan_gives_the_same_weights_within_its_budget(tmp_path, ranks, 
         assert planned <= budget < plain
 
 
+def test_a_plan_of_one_rank_is_replicated_only_within_its_budget():
+    gradient_bytes = sum(each.nbytes for each in llama().parameters())
+
+    def with_headroom(size):
+        plan = {"measured": {"peak_bytes": 10**6, "budget_bytes": 10**6 + size}}
+        return steptune.accelerate.apply(Accelerator(cpu=True), llama(), plan).plan.sharding
+
+    def on_rank():
+        with pytest.raises(PlanError, match="tune with --ranks-per-trial 2"):
+            with_headroom(gradient_bytes - 1)
+        return with_headroom(gradient_bytes)
+
+    assert launched(2, on_rank) == ["none", "none"]
+
+
 def test_a_model_that_is_compiled_already_is_refused():
     with pytest.raises(PlanError, match="before it is prepared"):
         steptune.accelerate.apply(Accelerator(cpu=True), torch.compile(llama()), {})

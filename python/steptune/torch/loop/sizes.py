@@ -1,4 +1,4 @@
-"""Refuses a batch that is so much larger than the tuned one that the step would miss the budget."""
+"""Refuses a larger batch, or more ranks, than a plan was tuned for, where they miss its budget."""
 
 import math
 import warnings
@@ -29,9 +29,20 @@ def _noted(notes: Any, key: str) -> Any:
     return notes.get(key) if isinstance(notes, Mapping) else None
 
 
-def _bytes(plan: Plan, key: str) -> float:
-    value = _noted(plan.measured, key)
-    return value if isinstance(value, int | float) and value > 0 else 0
+def refuse_replicas_over_budget(model: nn.Module, plan: Plan, ranks: int) -> None:
+    """A trainer replicates a plan that was tuned on one rank. The ranks then need buckets in which
+    to average the gradients."""
+    budget_bytes = plan.measured_bytes("budget_bytes")
+    if ranks == 1 or plan.ranks or plan.sharding != "none" or not budget_bytes:
+        return
+    bucket_bytes = sum(each.nbytes for each in model.parameters() if each.requires_grad)
+    if (plan.measured_bytes("peak_bytes") or budget_bytes) + bucket_bytes > budget_bytes:
+        raise PlanError(
+            f"the plan was tuned on one rank, and its budget has no room for the "
+            f"{bucket_bytes / 2**20:.1f} MiB in which {ranks} ranks average their gradients; tune "
+            f'with --ranks-per-trial {ranks}, or delete "measured" from the plan to train without '
+            "a budget"
+        )
 
 
 class Sizes:
@@ -41,9 +52,9 @@ class Sizes:
     def __init__(self, model: nn.Module, plan: Plan) -> None:
         self.model, self.parts = model, plan.microbatches
         self.tuned = _noted(plan.loop, "largest_input")
-        self.budget_bytes = _bytes(plan, "budget_bytes")
-        self.peak_bytes = _bytes(plan, "peak_bytes") or self.budget_bytes
-        self.knows_peak = bool(_bytes(plan, "peak_bytes"))  # `plan -o` notes only the budget.
+        self.budget_bytes = plan.measured_bytes("budget_bytes")
+        self.knows_peak = bool(plan.measured_bytes("peak_bytes"))  # `plan -o` notes no peak.
+        self.peak_bytes = plan.measured_bytes("peak_bytes") or self.budget_bytes
         is_shape = isinstance(self.tuned, list) and all(type(n) is int for n in self.tuned)
         # Graphs keep an exact account of their own.
         self.is_known = bool(is_shape and all(self.tuned) and self.budget_bytes and not plan.graphs)

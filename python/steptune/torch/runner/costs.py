@@ -6,6 +6,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ..loop import heap
 from .channel import DeclinedError, Json, RequestError
 from .faults import OutOfMemoryError
 from .profile import BACKWARD, FORWARD, Profile, Share, profile_afresh, profile_step
@@ -66,6 +67,7 @@ class Profiler:
                 return profile_afresh(stepper)
             stepper.warm_up()
             profile = profile_step(stepper)
+            heap.make_room(profile.peak_bytes)
             return profile_step(stepper) if profile.step_ms < QUICK_STEP_MS else profile
 
 
