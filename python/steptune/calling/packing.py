@@ -32,12 +32,10 @@ from .running import running_modules
 
 SCRIPT = '''"""steptune.tune wrote this folder, and removes it when the search ends."""
 
-import functools
-
-from steptune.calling.unpacking import call
+from steptune.calling.unpacking import unpack
 
 CODE = "{digest}"  # A resumed search compares this file.
-setup = functools.partial(call, __name__, __file__)
+setup = unpack(__name__, __file__)
 '''
 CACHED_FUNCTION = type(functools.cache(len))
 

@@ -1,4 +1,4 @@
-"""In a runner: calls the function that `packing` wrote, in the surroundings of its caller."""
+"""In a runner: reads the function that `packing` wrote, and sets up its caller's surroundings."""
 
 from __future__ import annotations
 
@@ -86,9 +86,11 @@ def _to_own_gpu(storage: Any, location: str) -> Any:
     return storage.cuda() if location.startswith("cuda") else None
 
 
-def call(module: str, script: str) -> object:
-    """The script is named after the function, and must not hide a module of the same name."""
+def unpack(module: str, script: str) -> Callable[[], object]:
+    """Stands for the top level of a user's file. The runner looks at what that has imported, such
+    as a trainer's package, before it calls the function."""
     folder = Path(script).parent
+    # The script is named after the function, and must not hide a module of the same name.
     sys.modules.pop(module, None)
     sys.path[:], sys.argv, lines = pickle.loads((folder / SURROUNDINGS).read_bytes())
     for label, own in lines.items():  # Without a time, an entry is never checked against a file.
@@ -96,4 +98,4 @@ def call(module: str, script: str) -> object:
     setup: Callable[[], object]
     setup, settings = torch.load(folder / OBJECTS, _to_own_gpu, weights_only=False)
     settings.take_effect()
-    return setup()
+    return setup

@@ -1,6 +1,5 @@
 """What a runner gets of a function that exists only in its caller."""
 
-import runpy
 import sys
 import types
 
@@ -10,6 +9,7 @@ from ranks import on_ranks
 
 from steptune import TuneError
 from steptune.calling.packing import pack
+from steptune.torch.runner.user.script import import_function
 
 pytestmark = pytest.mark.usefixtures("own_switches")
 
@@ -30,7 +30,7 @@ def packed(tmp_path, monkeypatch):
 
 
 def in_a_runner(file):
-    return on_ranks(1, lambda _: runpy.run_path(file)["setup"](), has_group=False)[0]
+    return on_ranks(1, lambda _: import_function(str(file))[1](), has_group=False)[0]
 
 
 def test_it_takes_along_what_it_uses_and_slices_stay_one_tensor(packed):
@@ -52,6 +52,20 @@ def setup():
 """)
     assert in_a_runner(file) == 21_000
     assert sum(each.stat().st_size for each in file.parent.iterdir()) < 2 * 4 * 100_000
+
+
+def test_its_packages_are_imported_before_the_call_as_a_files_are(packed, tmp_path, monkeypatch):
+    """Only then does the runner keep a trainer to one process on the host."""
+    (tmp_path / "some_trainer.py").write_text("class Trainer: pass")
+    monkeypatch.syspath_prepend(tmp_path)
+    file = packed("from some_trainer import Trainer\ndef setup(): return Trainer()")
+    del sys.modules["some_trainer"]
+
+    def is_imported(_rank):
+        import_function(str(file))
+        return "some_trainer" in sys.modules
+
+    assert on_ranks(1, is_imported, has_group=False) == [True]
 
 
 def test_it_runs_under_the_settings_that_its_caller_had(packed):
