@@ -77,6 +77,7 @@ def _run(command: Sequence[str], environment: Mapping[str, str], listener: Liste
             job.end()
     if job.process.returncode != 0:
         raise listener.failure(Path(command[0]).name, job.process.returncode)
+    listener.show_note()
 
 
 def _say_stopped(output: Path) -> str:

@@ -94,6 +94,11 @@ def test_a_failure_raises_with_its_cause(tune, options, cause):
         tune(**options)
 
 
+def test_a_note_that_nothing_follows_is_shown(tune, capsys):
+    tune(launcher=["sh", "-c", """ "$@" && echo '{"note": "a last remark"}' """, "sh"])
+    assert "a last remark" in capsys.readouterr().err
+
+
 def test_it_refuses_to_search_once_for_each_rank_of_a_job(tune, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "4")
     with pytest.raises(steptune.TuneError, match="torchrun started 4 processes"):
