@@ -29,16 +29,16 @@ class _Wrapped:
 
 
 def wrap_method(
-    module: Any, name: str, change: Callable[[Forward], Changed], undo: ExitStack
+    owner: Any, name: str, change: Callable[[Forward], Changed], undo: ExitStack
 ) -> Changed:
     """Replaces the method by `change(method)` until `undo` closes, and returns that."""
-    plain = getattr(module, name)
-    if name in vars(module):
-        undo.callback(setattr, module, name, plain)
+    plain = getattr(owner, name)
+    if name in vars(owner):
+        undo.callback(setattr, owner, name, plain)
     else:
-        undo.callback(vars(module).pop, name, None)
+        undo.callback(vars(owner).pop, name, None)
     changed = change(plain)
-    setattr(module, name, _Wrapped(plain, changed))
+    setattr(owner, name, _Wrapped(plain, changed))
     return changed
 
 

@@ -25,6 +25,7 @@ DEEPEST = 3
 # Running statistics are no larger. Copies of collected activations would strain the budget.
 MOST_TENSOR_BYTES = 1 << 16
 
+_UNBOUND = types.CellType()  # Equal to the cell of any variable that has no value yet.
 _CELL = Kind(
     lambda cell: [cell.cell_contents], lambda cell, held: setattr(cell, "cell_contents", *held)
 )
@@ -69,7 +70,7 @@ def _reached(value: Any, depth: int) -> Iterator[tuple[Any, Kind]]:
             members, depth = snapshot.named_by(value), depth + 1
     elif isinstance(value, types.FunctionType):
         yield value, _GLOBALS
-        yield from ((cell, _CELL) for cell in value.__closure__ or () if cell != types.CellType())
+        yield from ((cell, _CELL) for cell in value.__closure__ or () if cell != _UNBOUND)
         members = snapshot.named_by(value)
     elif depth >= DEEPEST - 1 and is_plain_object(value) and not isinstance(value, type):
         # Objects further down, such as a logger's writers, may be another thread's.
