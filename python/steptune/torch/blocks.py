@@ -18,6 +18,11 @@ def _is_stack(module: nn.Module) -> bool:
     return any(count > max(1, len(module) / 2) for count in kinds.values())
 
 
+def may_be_block(module: nn.Module) -> bool:
+    """It is made of layers, and is no row of blocks, nor holds one."""
+    return _is_composite(module) and not any(map(_is_stack, (module, *module.children())))
+
+
 def is_callable(module: nn.Module) -> bool:
     """A list of modules is never called itself."""
     return type(module).forward is not nn.Module.forward or "forward" in vars(module)
@@ -37,8 +42,7 @@ def find_blocks(model: nn.Module, called: Sequence[nn.Module]) -> list[nn.Module
 
     def descend(parent: nn.Module) -> None:
         for child in filter(_is_composite, parent.children()):
-            holds_blocks = _is_stack(child) or any(map(_is_stack, child.children()))
-            if child in runs and kinds[type(child)] > 1 and not holds_blocks:
+            if child in runs and kinds[type(child)] > 1 and may_be_block(child):
                 found.add(child)
             else:
                 descend(child)

@@ -9,6 +9,7 @@ import torch
 from torch import fx, nn
 
 from .. import private
+from ..blocks import may_be_block
 from ..plan import Plan, PlanError
 from ..wrapping import Forward, wrap_forward
 from .accounts import ADVICE, Account, refuse
@@ -28,14 +29,19 @@ LOWERINGS: dict[str, Lower] = {
 
 
 def _unplanned_twins(modules: Mapping[str, nn.Module], decisions: Decisions) -> list[str]:
-    """The further blocks of a model that is deeper than the one that was solved."""
+    """The further blocks of a model that is deeper than the one that was solved. A class such as
+    `nn.Sequential` may also be that of the model itself, and of parts that are no blocks."""
 
     def kind(name: str) -> tuple[str, type]:
         return name.rpartition(".")[0], type(modules[name])
 
     kinds = {kind(name) for name in decisions.modules if name}
     planned = {modules[name] for name in decisions.modules}
-    return [name for name, each in modules.items() if kind(name) in kinds and each not in planned]
+    return [
+        name
+        for name, each in modules.items()
+        if name and kind(name) in kinds and each not in planned and may_be_block(each)
+    ]
 
 
 def _only_evaluated(name: str, forward: Forward) -> Forward:
