@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from . import private
+from .loop.metrics import is_metric
 from .plan import PlanError
 from .samples import Marks
 
@@ -38,7 +39,7 @@ def _counters(model: nn.Module) -> dict[str, float]:
     return {
         f"{path}.{name}".lstrip("."): value
         for path, module in model.named_modules()
-        if not any(kind.__module__ == "torchmetrics.metric" for kind in type(module).__mro__)
+        if not is_metric(module)
         for name, value in vars(module).items()
         if type(value) is int
     }

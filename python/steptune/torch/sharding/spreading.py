@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 import torch
 from torch import Tensor, nn
 
+from ..loop.metrics import metrics_in
 from ..plan import Plan, PlanError
 from ..weights import all_weights
 from ..wrapping import Forward
@@ -144,6 +145,8 @@ class Spread:
                 meta.become(tensor, torch.empty_like(tensor, device=self.device))
             elif tensor not in sharded and tensor.device != self.device:
                 meta.become(tensor, tensor.detach().to(self.device))
+        for metric in metrics_in(self.model):  # Their states are no buffers.
+            metric.to(self.device)
         if self.optimizer and self.optimizer.state and not sharded and self.sharding == "none":
             self.optimizer.load_state_dict(self.optimizer.state_dict())  # Which moves it along.
 

@@ -6,7 +6,7 @@ import itertools
 import random
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from ...cutting import Batch, Cutter
+from ...loop.metrics import steady_metrics
 from ...loop.sizes import largest_shape
 from ...nested import map_tensors, tensors_in
 from ...plan import PlanError
@@ -112,6 +113,9 @@ class Workload:
         self.training, self.loop = training, training.loop
         self.model, self.optimizer = training.model, training.optimizer
         self.loss_function = training.loss_function
+        for root in (self.model, self.loss_function):
+            if isinstance(root, nn.Module):
+                steady_metrics(root, ExitStack())
         self.training_batches = training.training_batches
         self.validation_batches = training.validation_batches
 

@@ -15,7 +15,7 @@ from torch.utils.data import BatchSampler, DataLoader
 
 from .....lightning import PlanCallback, packages, private, settings
 from .....lightning.batches import Form
-from .....lightning.logs import Logs, steady_metrics
+from .....lightning.logs import Logs
 from .....lightning.packages import is_a
 from .....lightning.root import Root, root_of
 from .....lightning.stepping import loss_of
@@ -196,7 +196,6 @@ def take(returned: Any, place: torch.device, ranks: int, expect: Expect) -> Trai
     expect(EXPECTED_SECONDS)
     _set_up(package, trainer, module, data)
     turn_off_checkpoints(module, ExitStack())
-    steady_metrics(module, ExitStack())
 
     loop, combined = _loop(trainer), _combined(package, private.training_data(trainer))
     most_batches = trainer.max_steps * loop.accumulate * ranks if trainer.max_steps > 0 else None
