@@ -173,8 +173,8 @@ const st_setting st_setting_table[] = {
 
     /* Which runner */
     {"--torch", "FILE:FUNCTION", ST_FOR_PLANNING | ST_FOR_FIT,
-     "train in PyTorch what the function returns, which is model, (inputs, target), "
-     "loss_function, optimizer",
+     "train in PyTorch what the function returns: model, (inputs, target), loss_function, "
+     "optimizer; or a Hugging Face Trainer; or a Lightning module, its trainer and its data",
      AS(TEXT, torch), "torch", IN_SUITES | ST_IS_PATH | ST_REPEATED},
     {"--hf", "NAME_OR_FOLDER", ST_FOR_PLANNING | ST_FOR_FIT,
      "in place of --torch: a Hugging Face causal language model, built from its config.json and "
