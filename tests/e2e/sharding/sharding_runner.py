@@ -65,7 +65,7 @@ def answer_plan(request):
     }
     plan = {"format": "steptune-pytorch-plan", "format_version": 3, "precision": "fp32"}
     plan |= {"microbatches": candidate["microbatches"], "checkpoint": []}
-    plan["loop"] = {"accumulate": OPENED["accumulate"]}
+    plan["loop"] = {"accumulate": OPENED["accumulate"]} | STORY.get("loop", {})
     if ranks > 1:
         plan |= {"format_version": 5, "ranks": ranks, "units": ["layers.0", "layers.1"]}
         plan |= {name: candidate[name] for name in ("sharding", "shard_ranks")}

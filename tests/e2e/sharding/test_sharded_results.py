@@ -5,7 +5,8 @@ import json
 from types import SimpleNamespace
 from unittest import mock
 
-from simulation import BRIEF, HF, simulated_python  # noqa: F401
+import pytest
+from simulation import BRIEF, HF, simulated_python, story  # noqa: F401
 
 import steptune as package
 
@@ -67,3 +68,35 @@ def test_a_script_trains_what_apply_gives_back_and_averages_once(mpirun, steptun
         )
     proved = steptune(*export, "pytorch", "--torch", "train.py:setup", "--python", "./python")
     assert "mpirun -np 2 steptune run --plan" in proved.expect(2).stderr
+
+
+@pytest.mark.parametrize(
+    ("trainer", "start", "lines"),
+    [
+        (
+            "transformers",
+            "torchrun --nproc-per-node 2",
+            ["steptune.transformers.apply(trainer, {})", "trainer.train()"],
+        ),
+        (
+            "lightning",
+            "Trainer(devices=2)",
+            [
+                "trainer.callbacks.append(steptune.lightning.PlanCallback({}))",
+                "# Then call trainer.fit as before.",
+            ],
+        ),
+    ],
+)
+def test_a_trainer_gets_its_own_lines_and_the_ranks(mpirun, steptune, trainer, start, lines):
+    """tests/pytorch/trainers/test_exported_lines.py runs those for one rank in real trainers."""
+    told = story(loop={"trainer": trainer})
+    tuned = mpirun(*TUNE, "--set", "sharding=zero2", "--json", env=told).json()
+    snippet = steptune("export", "run.h5", "--to", "pytorch", "--json").json()["snippet"]
+    head = [f"# Train on 2 ranks, as with {start}.", f"import steptune.{trainer}"]
+    expected = "\n".join([*head, *lines])
+    assert tuned["answers"][0]["next"][0]["script"] == expected.format('"plan.json"')
+    definition, _, rest = snippet.partition(head[0])
+    assert head[0] + rest == expected.format("plan") + "\n"
+    exec(definition, names := {})
+    assert (names["plan"]["ranks"], names["plan"]["sharding"]) == (2, "zero2")

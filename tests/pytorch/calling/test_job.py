@@ -119,6 +119,17 @@ def test_an_interrupt_leaves_no_process_and_the_search_can_go_on(tune, ranks):
     assert run.path.name == "steptune.h5" and list(run.trials.status) == ["ok", "ok"]
 
 
+def test_the_command_resumes_the_search_of_a_call(tune, program, tmp_path, monkeypatch):
+    """The caller was started as `python`, and the command is `python3`'s."""
+    (tmp_path / "python3").symlink_to("python")
+    monkeypatch.delenv("STEPTUNE_PYTHON", raising=False)
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
+    path = tune(python=None).path
+    monkeypatch.setenv("STEPTUNE_PYTHON", str(tmp_path / "python3"))
+    search = ("--budget", 10_000, "--search", "exhaustive", "--set", "microbatches=1,2")
+    program("tune", "--torch", "train.py:setup", *search, "-o", path, "--resume")
+
+
 def test_the_users_text_stays_text_in_the_page_and_in_the_code(tune):
     name = "<img src=x>'\"&amp;.h5"
     run = tune(output=name)
