@@ -87,8 +87,7 @@ def _to_own_gpu(storage: Any, location: str) -> Any:
 
 
 def unpack(module: str, script: str) -> Callable[[], object]:
-    """Stands for the top level of a user's file. The runner looks at what that has imported, such
-    as a trainer's package, before it calls the function."""
+    """Stands for the top level of a user's file."""
     folder = Path(script).parent
     # The script is named after the function, and must not hide a module of the same name.
     sys.modules.pop(module, None)

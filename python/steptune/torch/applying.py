@@ -171,8 +171,8 @@ def apply(
         units = None if plan.units is None else modules["units"]
         spread = Spread(model, plan, optimizer, units, torch.device(device) if device else None)
         refuse_replicas_over_budget(model, plan, spread.ranks.size if spread.ranks else 1)
-    if not torch.cuda.is_available():
-        heap.make_room(plan.measured_bytes("peak_bytes"))
+    if not torch.cuda.is_available():  # The ranks may share a host, and its limits.
+        heap.make_room(plan.measured_bytes("peak_bytes") * (plan.ranks or 1))
 
     with ExitStack() as undo:
         if plan.enforce_precision:

@@ -13,7 +13,7 @@ from steptune.torch.runner.user.trainers import longest
 
 
 def found(loader, most_batches=None):
-    return longest.longest_batch(loader, loader.batch_size, most_batches, lambda _: None)
+    return longest.longest_batch(loader, most_batches, lambda _: None)
 
 
 def padded(rows):

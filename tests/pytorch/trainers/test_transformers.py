@@ -1,7 +1,10 @@
 """A plan in Hugging Face's Trainer, against the same Trainer without one."""
 
 import copy
+import subprocess
+import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -255,6 +258,19 @@ def test_a_tuned_plan_gives_the_same_weights_within_its_peak(ranks, candidate):
         assert distance(trained, expected, weights(llama())) < SAME
         assert 0.9 * plan["measured"]["peak_bytes"] < peak <= plan["measured"]["peak_bytes"]
         assert plain > plan["measured"]["budget_bytes"]
+
+
+def test_arguments_stay_on_the_host_wherever_the_package_is_imported():
+    script = """if True:
+        from steptune.torch.runner.user.trainers.alone import alone
+        with alone():
+            import transformers
+            assert transformers.TrainingArguments().use_cpu
+        assert not transformers.TrainingArguments().use_cpu
+    """
+    subprocess.run(
+        [sys.executable, "-c", script], check=True, cwd=Path(steptune.__file__).parents[1]
+    )
 
 
 def with_a_teacher():

@@ -258,6 +258,7 @@ LOADER = "def from_pretrained(module):\n    return module.eval()\n"
             "import copy; model = copy.deepcopy(model); model.blocks[2].eval()",
             ["blocks.2", "blocks.2.up", "blocks.2.drop", "blocks.2.down"],
         ),
+        ("import copy; model.blocks[0] = copy.deepcopy(Block(8).eval())", []),
         ("model.blocks[0].drop = nn.Dropout().eval()", ["blocks.0.drop"]),
         (f"{LOADER}from_pretrained(model.blocks); model.blocks[3].drop.eval()", ["blocks.3.drop"]),
     ],

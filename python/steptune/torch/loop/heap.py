@@ -7,6 +7,7 @@ tensor there are no gaps, but a step takes about a quarter longer. So that is do
 
 import ctypes
 import resource
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -49,5 +50,5 @@ def room_bytes() -> int:
 
 def make_room(peak_bytes: float) -> None:
     """For a step whose tensors take that much. What it changes lasts as long as the process."""
-    if peak_bytes and room_bytes() < GROWTH * peak_bytes:
+    if peak_bytes and sys.platform == "linux" and room_bytes() < GROWTH * peak_bytes:
         ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, OWN_PAGES_FROM_BYTES)

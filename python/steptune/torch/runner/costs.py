@@ -67,7 +67,7 @@ class Profiler:
                 return profile_afresh(stepper)
             stepper.warm_up()
             profile = profile_step(stepper)
-            heap.make_room(profile.peak_bytes)
+            heap.make_room(profile.peak_bytes * self.bench.workload.ranks)
             return profile_step(stepper) if profile.step_ms < QUICK_STEP_MS else profile
 
 

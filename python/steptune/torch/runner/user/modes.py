@@ -35,18 +35,19 @@ def _is_called_by_user() -> bool:
     return is_users(direct.co_filename) and not is_loading
 
 
+def _is_backbone(module: nn.Module) -> bool:
+    has_children = any(True for _ in module.children())
+    return has_children and any(each.requires_grad for each in module.parameters())
+
+
 def _is_deliberate(call: _Call, model: nn.Module) -> bool:
     """Not if it is about the whole model, nor about a backbone that is to be trained, and that was
     in inference mode before it became part of anything."""
-    weights = set(call.module.parameters())
-    is_backbone = any(True for _ in call.module.children()) and any(
-        w.requires_grad for w in weights
-    )
-    is_whole = weights >= set(model.parameters())
+    is_whole = set(call.module.parameters()) >= set(model.parameters())
     return (
         call.by_user
         and not is_whole
-        and not (is_backbone and call.got_parent and not call.had_parent)
+        and not (_is_backbone(call.module) and call.got_parent and not call.had_parent)
     )
 
 
@@ -83,6 +84,10 @@ class Modes:
         """Returns how many modules it has put into training mode."""
         resting = {each for each in model.modules() if not each.training}
         arrived = set() if model.training else set(resting)
+        # One that was built elsewhere, as in the caller of `steptune.tune`, has no calls to go by.
+        watched = {each for call in self.calls for each in call.module.modules()}
+        for backbone in filter(_is_backbone, resting - watched):
+            arrived.update(backbone.modules())
         deliberate: set[nn.Module] = set()
         for call in self.calls:
             modules = set(call.module.modules())

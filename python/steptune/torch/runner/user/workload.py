@@ -97,10 +97,9 @@ class Workload:
         """Runs the user's function."""
         seed_everything(self.seed)
         modes = Modes()
-        with modes.watching(), alone() as on_import:
+        with modes.watching(), alone():
             self.path, setup = find(self.source)
             self.device.heed_script()
-            on_import()
             returned = setup()
             self.device.heed_script()
             training = from_trainer(returned, self.loop, self.device.place, self.ranks, expect)

@@ -37,6 +37,8 @@ def from_trainer(
         return None
     module = importlib.import_module(f".{name}", __name__)
     training: Training = module.take(returned, place, ranks, expect)
+    for group in training.optimizer.param_groups:  # A schedule may begin at 0, and hide updates.
+        group["lr"] = group.get("initial_lr", group["lr"])
     for option, key in (("--clip-norm", "clip_norm"), ("--accumulate", "accumulate")):
         said, own = getattr(given, key), getattr(training.loop, key)
         if said not in (own, getattr(Loop, key)):

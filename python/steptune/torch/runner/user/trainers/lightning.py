@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import logging
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from types import ModuleType
@@ -11,7 +10,7 @@ from unittest import mock
 
 import torch
 from torch import Tensor
-from torch.utils.data import BatchSampler, DataLoader
+from torch.utils.data import DataLoader
 
 from .....lightning import PlanCallback, packages, private, settings
 from .....lightning.batches import Form
@@ -27,36 +26,12 @@ from ..training import Loop, Training
 from .longest import Longest, longest_batch
 
 EXPECTED_SECONDS = 600  # For `prepare_data` and `setup`, which may download and tokenise.
-_ON_HOST = {"accelerator": "cpu", "devices": 1, "num_nodes": 1, "strategy": "auto"}
-_QUIET = {"logger": False, "profiler": None}
 # These write files, print, or train by themselves.
 _LEFT_OUT = ("Checkpoint", "ProgressBar", "ModelSummary", "BatchSizeFinder", "LearningRateFinder")
 
 
-def _make_on_host(package: ModuleType, plain: Any, trainer: Any, **given: Any) -> None:
-    """With an environment of its own, it does not take the runners for its ranks under srun."""
-    plugins = given.get("plugins") or []
-    plugins = plugins if isinstance(plugins, Iterable) else [plugins]
-    plugins = [each for each in plugins if not is_a(each, "ClusterEnvironment")]
-    plugins.append(_module_of(package, "plugins.environments").LightningEnvironment())
-    plain(trainer, **given | _ON_HOST | _QUIET | {"plugins": plugins})
-    if str(given.get("precision")) in ("16", "16-mixed"):  # On a CPU it has become bf16.
-        trainer.precision_plugin.precision = "16-mixed"
-
-
 def _module_of(package: ModuleType, name: str) -> ModuleType:
     return importlib.import_module(f".{name}", package.__name__)
-
-
-def keep_trainers_on_host(undo: ExitStack) -> None:
-    for package in packages.imported():
-        made = functools.partial(_make_on_host, package, package.Trainer.__init__)
-        undo.enter_context(
-            mock.patch.object(package.Trainer, "__init__", functools.partialmethod(made))
-        )
-        logger = logging.getLogger(package.__name__)  # It would say that it uses no GPU.
-        undo.callback(logger.setLevel, logger.level)
-        logger.setLevel(logging.WARNING)
 
 
 def _sorted_out(returned: Any) -> tuple[Any, Any, list[Any]]:
@@ -143,11 +118,8 @@ def _combined(package: ModuleType, data: Any) -> Any:
 
 def _longest(combined: Any, most_batches: int | None, expect: Expect) -> Longest:
     """Of each loader, put together as Lightning puts their batches."""
-    loaders, found = combined.flattened, []
-    for loader in loaders:
-        sampler: Any = getattr(loader, "batch_sampler", None)
-        size = sampler.batch_size if type(sampler) is BatchSampler else None
-        found.append(longest_batch(loader, size, most_batches, expect))
+    loaders = combined.flattened
+    found = [longest_batch(each, most_batches, expect) for each in loaders]
     combined.flattened = [[each.batch] for each in found]
     batch, _, _ = next(iter(combined))
     combined.flattened = loaders
@@ -209,8 +181,6 @@ def take(returned: Any, place: torch.device, ranks: int, expect: Expect) -> Trai
     if is_a(trainer.precision_plugin, "MixedPrecision"):
         trainer.precision_plugin.device = place.type
     optimizer = trainer.optimizers[0]
-    for group in optimizer.param_groups:  # A schedule may begin at 0, which would hide updates.
-        group["lr"] = group.get("initial_lr", group["lr"])
     return Training(
         root,
         form.split(batch),

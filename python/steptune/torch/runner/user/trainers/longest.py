@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import BatchSampler, DataLoader, IterableDataset
 
 from ....nested import Path, find_tensors, tensors_in
 from ...channel import Expect, UserError
@@ -155,12 +155,11 @@ def _by_batches(loader: Iterable[Any], most: int, expect: Expect) -> tuple[Any, 
     return largest, seen
 
 
-def longest_batch(
-    loader: Iterable[Any], size: int | None, most_batches: int | None, expect: Expect
-) -> Longest:
-    """`size` is that of a DataLoader's batches, or None if it does not collate a fixed number of
-    samples: then the largest batch of an epoch is taken. Of a stream, training will take
-    `most_batches` at most, if that is known."""
+def longest_batch(loader: Iterable[Any], most_batches: int | None, expect: Expect) -> Longest:
+    """Unless the loader collates a fixed number of samples, it is the largest batch of an epoch. Of
+    a stream, training will take `most_batches` at most, if that is known."""
+    sampler: Any = getattr(loader, "batch_sampler", None)
+    size = sampler.batch_size if type(sampler) is BatchSampler else None
     dataset = getattr(loader, "dataset", loader)
     is_stream = isinstance(dataset, IterableDataset) or not isinstance(dataset, Sized)
     by_samples = bool(size) and isinstance(loader, DataLoader)

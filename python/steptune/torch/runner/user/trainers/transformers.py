@@ -66,12 +66,6 @@ def _other_models(trainer: Trainer) -> nn.ModuleList:
     return nn.ModuleList(dict.fromkeys(each for each in found if own.isdisjoint(each.modules())))
 
 
-def _batch_size(loader: Any) -> int | None:
-    """None if a sampler decides on each batch's size."""
-    sampler: Any = getattr(loader, "batch_sampler", None)
-    return sampler.batch_size if type(sampler) is torch.utils.data.BatchSampler else None
-
-
 def take(trainer: Any, place: torch.device, ranks: int, expect: Expect) -> Training:
     if not isinstance(trainer, Trainer):
         raise UserError("return the Trainer alone, since it has the model and the data")
@@ -93,15 +87,13 @@ def take(trainer: Any, place: torch.device, ranks: int, expect: Expect) -> Train
 
     loader, accumulate = trainer.get_train_dataloader(), args.gradient_accumulation_steps
     most_batches = args.max_steps * accumulate * ranks if args.max_steps > 0 else None
-    longest = longest_batch(loader, _batch_size(loader), most_batches, expect)
+    longest = longest_batch(loader, most_batches, expect)
     if not isinstance(longest.batch, Mapping):
         raise UserError(
             f"the batches of {type(trainer).__name__} are of type {type(longest.batch).__name__}, "
             "and steptune can tune only a trainer whose batches are dicts"
         )
     optimizer = trainer.create_optimizer() or trainer.optimizer
-    for group in optimizer.param_groups:  # A schedule may begin at 0, which would hide updates.
-        group["lr"] = group.get("initial_lr", group["lr"])
     has_evaluation = trainer.eval_dataset is not None and not isinstance(trainer.eval_dataset, dict)
     loop = Loop(
         max(0, args.max_grad_norm or 0),
