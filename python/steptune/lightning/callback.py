@@ -11,7 +11,6 @@ from ..torch.plan import Plan, PlanLike
 from ..torch.spill import Folder
 from ..torch.wrapping import Forward, around
 from . import private, ranks, settings
-from .logs import metrics_in, steady_metrics
 from .packages import either
 from .root import root_of
 from .stepping import Steps
@@ -55,7 +54,6 @@ class _Run:
         optimizer = trainer.optimizers[0] if is_automatic else None
         if optimizer and trainer.world_size > 1:
             ranks.take_gradients_first(optimizer, self.undo)
-        steady_metrics(module, self.undo)
         root = root_of(module)
         unsharder = Unsharder(root)
         with unsharder.watching():
@@ -77,8 +75,6 @@ class _Run:
             self.unsharder = unsharder
             self.undo.enter_context(applied.spread.lasting)
             ranks.save_whole_state(strategy, self.module, applied)
-            for metric in metrics_in(self.module):  # Their states are no buffers.
-                metric.to(strategy.root_device)
 
     def tear_down(self, plain: Forward) -> None:
         """Lightning calls it also after an exception, when the other ranks may not help gather."""

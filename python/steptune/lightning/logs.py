@@ -12,23 +12,10 @@ import torch
 from torch import Tensor, nn
 from torchmetrics import Metric
 
-from ..torch.wrapping import wrap_method
+from ..torch.loop.metrics import metrics_in
 from . import private
 from .merging import Share, reduced
 from .packages import either
-
-
-def metrics_in(module: nn.Module) -> list[Any]:
-    return [each for each in module.modules() if isinstance(each, Metric)]
-
-
-def steady_metrics(module: nn.Module, undo: ExitStack) -> None:
-    """A metric's hash changes with its state, and a plan keeps tables of modules. Its count of
-    updates would have the compiler trace every step anew."""
-    undo.enter_context(mock.patch.object(Metric, "__hash__", object.__hash__))
-    for metric in metrics_in(module):
-        for name in ("forward", "update"):
-            wrap_method(metric, name, torch.compiler.disable, undo)
 
 
 def _batch_size(sizes: list[Any], rows: list[int], all_rows: int) -> Any:

@@ -14,6 +14,7 @@ from .chunking import chunk_loss
 from .compiling import compiler
 from .graphs.following import Follower
 from .loop import heap
+from .loop.metrics import steady_metrics
 from .loop.own_checkpoints import turn_off_checkpoints
 from .loop.sizes import refuse_replicas_over_budget
 from .microbatch import Microbatch, Microbatcher
@@ -162,7 +163,6 @@ def apply(
     if plan.pruning and plan.pruning_pattern == "channel":
         raise PlanError("channel pruning changes the shapes of parameters, which apply() keeps")
     modules = _find_modules(model, plan)
-    names = {module: name for name, module in model.named_modules()}
 
     spread = None
     if plan.sharding:
@@ -175,6 +175,8 @@ def apply(
         heap.make_room(plan.measured_bytes("peak_bytes") * (plan.ranks or 1))
 
     with ExitStack() as undo:
+        steady_metrics(model, undo)
+        names = {module: name for name, module in model.named_modules()}
         if plan.enforce_precision:
             undo.enter_context(enforcement.of(plan.precision))
         elif plan.precision == "tf32":

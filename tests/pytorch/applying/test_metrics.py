@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from loops import BLOCKS, CLASSES, WIDTH, Block
+from loops import BLOCKS, CLASSES, WIDTH, Block, Training
 from solving import SETUP, Solver
 from torch import nn
 
@@ -48,6 +48,7 @@ def test_its_blocks_are_solved(tmp_path):
     reply = solver.solve(budget := solver.budget(0.5))
     assert not reply["notices"] and list(reply["file"]["graphs"]["modules"]) == BLOCKS
     assert reply["summary"]["planned_peak_bytes"] <= budget
+    Training(build).assert_alike(reply["file"])
 
 
 def test_its_peak_is_predicted(tmp_path):
@@ -63,3 +64,22 @@ def test_its_peak_is_predicted(tmp_path):
 def test_sharding_moves_the_states_with_the_model():
     apply(model := nn.Sequential(torchmetrics.MeanMetric()), {"sharding": "none"}, device="meta")
     assert model[0].mean_value.is_meta
+
+
+def test_each_sample_counts_once_and_the_plan_comes_off():
+    model, inputs = build(), torch.randn(16, WIDTH)
+    with apply(model, {"checkpoint": BLOCKS}):
+        model(inputs).sum().backward()
+    assert torch.equal(model[0].seen.compute(), inputs[:, 0])
+    for block in model:
+        block.seen.reset()
+    apply(model, {}).remove()
+
+
+def test_an_update_does_not_make_the_compiler_trace_anew():
+    model, inputs = build()[0], torch.randn(16, WIDTH)
+    with apply(model, {"compile": True, "compile_backend": "eager"}):
+        model(inputs)
+        with torch.compiler.set_stance("fail_on_recompile"):
+            for _ in range(3):
+                model(inputs)
