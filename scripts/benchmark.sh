@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds steptune and runs a benchmark, installing what it needs.
 #
+#   scripts/benchmark.sh all
 #   scripts/benchmark.sh speed [ROW...] [--python PYTHON] [--rounds N] [--steps N]
 #   scripts/benchmark.sh memory [MODEL...] [--threads N] [--budget SIZE]
 #   scripts/benchmark.sh budgets [MODEL...] [--rounds N] [--steps N]
@@ -17,7 +18,9 @@
 #   scripts/benchmark.sh finetune [--budget SIZE] [--steps N] [--set KNOB=VALUE...]
 #   scripts/benchmark.sh fit [accuracy|large]
 #   scripts/benchmark.sh sharding
+#   scripts/benchmark.sh tutorial [--wheel FILE]
 #
+#   all     every figure of docs/performance.md, one benchmark after another. It takes hours
 #   speed   every target for speed, against PyTorch. That is installed into
 #           .venv-torch (several GB), unless --python names an interpreter that has it
 #   memory  planned against measured peak memory, for each memory strategy
@@ -38,14 +41,33 @@
 #   finetune  python/examples/finetune.py, tuned on two ranks and trained with and without its plan
 #   fit     its predicted peaks against those of real ranks, and its time for a 7B model
 #   sharding  a Llama above the budget, tuned on two and four ranks, and trained under torchrun
+#   tutorial  the time of each of its commands, in a fresh virtual environment with the wheel
 
 caller=$PWD
 # shellcheck source=scripts/common.sh
 source "$(dirname -- "${BASH_SOURCE[0]}")/common.sh"
 
 answer_help "$@"
-[[ ${1:-} =~ ^(speed|memory|budgets|bf16|search|noise|compare|scale|solver|planning|packing|torch|graphs|finetune|fit|sharding)$ ]] || refuse "expected the name of a benchmark; see $script --help"
+[[ ${1:-} =~ ^(all|speed|memory|budgets|bf16|search|noise|compare|scale|solver|planning|packing|torch|graphs|finetune|fit|sharding|tutorial)$ ]] || refuse "expected the name of a benchmark; see $script --help"
 answer_help "${@:2}"
+
+if [[ $1 == all ]]; then
+    runs=(
+        speed memory 'budgets --steps 1' bf16 tutorial 'finetune --steps 10 --set compile=false'
+        'graphs budget' 'graphs compiled --models gpt llama' 'graphs blocks --models gpt llama'
+        'graphs chunks' 'graphs deep' sharding fit 'search resnet18' noise compare solver scale
+        'packing --effort 20' 'planning --nodes 5000 50000 --set checkpoint=none'
+    )
+    status=0
+    for run in "${runs[@]}"; do
+        read -ra words <<<"$run"
+        began=$SECONDS
+        printf '\n## %s\n\n' "$run"
+        scripts/benchmark.sh "${words[@]}" || status=1
+        printf '\nIt took %d s.\n' $((SECONDS - began))
+    done
+    exit "$status"
+fi
 
 if [[ $1 == scale ]]; then
     scripts/setup.sh test
@@ -77,13 +99,13 @@ elif [[ $1 == speed ]]; then
     scripts/setup.sh test
     [[ " $* " == *" --python"[\ =]* ]] || scripts/setup.sh benchmarks
     build_preset release >&2 # For benchmark_stepper and benchmark_gemm_rate.
-elif [[ $1 == torch || $1 =~ ^(graphs|finetune|fit|sharding)$ ]]; then
+elif [[ $1 == torch || $1 =~ ^(graphs|finetune|fit|sharding|tutorial)$ ]]; then
     scripts/setup.sh build
     scripts/setup.sh pytorch
     python=$PWD/.venv-pytorch/bin/python
     declare -A files=([torch]=torch_tuning [graphs]=torch_solver [finetune]=fine_tuning)
     name=${files[$1]:-$1}
-    export PYTHONPATH=$PWD/python:$PWD/python/examples${PYTHONPATH:+:$PYTHONPATH}
+    export PYTHONPATH=$PWD/python:$PWD/python/examples:$PWD/tests/tools${PYTHONPATH:+:$PYTHONPATH}
 elif [[ $1 == bf16 ]]; then
     scripts/setup.sh test
     scripts/setup.sh pytorch
