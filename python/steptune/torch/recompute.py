@@ -6,6 +6,7 @@ twice, append twice to a cache of keys and values, and not notice a rerun that g
 it serves only under the compiler, which recomputes nothing but pure operations.
 """
 
+import inspect
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -29,6 +30,18 @@ from .rewinding import Start
 from .samples import Marks, Samples
 from .wrapping import Forward
 
+# The code that lies between a call of a module and what stands in for its `forward`.
+_CALLING = {__name__, "steptune.torch.wrapping", nn.Module.__module__}
+
+
+def _is_called_by_checkpoint() -> bool:
+    """Whether the script has given this very module to `torch.utils.checkpoint`, which keeps only
+    its inputs already. Within a larger function of that kind, recomputing still saves memory."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") in _CALLING:
+        frame = frame.f_back
+    return bool(frame and frame.f_globals.get("__name__") == checkpoint.__module__)
+
 
 class Recomputed:
     """Stands in for a module's `forward`, keeping only its inputs or, if `selective`, also its
@@ -43,6 +56,8 @@ class Recomputed:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not torch.is_grad_enabled():
+            return self.forward(*args, **kwargs)
+        if not torch.compiler.is_compiling() and _is_called_by_checkpoint():
             return self.forward(*args, **kwargs)
         return _run(self, args, kwargs)
 
