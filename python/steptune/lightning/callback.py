@@ -1,17 +1,18 @@
 """Applies a plan when a trainer has set its module up, and takes it off when the run ends."""
 
 import dataclasses
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any
 from unittest import mock
 
 from ..torch.applying import Applied, apply
 from ..torch.loop.own_checkpoints import decides_checkpoints, turn_off_checkpoints
 from ..torch.plan import Plan, PlanLike
+from ..torch.sharding.meta import named_tensors
 from ..torch.spill import Folder
 from ..torch.wrapping import Forward, around
-from . import private, ranks, settings
-from .packages import either
+from . import private, ranks, settings, strategies
+from .packages import either, is_a
 from .root import root_of
 from .stepping import Steps
 from .unsharding import Unsharder
@@ -40,11 +41,16 @@ class _Run:
         self.is_fitting = is_fitting
         around(trainer.strategy, "setup", self.set_up, self.undo)
         around(trainer.strategy, "teardown", self.tear_down, self.undo)
+        self.keeps_own_sharding = strategies.keeps_own_sharding(trainer, plan)
+        if not self.keeps_own_sharding:
+            strategies.skip_own_sharding(trainer, self.module, plan, self.undo)
 
     def set_up(self, plain: Forward, trainer: Any) -> None:
         """The module has all its layers and a checkpoint's weights now, and gets its optimizer."""
         plain(trainer)
         plan, module, strategy = self.plan, self.module, trainer.strategy
+        if self.keeps_own_sharding:
+            strategies.refuse_misfits_of_own_sharding(module, plan)
         if decides_checkpoints(plan, module):
             turn_off_checkpoints(module, self.undo)
         if plan.decides_compiling:
@@ -52,7 +58,7 @@ class _Run:
                 self.undo.enter_context(mock.patch.object(module, name, method))
         is_automatic = self.is_fitting and module.automatic_optimization
         optimizer = trainer.optimizers[0] if is_automatic else None
-        if optimizer and trainer.world_size > 1:
+        if optimizer and trainer.world_size > 1 and plan.sharding:
             ranks.take_gradients_first(optimizer, self.undo)
         root = root_of(module)
         unsharder = Unsharder(root)
@@ -83,7 +89,10 @@ class _Run:
         if self.unsharder and not trainer.interrupted:
             optimizers = trainer.optimizers if self.is_fitting else []
             self.unsharder.gather(optimizers, trainer.is_global_zero)
-        plain()
+        # Moving what is still on `meta` would raise, and hide the exception that left it there.
+        is_empty = any(each.is_meta for each in named_tensors(self.module).values())
+        with mock.patch.object(self.module, "cpu") if is_empty else nullcontext():
+            plain()
 
 
 class PlanCallback(Callback):
@@ -96,7 +105,11 @@ class PlanCallback(Callback):
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         is_fitting = stage == "fit"
         plan = self.plan if is_fitting else _for_evaluating(self.plan, stage)
+        settings.refuse_strategy(trainer, self.plan)
         settings.refuse_misfits(trainer, pl_module, plan)
-        if is_fitting or plan.sharding:
+        keeps_own_sharding = strategies.keeps_own_sharding(trainer, self.plan)
+        if is_a(trainer.strategy, *strategies.SHARDING) and not keeps_own_sharding:
+            strategies.replace_by_ddp(trainer, plan)
+        if (is_fitting or plan.sharding) and not keeps_own_sharding:
             plan = ranks.for_these_ranks(trainer, plan)
         _Run(trainer, plan, is_fitting, self.offload_folder)

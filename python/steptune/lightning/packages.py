@@ -19,6 +19,10 @@ def either() -> ModuleType:
     return next(iter(imported()), None) or importlib.import_module(PACKAGES[is_second])
 
 
+def package_of(trainer: object) -> ModuleType:
+    return next(each for each in imported() if isinstance(trainer, each.Trainer))
+
+
 def is_lightnings(thing: object) -> bool:
     """Of a class or a function."""
     package = str(getattr(thing, "__module__", "")).partition(".")[0]

@@ -1,14 +1,17 @@
 """The private names of Lightning and TorchMetrics that steptune uses, and those of PyTorch that
 only a Lightning module needs. Each has a test."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+import importlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..torch.wrapping import Forward, around
+from .packages import either
 
 Backward = Callable[[Tensor], None]
 
@@ -23,6 +26,37 @@ def forget_fsdp(module: nn.Module) -> None:
     from torch.distributed._composable_state import _module_state_mapping
 
     _module_state_mapping.pop(module, None)
+
+
+def _redirected(module: Any, *, _instead: Forward, **options: Any) -> Any:
+    return _instead(module, **options)
+
+
+@contextmanager
+def instead_of_fully_shard(function: Forward) -> Iterator[None]:
+    """A script has imported it already, under any name. So its code is exchanged, for code that
+    Python wants to have the same free variables."""
+    from torch.distributed.fsdp import fully_shard
+
+    shard: Any = fully_shard
+    own = shard.__code__, shard.__kwdefaults__
+    shard.__code__ = _redirected.__code__.replace(co_freevars=shard.__code__.co_freevars)
+    shard.__kwdefaults__ = {"_instead": function}
+    try:
+        yield
+    finally:
+        shard.__code__, shard.__kwdefaults__ = own
+
+
+def is_folder_of_shards(path: Path) -> bool:
+    return (path / "meta.pt").is_file()
+
+
+def load_folder_of_shards(path: Path) -> dict[str, Any]:
+    """Whole and on the host. An optimizer's state is by the names of its weights."""
+    tool = importlib.import_module(".utilities.consolidate_checkpoint", either().__name__)
+    saved: dict[str, Any] = tool._load_distributed_checkpoint(path)
+    return saved
 
 
 def take_over_backward(trainer: Any, begin: Callable[[Backward], None], undo: ExitStack) -> None:
@@ -65,6 +99,15 @@ def uncompiled(module: Any) -> Any:
 
 def set_strategy(trainer: Any, strategy: Any) -> None:
     trainer._accelerator_connector.strategy = strategy
+
+
+def take_over_ranks(own: Any, successor: Any) -> None:
+    """What ends the ranks' processes, and what `sync_batchnorm` asks for."""
+    successor._launcher, successor._layer_sync = own.launcher, own._layer_sync
+
+
+def set_mesh(module: Any, mesh: Any) -> None:
+    module._device_mesh = mesh
 
 
 def set_device(module: nn.Module, device: torch.device) -> None:

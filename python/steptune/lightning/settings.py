@@ -4,7 +4,7 @@ import inspect
 from typing import Any
 
 from ..torch.plan import Plan, PlanError
-from . import private
+from . import private, strategies
 from .packages import is_a, is_lightnings
 from .stepping import CONTEXTS
 
@@ -33,9 +33,11 @@ def refuse_other_layers(trainer: Any) -> None:
         )
 
 
-def _obstacle_in_strategy(strategy: Any) -> str | None:
-    name = type(strategy).__name__
-    is_known = is_a(strategy, "SingleDeviceStrategy", "DDPStrategy")
+def _obstacle_in_strategy(trainer: Any, plan: Plan) -> str | None:
+    strategy, name = trainer.strategy, type(trainer.strategy).__name__
+    if is_a(strategy, *strategies.SHARDING) and (cause := strategies.obstacle(trainer, plan)):
+        return cause
+    is_known = is_a(strategy, "SingleDeviceStrategy", "DDPStrategy", *strategies.SHARDING)
     if not is_known or is_a(
         strategy, "DeepSpeedStrategy", "XLAStrategy", "SingleDeviceXLAStrategy"
     ):
@@ -70,9 +72,12 @@ def _refuse_for_manual_optimization(plan: Plan) -> None:
         )
 
 
-def refuse_misfits(trainer: Any, module: Any, plan: Plan) -> None:
-    if cause := _obstacle_in_strategy(trainer.strategy):
+def refuse_strategy(trainer: Any, plan: Plan) -> None:
+    if cause := _obstacle_in_strategy(trainer, plan):
         raise PlanError(f"a plan cannot go with {cause}")
+
+
+def refuse_misfits(trainer: Any, module: Any, plan: Plan) -> None:
     refuse_other_layers(trainer)
     if not module.automatic_optimization:
         _refuse_for_manual_optimization(plan)

@@ -103,6 +103,24 @@ def test_fsdp_forgets_a_module():
     assert _get_module_state(module) is None
 
 
+@pytest.mark.usefixtures("group_of_one")
+def test_fully_shard_is_exchanged_under_the_name_that_a_script_has_imported():
+    module, mesh = nn.Linear(2, 2), torch.distributed.init_device_mesh("cpu", (1,))
+    with private.instead_of_fully_shard(lambda *args, **options: (args, options)):
+        assert fully_shard(module, mesh=mesh) == ((module,), {"mesh": mesh})
+    assert _get_module_state(module) is None
+    assert _get_module_state(fully_shard(module, mesh=mesh)) is not None
+
+
+def test_a_strategy_takes_over_the_ranks_and_a_module_gets_its_mesh():
+    own, module = trainer_of(strategy="ddp", sync_batchnorm=True).strategy, Module()
+    private.take_over_ranks(own, successor := L.strategies.DDPStrategy())
+    assert own.launcher and successor.launcher is own.launcher
+    assert isinstance(successor._layer_sync, L.plugins.TorchSyncBatchNorm)
+    private.set_mesh(module, "mesh")
+    assert module.device_mesh == "mesh"
+
+
 def test_a_metric_is_logged_with_the_value_that_was_set():
     class Logging(Module):
         def training_step(self, batch):

@@ -5,11 +5,16 @@ import logging
 import os
 import pickle
 import types
+from unittest import mock
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
+from torch.distributed.fsdp.wrap import wrap
+from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 from trainer_jobs import distance, launched, llama, pad, peak_bytes, texts, tuned, weights
 
@@ -313,8 +318,11 @@ def test_a_step_that_counts_its_calls_is_refused():
 
 
 def test_a_strategy_that_it_cannot_replace_is_refused():
+    class Own(L.strategies.FSDPStrategy):
+        pass
+
     for strategy, cause in (
-        (L.strategies.ModelParallelStrategy(), "ModelParallelStrategy"),
+        (Own(), "Own, whose own methods"),
         (L.strategies.DDPStrategy(ddp_comm_hook=print), "ddp_comm_hook"),
     ):
         with pytest.raises(PlanError, match=cause):
@@ -346,6 +354,175 @@ def test_it_validates_saves_and_resumes(tmp_path, ranks, sharding):
         return errors
 
     assert max(map(max, launched(ranks, train))) < SAME
+
+
+class Sharding(L.LightningModule):
+    """It makes and shards its layers as Lightning's manual has it."""
+
+    def __init__(self, device="cpu", **options):
+        super().__init__()
+        self.layers, self.built_on, self.options, self.seen = None, device, options, set()
+
+    def configure_model(self):
+        if self.layers is None:
+            torch.manual_seed(0)
+            with torch.device(self.built_on):
+                blocks = [nn.Sequential(nn.Linear(8, 8), nn.Tanh()) for _ in range(3)]
+            self.layers = nn.Sequential(*map(wrap, blocks))
+            self.shard()
+
+    def shard(self):
+        if self.device_mesh["data_parallel"].size() > 1:
+            for each in (self.layers[0], self.layers):
+                fully_shard(each, mesh=self.device_mesh["data_parallel"], **self.options)
+
+    def training_step(self, batch):
+        self.seen.add(tuple(isinstance(each, FSDPModule) for each in self.layers))
+        return self.layers(batch).square().mean()
+
+    def validation_step(self, batch):
+        self.log("validated", self.layers(batch).mean(), sync_dist=True)
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1, momentum=0.9)
+
+    def train_dataloader(self):
+        return DataLoader(torch.randn(20, 8, generator=torch.Generator().manual_seed(0)), 4)
+
+
+def sharded(plan=None, module=None, resume=None, **settings):
+    usual = {"strategy": L.strategies.ModelParallelStrategy(2, 1), "max_epochs": 2}
+    trainer = trainer_of(plan, **usual | {"gradient_clip_val": 0.05} | settings)
+    trainer.fit(module or Sharding(), ckpt_path=resume)
+    return trainer
+
+
+def initial():
+    module = Sharding()
+    module.shard = lambda: None
+    module.configure_model()
+    return module
+
+
+UNITS = {"units": ["layers.1", "layers.2"], "microbatches": 2}
+
+
+def test_a_plans_sharding_takes_the_place_of_the_modules_own(tmp_path):
+    def saving(name):
+        saver = L.callbacks.ModelCheckpoint(tmp_path / name, "{epoch}", save_top_k=-1)
+        return {"enable_checkpointing": True, "callbacks": [saver]}
+
+    def train():
+        plain, errors = sharded(**saving("own")), []
+        for sharding in ("zero1", "zero3"):
+            plan = {"sharding": sharding} | UNITS
+            planned = sharded(plan, **saving(sharding))
+            is_cut = sharding == "zero3"
+            assert planned.lightning_module.seen == {(False, is_cut, is_cut)}
+            file, folder = (tmp_path / each / "epoch=0.ckpt" for each in (sharding, "own"))
+            assert file.is_file() and folder.is_dir()
+            resumed = [sharded(plan, Sharding("meta"), file), sharded(plan, None, folder)]
+            resumed += [sharded(None, None, file)] if is_cut else []
+            errors += [error_of(each, plain, initial) for each in (planned, *resumed)]
+
+        data, last = plain.lightning_module.train_dataloader(), file.with_stem("epoch=1")
+        (expected,) = plain.validate(plain.lightning_module, data, verbose=False)
+        assert planned.validate(Sharding(), data, last, False) == [pytest.approx(expected, 1e-5)]
+        resumed[1].save_checkpoint(folder)
+        assert folder.is_file()
+        return errors
+
+    assert max(map(max, launched(2, train))) < SAME
+
+
+def test_a_plan_without_sharding_leaves_the_modules_own():
+    def train():
+        early, errors = {"gradient_clip_val": 0, "accumulate_grad_batches": 1}, []
+        for plan, settings in (
+            ({"microbatches": 3, "checkpoint": ["layers"], "selective": ["layers.0"]}, {}),
+            ({"microbatches": 2, "optimizer_in_backward": True}, early),
+        ):
+            planned = sharded(plan, **settings)
+            assert planned.lightning_module.seen == {(True, False, False)}
+            errors.append(error_of(planned, sharded(**settings), initial))
+
+        in_bf16 = Sharding("meta", mp_policy=MixedPrecisionPolicy(torch.bfloat16))
+        prefetching = Sharding()
+        prefetching.shard = lambda: fully_shard(prefetching.layers).unshard()
+        for cause, plan, settings in (
+            ("masks are of whole weights", {"pruning": 0.5}, {}),
+            ("own fully_shard gathers", {"selective": ["layers"]}, {}),
+            ("tensor parallelism", {}, {"strategy": L.strategies.ModelParallelStrategy()}),
+            ('precision="bf16-mixed"', {"sharding": "zero3"}, {"module": in_bf16}),
+            ("calls unshard", {"sharding": "zero3"}, {"module": prefetching}),
+        ):
+            with pytest.raises(PlanError, match=cause):
+                sharded(plan, **settings)
+        return errors
+
+    assert max(map(max, launched(2, train))) < SAME
+
+
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
+def test_a_plans_sharding_takes_the_place_of_the_fsdp_strategy(precision):
+    """The strategy itself needs a GPU, so the weights are compared with those of DDP."""
+
+    def trained(plan, strategy):
+        module = Sharding()
+        module.shard = lambda: calls.append(calls_of(module.layers[0][0]))
+        with mock.patch.object(type(trainer_of()._accelerator_connector), lets_cpus):
+            return sharded(plan, module, strategy=strategy, precision=precision)
+
+    def train():
+        own = L.strategies.FSDPStrategy(activation_checkpointing_policy={nn.Sequential})
+        planned, plain = trained({"sharding": "zero3"}, own), trained(None, "ddp")
+        assert calls[0] == calls[1]
+        with pytest.raises(PlanError, match='add "sharding": "zero3"'):
+            trained({}, "fsdp")
+        return error_of(planned, plain, initial)
+
+    calls, lets_cpus = [], "_check_strategy_and_fallback"
+    assert max(launched(2, train)) < SAME
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+@pytest.mark.parametrize("key", ["checkpoint", "selective"])
+def test_a_block_that_the_module_recomputes_is_not_recomputed_again(key, is_reentrant):
+    def train(plan):
+        module = classifier()
+        module.forward = lambda features: checkpoint(
+            module.layers, features.requires_grad_(), use_reentrant=is_reentrant
+        )
+        calls = calls_of(module.layers[0])
+        return classified(plan, module, limit_train_batches=1), len(calls)
+
+    (planned, runs), (plain, plain_runs) = train({key: ["layers"]}), train(None)
+    assert runs == plain_runs == 2 and error_of(planned, plain, classifier) == 0
+
+
+def with_own_sharding():
+    return Sharding("meta"), trainer_of(strategy=L.strategies.ModelParallelStrategy(2, 1))
+
+
+def with_tensor_parallelism():
+    module, trainer = with_own_sharding()
+    module.shard = lambda: parallelize_module(
+        module.layers, module.device_mesh["tensor_parallel"], {"0.0": ColwiseParallel()}
+    )
+    return module, trainer
+
+
+@pytest.mark.usefixtures("own_process_state")
+@pytest.mark.parametrize(
+    ("ranks", "candidate"), [(2, {"sharding": "zero3"}), (1, {"microbatches": 2})]
+)
+def test_a_module_that_shards_itself_is_tuned(ranks, candidate):
+    plan = tuned(f"{__file__}:with_own_sharding", ranks, 1.5, candidate)
+
+    def compare():
+        return error_of(sharded(plan), sharded(), initial)
+
+    assert max(launched(2, compare)) < SAME
 
 
 def for_tuning(plan=None, **settings):
@@ -450,6 +627,7 @@ def test_several_loaders_are_one_batch():
     ("setup", "cause"),
     [
         ("with_manual_optimization", "uses manual"),
+        ("with_tensor_parallelism", "no tensor parallelism"),
         ("without_module", "return the Lightning module"),
     ],
 )

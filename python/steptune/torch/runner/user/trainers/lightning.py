@@ -2,8 +2,10 @@
 
 import functools
 import importlib
+import math
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 from unittest import mock
@@ -12,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from .....lightning import PlanCallback, packages, private, settings
+from .....lightning import PlanCallback, packages, private, settings, strategies
 from .....lightning.batches import Form
 from .....lightning.logs import Logs
 from .....lightning.packages import is_a
@@ -20,7 +22,7 @@ from .....lightning.root import Root, root_of
 from .....lightning.stepping import loss_of
 from ....cutting import Batch
 from ....loop.own_checkpoints import turn_off_checkpoints
-from ....plan import PlanError
+from ....plan import Plan, PlanError
 from ...channel import Expect, UserError
 from ..training import Loop, Training
 from .longest import Longest, longest_batch
@@ -81,6 +83,45 @@ class _ReadyError(Exception):
     """Ends `fit` where it would begin to train."""
 
 
+@dataclass
+class _Mesh:
+    """Stands in for `self.device_mesh`, as the ranks have no process group yet."""
+
+    sizes: dict[str, int]
+
+    def __getitem__(self, names: str | tuple[str, ...]) -> "_Mesh":
+        chosen = [names] if isinstance(names, str) else names
+        return _Mesh({name: self.sizes[name] for name in chosen})
+
+    def size(self, axis: int | None = None) -> int:
+        sizes = list(self.sizes.values())
+        return math.prod(sizes) if axis is None else sizes[axis]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.sizes)
+
+
+@contextmanager
+def _without_own_sharding(trainer: Any, module: Any, ranks: int) -> Iterator[None]:
+    """As `PlanCallback` has it under a plan with `sharding`."""
+    private.set_mesh(module, _Mesh({"data_parallel": ranks, "tensor_parallel": 1}))
+    try:
+        with ExitStack() as undo:
+            strategies.skip_own_sharding(trainer, module, Plan(), undo)
+            yield
+    except PlanError as error:
+        raise UserError(str(error)) from None
+    except AttributeError as error:
+        if not isinstance(error.obj, _Mesh):
+            raise
+        raise UserError(
+            f"{type(module).__name__} needs device_mesh.{error.name}, but steptune can tune only a "
+            "module that asks the mesh for its sizes and gives it to fully_shard, and so no tensor "
+            "parallelism"
+        ) from error
+
+
 def _set_up(package: ModuleType, trainer: Any, module: Any, data: list[Any]) -> None:
     """Lightning itself calls the hooks, in its own order, and reads `configure_optimizers`."""
     plugin, accelerator = trainer.precision_plugin, package.accelerators.CPUAccelerator()
@@ -105,6 +146,7 @@ def _set_up(package: ModuleType, trainer: Any, module: Any, data: list[Any]) -> 
 
     with ExitStack() as undo, suppress(_ReadyError):
         undo.enter_context(mock.patch.object(module, "configure_callbacks", list))
+        undo.enter_context(mock.patch.object(module, "cpu"))  # On `meta` it would hide an error.
         undo.enter_context(mock.patch.object(trainer.fit_loop, "run", stop))
         trainer.fit(module, *data)
     trainer.training = True
@@ -164,9 +206,10 @@ def _loop(trainer: Any) -> Loop:
 
 def take(returned: Any, place: torch.device, ranks: int, expect: Expect) -> Training:
     module, trainer, data = _sorted_out(returned)
-    package = next(each for each in packages.imported() if isinstance(trainer, each.Trainer))
+    package = packages.package_of(trainer)
     expect(EXPECTED_SECONDS)
-    _set_up(package, trainer, module, data)
+    with _without_own_sharding(trainer, module, ranks):
+        _set_up(package, trainer, module, data)
     turn_off_checkpoints(module, ExitStack())
 
     loop, combined = _loop(trainer), _combined(package, private.training_data(trainer))
