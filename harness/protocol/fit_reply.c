@@ -8,6 +8,7 @@
 static const st_key fit_keys[] = {
     {"workload", ST_KEY_TEXT, "\"model\""},
     {"batch", ST_KEY_COUNT, "1"},
+    {"accumulate", ST_KEY_COUNT, "1"},
     {"parameters", ST_KEY_COUNT, "0"},
     {"trained_parameters", ST_KEY_COUNT, "0"},
     {"device", ST_KEY_TEXT, NULL},

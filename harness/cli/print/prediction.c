@@ -185,6 +185,9 @@ void st_print_predicted_peaks(const st_prediction *prediction) {
            trained = st_json_number_at(reply, "trained_parameters");
     st_print_field("Model", "%s, batch %" PRId64 " a rank", st_json_text_at(reply, "workload"),
                    st_json_integer_at(reply, "batch"));
+    if (st_json_integer_at(reply, "accumulate") > 1)
+        st_print_field("Batches", "each below is the sum of %" PRId64 " that are accumulated",
+                       st_json_integer_at(reply, "accumulate"));
     if (all > 0)
         st_print_field("Parameters", "%s, of which %s are trained", st_format_count(all).text,
                        trained == all ? "all" : st_format_count(trained).text);

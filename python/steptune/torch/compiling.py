@@ -1,6 +1,5 @@
 """`torch.compile` under a memory budget that never has the backward pass draw a mask anew."""
 
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +10,10 @@ from torch import Tensor
 from . import private
 from .plan import Plan, PlanError, suggest
 from .wrapping import Forward
+
+# PyTorch's 8 are soon used up by masks that come and go, a last small batch and evaluation. What
+# then ran eagerly would have another peak than was measured.
+MOST_COMPILATIONS = 64
 
 
 def draws(node: Any) -> bool:
@@ -50,4 +53,15 @@ def compiler(plan: Plan) -> Callable[[Forward], Forward]:
         ):
             return private.compiler_backend(name)(graph, inputs)
 
-    return functools.partial(torch.compile, backend=backend)
+    def compiled(forward: Forward) -> Forward:
+        run = torch.compile(forward, backend=backend)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_compiling():
+                return run(*args, **kwargs)
+            with private.compiling_up_to(MOST_COMPILATIONS):
+                return run(*args, **kwargs)
+
+        return call
+
+    return compiled

@@ -408,6 +408,16 @@ def tracing_whole_graphs(most_compilations: int) -> AbstractContextManager[Any]:
     return context
 
 
+def compiling_up_to(most_compilations: int) -> AbstractContextManager[Any]:
+    """Of each function. For any further shapes, PyTorch runs it eagerly."""
+    from torch._dynamo import config
+
+    context: AbstractContextManager[Any] = config.patch(
+        recompile_limit=max(most_compilations, config.recompile_limit)
+    )
+    return context
+
+
 def compiler_errors() -> type[Exception]:
     from torch._dynamo.exc import TorchDynamoException
 

@@ -58,6 +58,11 @@ def _note_fsdp_settings(trainer: Trainer) -> None:
 def apply(trainer: Trainer, plan: PlanLike, *, offload_folder: Folder | None = None) -> Applied:
     """Call it before `trainer.train()`, which then gives the weights that it would without a plan.
     Raises `PlanError` if it cannot. `trainer.args` becomes a copy with the plan's settings."""
+    if not isinstance(trainer, Trainer):
+        raise PlanError(
+            f"steptune.transformers.apply takes a Trainer, not a {type(trainer).__name__}; a model "
+            "goes to steptune.torch.apply"
+        )
     plan, own_args, model = Plan.of(plan), trainer.args, trainer.model
     settings.refuse_misfits(trainer)
     if plan.optimizer_in_backward:

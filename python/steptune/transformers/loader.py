@@ -68,6 +68,10 @@ def _multiply(trainer: Trainer, parts: int) -> None:
     private.set_batch_size(trainer, private.batch_size_of(trainer) * parts)
 
 
+def _sizes(trainer: Trainer) -> tuple[int, int]:
+    return trainer.args.per_device_train_batch_size, trainer.args.gradient_accumulation_steps
+
+
 def cut_batches(trainer: Trainer, parts: int, is_checked: bool, undo: ExitStack) -> None:
     """`parts` divides the batch size. `is_checked` says that the parts' losses are known to add up,
     wherever a batch is cut."""
@@ -75,6 +79,11 @@ def cut_batches(trainer: Trainer, parts: int, is_checked: bool, undo: ExitStack)
 
     @contextmanager
     def with_own_sizes() -> Iterator[None]:
+        if _sizes(trainer) != divided:
+            raise PlanError(
+                "the trainer's batch size or accumulation has changed since the plan's "
+                "microbatches were written into them; set them before apply()"
+            )
         _multiply(trainer, parts)
         try:
             yield
@@ -92,4 +101,5 @@ def cut_batches(trainer: Trainer, parts: int, is_checked: bool, undo: ExitStack)
     around(trainer, "get_train_dataloader", from_start, undo)
     around(trainer, "get_resumed_dataloader", resumed, undo)
     _divide(trainer, parts)
+    divided = _sizes(trainer)
     undo.callback(_multiply, trainer, parts)

@@ -347,3 +347,13 @@ def test_a_repeated_key_is_refused(tmp_path):
     (tmp_path / "plan.json").write_text('{"checkpoint": ["a"], "checkpoint": ["b"]}')
     with pytest.raises(PlanError, match=r'plan\.json: "checkpoint" is given twice'):
         Plan.load(tmp_path / "plan.json")
+
+
+def test_a_compiled_model_stays_compiled_for_many_kinds_of_input():
+    class Telling(nn.Module):
+        def forward(self, x, kind):
+            return x + len(kind) * 0 + torch.compiler.is_compiling()
+
+    model = Telling()
+    with apply(model, {"compile": True, "compile_backend": "eager"}):
+        assert all(model(torch.zeros(1), "a" * n).item() for n in range(1, 12))

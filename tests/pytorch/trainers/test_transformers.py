@@ -16,6 +16,7 @@ from transformers import Trainer, TrainingArguments
 import steptune.transformers
 from steptune.torch import PlanError
 from steptune.torch.runner.channel import UserError
+from steptune.torch.runner.user.trainers.transformers import take
 
 pytestmark = pytest.mark.slow
 
@@ -182,6 +183,16 @@ def test_a_model_that_it_would_make_anew_is_refused(tmp_path):
         steptune.transformers.apply(trainer, {})
 
 
+def test_mistakes_in_the_call_are_named(tmp_path):
+    trainer = trainer_of(tmp_path)
+    with pytest.raises(PlanError, match="takes a Trainer, not a LlamaForCausalLM"):
+        steptune.transformers.apply(trainer.model, {})
+    steptune.transformers.apply(trainer, {"microbatches": 2})
+    trainer.args.gradient_accumulation_steps = 1
+    with pytest.raises(PlanError, match="set them before apply"):
+        trainer.train()
+
+
 def test_rows_that_may_belong_together_are_not_parted(tmp_path):
     trainer = trainer_of(tmp_path)
     trainer.data_collator = lambda samples: pad(samples * 2)  # As DPO's gives both answers.
@@ -271,6 +282,12 @@ def test_arguments_stay_on_the_host_wherever_the_package_is_imported():
     subprocess.run(
         [sys.executable, "-c", script], check=True, cwd=Path(steptune.__file__).parents[1]
     )
+
+
+def test_it_is_tuned_halfway_through_training(tmp_path):
+    trainer = trainer_of(tmp_path, settings={"num_train_epochs": 3})
+    take(trainer, torch.device("cpu"), 1, lambda _: None)
+    assert (trainer.state.global_step, trainer.state.max_steps, trainer.state.epoch) == (6, 12, 1.5)
 
 
 def with_a_teacher():

@@ -62,6 +62,8 @@ def test_a_classifier_is_not_searched_but_may_be_listed(tmp_path):
         ("loss = lambda z, y: nn.CrossEntropyLoss()(z, y) + z.logsumexp(1).mean()", "logsumexp"),
         ("model.last.register_forward_hook(lambda _, __, z: z.tanh())", "tanh needs"),
         ("model.last.register_forward_hook(lambda _, x, z: x[0])\ntarget %= 16", "saves nothing"),
+        ("head = model.last; model.get_output_embeddings = lambda: head; model.last = nn.Identity()"
+         "\ntarget %= 16", "never calls"),
         ("model.register_forward_pre_hook(lambda _, x: x[0] + torch.rand(4))", "random numbers"),
     ],
 )  # fmt: skip

@@ -69,6 +69,11 @@ class Chunking:
     def obstacle(self) -> str | None:
         if self.module is None:
             return "chunked_loss needs an output layer, and the model calls no nn.Linear"
+        declared = declared_layer(self.bench.workload.model)
+        blocks = self.bench.survey.blocks.values()
+        is_in_block = any(self.module in each.modules() for each in blocks)
+        if is_in_block and declared not in (None, self.module):
+            return "chunked_loss saves nothing, since the step never calls the model's output layer"
         if self.bench.survey.is_always_random:
             return (
                 "the model draws random numbers even without dropout, so its gradients under "

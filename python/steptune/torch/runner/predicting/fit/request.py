@@ -64,6 +64,7 @@ def answer_fit(request: Json, source: str, find: Finder, expect: Expect) -> Json
     return {
         "workload": source if is_hf else workload.path.stem,
         "batch": predictor.timelines.size * loop.accumulate,
+        "accumulate": loop.accumulate,
         "parameters": sum(each.numel() for each in predictor.weights),
         "trained_parameters": sum(each.numel() for each in predictor.weights if each.requires_grad),
         "device": device,

@@ -66,6 +66,16 @@ def _other_models(trainer: Trainer) -> nn.ModuleList:
     return nn.ModuleList(dict.fromkeys(each for each in found if own.isdisjoint(each.modules())))
 
 
+def _go_halfway(trainer: Trainer, loader: Any) -> None:
+    """A loss may go by the trainer's progress, and have terms that are off at the start."""
+    state = trainer.state
+    state.num_train_epochs, steps_in_epoch, *_, state.max_steps = (
+        trainer.set_initial_training_values(trainer.args, loader)
+    )
+    state.global_step = state.max_steps // 2
+    state.epoch = state.global_step / steps_in_epoch
+
+
 def take(trainer: Any, place: torch.device, ranks: int, expect: Expect) -> Training:
     if not isinstance(trainer, Trainer):
         raise UserError("return the Trainer alone, since it has the model and the data")
@@ -86,6 +96,7 @@ def take(trainer: Any, place: torch.device, ranks: int, expect: Expect) -> Train
     args.dataloader_multiprocessing_context = None
 
     loader, accumulate = trainer.get_train_dataloader(), args.gradient_accumulation_steps
+    _go_halfway(trainer, loader)
     most_batches = args.max_steps * accumulate * ranks if args.max_steps > 0 else None
     longest = longest_batch(loader, most_batches, expect)
     if not isinstance(longest.batch, Mapping):
