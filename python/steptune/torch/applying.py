@@ -14,6 +14,7 @@ from .chunking import chunk_loss
 from .compiling import compiler
 from .graphs.following import Follower
 from .loop import heap
+from .loop.holdings import Held, Holdings
 from .loop.metrics import steady_metrics
 from .loop.own_checkpoints import turn_off_checkpoints
 from .loop.sizes import refuse_replicas_over_budget
@@ -171,6 +172,8 @@ def apply(
         units = None if plan.units is None else modules["units"]
         spread = Spread(model, plan, optimizer, units, torch.device(device) if device else None)
         refuse_replicas_over_budget(model, plan, spread.ranks.size if spread.ranks else 1)
+    tuned = Held.noted_in(plan) if plan.measured_bytes("budget_bytes") else None
+    holdings = Holdings(model, plan, tuned, spread) if tuned else None
     if not torch.cuda.is_available():  # The ranks may share a host, and its limits.
         heap.make_room(plan.measured_bytes("peak_bytes") * (plan.ranks or 1))
 
@@ -216,6 +219,9 @@ def apply(
             guards.append(microbatcher.guarded)
         if plan.microbatches == 1 and microbatcher.sizes.knows_inputs:
             guards.append(microbatcher.sizes.guarded)
+        if holdings:
+            holdings.watch(undo)
+            guards.append(holdings.guarded)
         if stepper:
             guards.append(stepper.guarded)
         if spread:  # This and pruning come last, since they cannot be undone.

@@ -304,6 +304,21 @@ def saved_by(node: Any, name: str) -> Any:
     return value - 2**64 if isinstance(value, int) and value >= 2**63 else value  # It has no sign.
 
 
+# PyTorch 2.9 can only unpack them, which would recompute or fetch them.
+SHOWS_SAVED_TENSORS = hasattr(torch._C._autograd.SavedTensor, "data")
+
+
+def tensors_kept_by(node: Any) -> list[Tensor]:
+    """Those that a node of the backward graph has saved as they are, and no hook has put away."""
+    saved: list[Any] = []
+    for name in dir(node):
+        if name.startswith("_raw_saved_"):
+            with suppress(RuntimeError):  # A backward pass has freed them.
+                value = getattr(node, name)
+                saved += value if isinstance(value, tuple | list) else [value]
+    return [each.data for each in saved if each is not None and isinstance(each.data, Tensor)]
+
+
 def profiled_events(profile: Any) -> list[Any]:
     """As they were recorded. The public `events()` leaves out most of those of memory."""
     return list(profile.kineto_results.events())

@@ -19,6 +19,17 @@ def test_batch_norms_and_convolutions_have_a_common_class():
     assert issubclass(nn.ConvTranspose3d, private.Convolution)
 
 
+@pytest.mark.skipif(not private.SHOWS_SAVED_TENSORS, reason="this PyTorch can only unpack them")
+def test_a_node_shows_what_it_keeps_without_unpacking():
+    x = torch.ones(3, requires_grad=True)
+    y = x.sin()
+    assert [each.data_ptr() for each in private.tensors_kept_by(y.grad_fn)] == [x.data_ptr()]
+    y.sum().backward()
+    assert private.tensors_kept_by(y.grad_fn) == []
+    with saved_tensors_hooks(lambda _: "away", pytest.fail):
+        assert private.tensors_kept_by(x.sin().grad_fn) == []
+
+
 def test_ddp_says_when_it_runs(group_of_one):
     model, seen = nn.Linear(2, 2), []
     model.register_forward_hook(lambda *_: seen.append(private.is_within_ddp()))

@@ -312,5 +312,6 @@ def test_a_script_for_gpus_is_tuned_anywhere_and_in_its_own_precision():
     plan = tuned(f"{__file__}:for_a_gpu", 1, 1, {"microbatches": 3})
     assert (plan["precision"], plan["enforce_precision"]) == ("bf16", False)
     assert (plan["microbatches"], plan["loop"]["trainer"]) == (4, "transformers")
+    assert plan["loop"]["held"]["weight_bytes"] == sum(w.nbytes for w in llama().parameters())
     with pytest.raises(UserError, match="--accumulate 3 contradicts the trainer, which has 2"):
         tuned(f"{__file__}:for_a_gpu", 1, 1, {}, accumulate=3)

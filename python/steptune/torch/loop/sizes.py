@@ -24,7 +24,7 @@ def largest_shape(inputs: Any) -> list[int]:
     return max(shapes, key=math.prod, default=[])
 
 
-def _noted(notes: Any, key: str) -> Any:
+def noted(notes: Any, key: str) -> Any:
     """A plan's notes may have been edited, and are not checked when it is read."""
     return notes.get(key) if isinstance(notes, Mapping) else None
 
@@ -51,7 +51,7 @@ class Sizes:
 
     def __init__(self, model: nn.Module, plan: Plan) -> None:
         self.model, self.parts = model, plan.microbatches
-        self.tuned = _noted(plan.loop, "largest_input")
+        self.tuned = noted(plan.loop, "largest_input")
         self.budget_bytes = plan.measured_bytes("budget_bytes")
         self.knows_peak = bool(plan.measured_bytes("peak_bytes"))  # `plan -o` notes no peak.
         self.peak_bytes = plan.measured_bytes("peak_bytes") or self.budget_bytes
@@ -59,7 +59,7 @@ class Sizes:
         # Graphs keep an exact account of their own.
         self.is_known = bool(is_shape and all(self.tuned) and self.budget_bytes and not plan.graphs)
         # A trainer's step may give the model other inputs than the batch, such as pairs as rows.
-        self.knows_inputs = self.is_known and not _noted(plan.loop, "trainer")
+        self.knows_inputs = self.is_known and not noted(plan.loop, "trainer")
         self.has_warned = False
 
     def elements_at_once(self, shape: Sequence[int]) -> int:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from ..loop.holdings import without_held
 from ..normalisation import UNKNOWN
 from ..plan import Plan, PlanError
 from .aiming import Outlook, best_of, close_in
@@ -80,7 +81,8 @@ class Planner:
         """The one that a request is about."""
         if (file := request.get("file")) is not None:
             self.check_file(file)
-            return dict(file) if file.get("sharding") else self.on_all_ranks(file)
+            file = without_held(file)  # It follows from the plan, and is no part of its key.
+            return file if file.get("sharding") else self.on_all_ranks(file)
         candidate = request["candidate"]
         if self.needs_no_choice(candidate, request.get("budget_bytes")):
             costs = self.costs_under(self.setting(candidate))
@@ -273,9 +275,10 @@ class Planner:
         """The reply to a request to plan."""
         plan = outlook.plan
         eager = self.costs.get(key_of(plan | EAGER | {WHOLE: [], SELECTIVE: [], OFFLOAD: []}))
+        state_bytes = outlook.resident_bytes["optimizer_state"]
         return {
             "summary": summarise(self.bench, outlook, eager),
-            "file": plan,
+            "file": plan | {"loop": self.bench.workload.describe_loop_with_state(state_bytes)},
             "program": hashlib.sha256(key_of(plan).encode()).hexdigest()[:16],
             "exact": is_exact(plan),
             "notices": [

@@ -169,7 +169,6 @@ class Server:
         if (file := request.get("file")) is None:
             return reply
         notices = given.loop_differences(file, self.bench.workload.loop)
-        reply["file"] = reply["file"] | {"loop": self.bench.workload.describe_loop()}
         return reply | {"candidate": given.candidate_of(file), "notices": notices}
 
     def reference(self, request: Json) -> Json:

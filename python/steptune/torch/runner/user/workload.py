@@ -7,6 +7,7 @@ import random
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from ...cutting import Batch, Cutter
+from ...loop.holdings import Held
 from ...loop.metrics import steady_metrics
 from ...loop.sizes import largest_shape
 from ...nested import map_tensors, tensors_in
@@ -142,6 +144,10 @@ class Workload:
         described = {"inputs": form, "clip_norm": loop.clip_norm, "accumulate": loop.accumulate}
         described["largest_input"] = largest_shape(self.batch[0])
         return described | ({"trainer": loop.trainer} if loop.trainer else {})
+
+    def describe_loop_with_state(self, optimizer_bytes: int) -> Json:
+        """For a plan's file, by which `apply` knows a training that holds more."""
+        return self.describe_loop() | {"held": asdict(Held.by(self.model, optimizer_bytes))}
 
     def weights(self) -> list[Tensor]:
         return all_weights(self.roots, self.optimizer)
