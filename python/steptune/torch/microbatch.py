@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from . import private
 from .advancing import Advancing, refuse_batch_statistics
 from .cutting import Batch, Cutter, even_rows, refusing_cut_sequences
-from .loop.meeting import compares_samples
+from .loop.make_up import MakeUp
 from .loop.sizes import Sizes
 from .loop.unweighted import Unweighted
 from .nested import tensors_in
@@ -21,7 +21,7 @@ from .normalisation import BY_SAMPLES, UNKNOWN, Normalisation, tensors_of
 from .plan import Plan, PlanError
 from .sharding.shares import SharedWeighing, share_of
 from .stepping import StepInBackward
-from .terms import mark_results
+from .terms import Term, mark_results
 from .weighing import Weighing, Weight
 from .wrapping import Forward
 
@@ -68,6 +68,7 @@ class Microbatcher:
         self.spread, self.ranks = spread, spread.ranks if spread and across_ranks else None
         self.model, self.count, self.stepper = model, plan.microbatches, stepper
         self.recorded = None if plan.loss is None else Normalisation.from_dict(plan.loss)
+        self.make_up = MakeUp(self.recorded, self.count > 1)
         self.cutter, self.sizes = Cutter(), Sizes(model, plan)
         self.unweighted = Unweighted(model, self.count > 1)
         self.most_rows = 0  # Of any part so far.
@@ -141,15 +142,11 @@ class Microbatcher:
             return self.hand_out_whole(part_at(0, not weigh(0)), is_last)
         return self.hand_out(batch, parts, weigh, part_at, weighing, is_last)
 
-    def see_loss(self, loss: Tensor, rows: int) -> None:
-        """A plan with a `loss` was checked when it was tuned, or else the user vouches for it."""
-        is_first, self.has_seen_loss = not self.has_seen_loss, True
-        if is_first and self.count > 1 and not self.recorded and compares_samples(loss, rows):
-            raise PlanError(
-                "microbatches would change the gradients: the loss compares the samples with each "
-                'other, as a contrastive one does; set "microbatches" to 1, or, if it does not, '
-                'say how it is normalised under the plan\'s "loss"'
-            )
+    def see_loss(self, loss: Tensor, terms: list[Term], rows: int) -> None:
+        self.has_seen_loss = True
+        # Ranks under a plan without a `loss` may each compare their own samples, as under DDP.
+        if self.count > 1 or self.recorded:
+            self.make_up.judge(terms, rows, is_first_batch=self.batches == 1)
         if self.spread and self.spread.optimizers:
             self.spread.optimizers.see_loss(loss)
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import torch
@@ -30,6 +30,7 @@ class Normalisation:
 
     Then it is over that tensor's elements from position `shift` on: those other than
     `ignore_index`, each with its class's weight; or without an `ignore_index`, over their sum.
+    `terms` is how many the loss had when tuning proved this.
     """
 
     reduction: str = "mean"
@@ -37,6 +38,7 @@ class Normalisation:
     ignore_index: int | None = None
     shift: int = 0
     class_weights: tuple[float, ...] | None = None
+    terms: int | None = field(default=None, compare=False)
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Normalisation":
@@ -47,6 +49,8 @@ class Normalisation:
 
     def to_dict(self) -> dict[str, Any]:
         values = {each.name: getattr(self, each.name) for each in fields(self)}
+        if self.terms is None:
+            del values["terms"]
         return {key: list(v) if isinstance(v, tuple) else v for key, v in values.items()}
 
     def __str__(self) -> str:

@@ -12,7 +12,7 @@ from .. import __version__
 from .graphs.decisions import read_decisions
 
 FORMAT = "steptune-pytorch-plan"
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 MODULE_LISTS = ("checkpoint", "selective", "offload")
 FSDP_SHARDINGS = ("zero2", "zero3")
 SHARDINGS = ("none", "zero1", *FSDP_SHARDINGS)
@@ -21,6 +21,7 @@ _FORMAT_OF_KEY = {
     **dict.fromkeys(("graphs", "chunked_loss"), 4),
     **dict.fromkeys(("sharding", "ranks", "shard_ranks", "units"), 5),
 }
+_FORMAT_OF_LOSS_TERMS = 6
 _HEADER = ("format", "format_version", "version")
 _NOTES = ("candidate", "loop", "measured", "not_carried_over", "snippet")
 
@@ -74,6 +75,7 @@ _LOSS_RULES: dict[str, _Rule] = {
     ),
     "ignore_index": ("null or a whole number", lambda value: value is None or type(value) is int),
     "shift": _COUNT,
+    "terms": _COUNT,
     "class_weights": (
         "null or a list of numbers",
         lambda value: value is None or _is_list(value, int, float),
@@ -257,6 +259,7 @@ class Plan:
         """The plan as its file holds it."""
         unused = [key for key in _FORMAT_OF_KEY if getattr(self, key) in (None, False, {})]
         version = max([3, *(since for key, since in _FORMAT_OF_KEY.items() if key not in unused)])
+        version = max(version, _FORMAT_OF_LOSS_TERMS if "terms" in (self.loss or {}) else 0)
         return {
             **dict(zip(_HEADER, (FORMAT, version, __version__), strict=True)),
             **{key: getattr(self, key) for key in _RULES if key not in unused},

@@ -319,6 +319,12 @@ def tensors_kept_by(node: Any) -> list[Tensor]:
     return [each.data for each in saved if each is not None and isinstance(each.data, Tensor)]
 
 
+def shape_of_result(node: Any, number: int) -> tuple[int, ...]:
+    """Of the operation that a node of the backward graph stands for."""
+    result = node._input_metadata[number]
+    return () if result.is_nested_tensor else tuple(result.shape)
+
+
 def profiled_events(profile: Any) -> list[Any]:
     """As they were recorded. The public `events()` leaves out most of those of memory."""
     return list(profile.kineto_results.events())

@@ -5,7 +5,7 @@ This costs nothing while the loss is computed, and works wherever that happens, 
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import torch
@@ -16,6 +16,7 @@ from .private import saved_by
 
 _MEAN, _SUM = 1, 2  # ATen's codes for a reduction.
 _FROM_MODEL = "steptune: the model's result"
+_VALUE = "steptune: the value"
 _CHUNKED = "ChunkedCrossEntropy"  # See chunking/graph.py.
 
 # These only scale, add or convert losses.
@@ -42,6 +43,24 @@ class Term:
     ignore_index: int | None = None
     class_weights: Tensor | None = None
     factors: tuple[float, ...] = ()
+    value: float = math.nan  # Without the factors, if `note_value` has seen it.
+    node: Any = field(default=None, compare=False, repr=False)  # Where it is reduced to a number.
+
+    @property
+    def is_weightless(self) -> bool:
+        return 0 in self.factors
+
+    def hides_divisor(self, rows: int) -> bool:
+        """A factor of a sum may be what makes it a mean, and the other way round."""
+        if self.kind == "mean":
+            return rows > 1 and (rows in self.factors or self.divisor in self.factors)
+        return self.kind == "unknown" or (self.kind == "sum" and bool(self.factors))
+
+
+def note_value(result: Tensor) -> None:
+    """The graph does not keep what its terms came to."""
+    if result.grad_fn is not None and result.numel() == 1 and result.is_floating_point():
+        result.grad_fn.metadata[_VALUE] = result.detach().clone()
 
 
 def mark_results(results: Any) -> None:
@@ -49,6 +68,10 @@ def mark_results(results: Any) -> None:
     for tensor in tensors_in(results):
         if tensor.grad_fn is not None:
             tensor.grad_fn.metadata[_FROM_MODEL] = True
+
+
+def is_models_result(node: Any) -> bool:
+    return _FROM_MODEL in node.metadata
 
 
 def name_of(node: Any) -> str:
@@ -105,11 +128,12 @@ def _divided(node: Any) -> list[Term]:
         and torch.result_type(divisor, torch.empty((), dtype=torch.int8)) == divisor.dtype
     )
     if len(terms) == 1 and (terms[0].kind == "sum" or terms[0].operation == "Sum"):
-        known = {"ignore_index": terms[0].ignore_index, "class_weights": terms[0].class_weights}
+        kept = ("ignore_index", "class_weights", "factors", "node")
         if is_computed:
-            return [_by_count("Div", divisor, factors=terms[0].factors, **known)]
+            mean = _by_count("Div", divisor, **{key: getattr(terms[0], key) for key in kept})
+            return [replace(mean, value=terms[0].value / (mean.divisor or math.nan))]
         if _is_own_mean(node):
-            return [Term("mean", "Div", float(divisor))]
+            return [_at(node, Term("mean", "Div", float(divisor)))]
     return _scaled(terms, 1 / float(divisor) if divisor else math.inf)
 
 
@@ -156,26 +180,30 @@ def _reduced(node: Any) -> Term:
     return Term("sum" if reduction == _SUM else "unknown", name)
 
 
+def _at(node: Any, term: Term) -> Term:
+    return replace(term, node=node, value=float(node.metadata.get(_VALUE, math.nan)))
+
+
 def _read(node: Any) -> list[Term]:
     name, below = name_of(node), _below(node)
     if name == "AccumulateGrad" or _is_penalty(node):
         return [Term("penalty", name)]
     if name in ("Sum", "Mean") and name_of(below[0]) == "Stack":  # Of terms, or else of samples?
-        return [Term("unknown", "Stack")]
+        return [_at(node, Term("unknown", "Stack"))]
     if name in _LINEAR or (name in ("Sum", "Mean") and saved_by(node, "self_sym_sizes") == ()):
         return [term for each in below for term in _read(each)]
     if name == "Mul" and len(below) == 1:
         return _scaled(_read(below[0]), float(_factor(node)))
     if name == "Div" and node.next_functions[0][0] is not None and len(below) == 1:
         return _divided(node)
-    return [_reduced(node)]
+    return [_at(node, _reduced(node))]
 
 
 def terms_of(loss: Tensor) -> list[Term]:
     try:
         return _read(loss.grad_fn)
     except RecursionError:  # A thousand losses, added one by one.
-        return [Term("unknown", "Add")]
+        return [_at(loss.grad_fn, Term("unknown", "Add"))]
 
 
 def nodes_from(start: Any, enters_model: bool = True) -> Iterator[Any]:

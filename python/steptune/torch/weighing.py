@@ -43,7 +43,7 @@ class Weighing:
         # By part, until its backward pass: a reference that lives as long as its loss's graph.
         self.pending: dict[int, weakref.ref[Any]] = {}
         self.refuses_piling = False
-        self.on_loss: Callable[[Tensor, int], None] = lambda _loss, _rows: None
+        self.on_loss: Callable[[Tensor, list[Term], int], None] = lambda *_: None
         self.left_out: list[int] = []
         self.losses_seen: Counter[int] = Counter()  # By part.
         # For each term, by the number of its loss and its own: its divisor over the part's count.
@@ -69,15 +69,16 @@ class Weighing:
             if "have already been freed" not in str(error):
                 raise
             return
-        self.on_loss(loss, self.rows[index])
-        self.learn(index, [] if is_filler else terms)
+        terms = [] if is_filler else terms
+        self.learn(index, terms)
+        self.on_loss(loss, terms, self.rows[index])
         self.await_backward(index, loss)
 
     def learn(self, index: int, terms: list[Term]) -> None:
         number = self.losses_seen[index]
         self.losses_seen[index] += 1
         if not self.is_known and set(self.losses_seen) == {index}:
-            self.identify(index, terms)
+            self.identify(index, [each for each in terms if not each.is_weightless])
         self.check(index, terms, number)
 
     def await_backward(self, index: int, loss: Tensor) -> None:
@@ -97,9 +98,7 @@ class Weighing:
     def identify(self, index: int, terms: list[Term]) -> None:
         found: list[Normalisation] = [self.normalisation] if self.is_settled else []
         for term in terms:
-            # A factor of a sum may be what makes it a mean, and the other way round.
-            is_scaled = term.factors if term.kind == "sum" else self.is_times_rows(index, term)
-            if term.kind == "unknown" or is_scaled:
+            if term.hides_divisor(self.rows[index]):
                 self.refuse(
                     f"the loss's graph does not show what it divides by (at {term.operation})"
                 )
@@ -118,14 +117,6 @@ class Weighing:
             self.is_settled = True
         if any(self.weights[each] > 0 for each in self.left_out):
             self.refuse(f"the loss is {self.normalisation}, but the parts were listed without that")
-
-    def is_times_rows(self, index: int, term: Term) -> bool:
-        rows = self.rows[index]
-        return (
-            term.kind == "mean"
-            and rows > 1
-            and (rows in term.factors or term.divisor in term.factors)
-        )
 
     def explain(self, index: int, term: Term, found: list[Normalisation]) -> Normalisation:
         def times(each: Normalisation) -> int | None:

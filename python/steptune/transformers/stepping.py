@@ -21,6 +21,7 @@ from torch import Tensor
 from transformers import Trainer
 
 from ..torch.applying import Applied
+from ..torch.cutting import Batch, Cutter
 from ..torch.microbatch import Microbatch
 from ..torch.plan import PlanError
 from ..torch.terms import terms_of
@@ -78,10 +79,12 @@ class Steps:
         share = (float(part.weight) or 1) * (MARK if is_marked else 1)
         items = None if items is None else items * share
         weights: list[float] = []
+        rows = Cutter().begin(Batch(part.inputs, part.target)) if is_marked else 0
 
         def backward(plain: Forward, loss: Tensor, **kwargs: Any) -> None:
             if is_marked and _divides_by(loss, float(items)):
-                microbatcher.has_seen_loss = True  # Any weight is right for it.
+                # Any weight is right for it, if its samples do not meet.
+                microbatcher.see_loss(loss, terms_of(loss), rows)
                 loss = loss * (weight := float(part.weight) * MARK)
             else:
                 loss = loss * part.weight

@@ -299,7 +299,7 @@ def test_copies_and_pickles_are_plain_models_of_their_own():
         ({"offload": ["block.1"]}, r'GPT lacks: "block\.1" \(did you mean "blocks\.1"'),
         ({"offload": ["module.norm"]}, 'did you mean "norm"'),
         ({"format": "steptune-plan"}, "export RESULTS --to pytorch"),
-        ({"format_version": 6}, "install a newer"),
+        ({"format_version": 7}, "install a newer"),
         ({"microbatch": 2}, 'did you mean "microbatches"'),
         ({"loss": {"shifted": 1}}, 'did you mean "shift"'),
         ({"loss": {"counted": "labels"}}, '"counted" of "loss" must be'),

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import pytest
 import torch
 import torch.nn.functional as F
+from conftest import FORMATS
 from loops import CLASSES, WIDTH, Block, Training, stack
 from torch import nn
 from torch.nn.utils.rnn import pack_sequence
 
-from steptune.torch import PlanError, apply
+from steptune.torch import Plan, PlanError, apply
 
 PLAN = {"microbatches": 4}
 CLASS_WEIGHTS = torch.linspace(0.2, 3, WIDTH)
@@ -121,6 +122,76 @@ def test_a_recorded_normalisation_or_a_count_settles_what_the_graph_does_not_sho
     x, y = sequences(-100)(0)
     parts = apply(stack(), PLAN).microbatches(x, y, count=lambda target: target[0, 0])
     assert [part.weight for part in parts] == pytest.approx((y[::4, 0] / y[::4, 0].sum()).tolist())
+
+
+def with_term(term, weights):
+    """A loop whose loss has that term with a weight for each step. With None, it is left out."""
+    steps = []
+
+    def batch(step):
+        return (torch.randn(16, WIDTH), step), torch.randint(CLASSES, (16,))
+
+    def call(model, inputs):
+        steps.append(inputs[1])
+        return model(inputs[0])
+
+    def loss(x, y):
+        weight = weights[steps[-1]]
+        return F.cross_entropy(x, y) + (0 if weight is None else weight * term(x))
+
+    return Training(batch=batch, call=call, loss=loss, steps=len(weights)), steps
+
+
+def contrastive(x):
+    return F.cross_entropy(x @ x.T, torch.arange(len(x)))
+
+
+def rooted(x):
+    return x.square().mean(1).sqrt().sum() / len(x)
+
+
+TUNED = {"loss": {"terms": 1}}
+PLANS = pytest.mark.parametrize("plan", [{}, {"loss": {}}, TUNED], ids=["bare", "vouched", "tuned"])
+
+
+@PLANS
+@pytest.mark.parametrize("before", [None, 0])
+@pytest.mark.parametrize(
+    ("term", "parts", "cause"),
+    [
+        (contrastive, 4, "compares the samples"),
+        (contrastive, 16, "compares the samples"),
+        (lambda x: x.softmax(1).mean(0).square().mean(), 4, "statistic of all the samples"),
+        (lambda x: (x - x.mean()).square().mean(), 4, "statistic of all the samples"),
+        (lambda x: x.std(-2).mean(), 4, "statistic of all the samples"),
+        (lambda x: x.square().sum() / 4, 4, "does not show what it divides by"),
+    ],
+)
+def test_a_wrong_term_is_refused_in_the_step_in_which_it_begins(term, parts, cause, before, plan):
+    training, steps = with_term(term, [before, before, 0.1, 0.1])
+    with pytest.raises(PlanError, match=cause):
+        training.run(plan | {"microbatches": parts})
+    assert steps[-1] == 2
+
+
+@PLANS
+@pytest.mark.parametrize(
+    "term", [lambda x: x.logsumexp(1).square().mean(), lambda x: x.square().mean(0).mean()]
+)
+def test_a_term_of_each_sample_may_begin_late(term, plan):
+    with_term(term, [None, 0, 0.1])[0].assert_alike(PLAN | plan)
+
+
+def test_only_as_many_terms_as_were_tuned_are_taken_on_trust():
+    with_term(rooted, [None, 0.1])[0].assert_alike(PLAN | {"loss": {"terms": 2}})
+    with pytest.raises(PlanError, match="gained a term"):
+        with_term(rooted, [0.1])[0].run(PLAN | TUNED)
+
+
+@pytest.mark.parametrize(("version", "terms"), [(5, None), (6, 1)])
+def test_a_stored_plan_keeps_its_format_and_its_terms(version, terms):
+    plan = Plan.load(FORMATS / f"{version}/pytorch-plan.json").to_dict()
+    assert (plan["format_version"], plan["loss"].get("terms")) == (version, terms)
 
 
 @dataclass

@@ -51,7 +51,7 @@ def test_a_llama_above_the_budget_is_tuned_despite_a_death_and_trains_as_one_pro
     (tmp_path / "dying.py").write_text(DYING)
     knobs = (*sharding.NARROW[:2], "checkpoint=block", "chunked_loss=false", "microbatches=1")
     plan, trained = sharding.tune_and_train(tmp_path, 2, knobs, tmp_path / "dying.py")
-    assert (plan["sharding"], plan["ranks"], plan["format_version"]) == ("zero3", 2, 5)
+    assert (plan["sharding"], plan["ranks"], plan["format_version"]) == ("zero3", 2, 6)
     assert trained["error"] < 1e-4
     assert trained["peak_bytes"] <= sharding.BUDGET_BYTES
     assert trained["peak_bytes"] == pytest.approx(plan["measured"]["peak_bytes"], rel=0.01)

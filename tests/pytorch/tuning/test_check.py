@@ -178,6 +178,7 @@ def test_the_plan_records_how_the_loss_is_normalised_though_the_batch_has_no_pad
         "ignore_index": None,
         "shift": 0,
         "class_weights": None,
+        "terms": 2 if "+ x.mean()" in change else 1,
     }
     assert plan["loss"] == usual | expected
 
@@ -189,8 +190,12 @@ def test_the_plan_records_how_the_loss_is_normalised_though_the_batch_has_no_pad
         "entropy(x, y) + x.square().mean()",
         "entropy(x, y).sqrt()",
         "(x[..., 0] * (y > 0)).sum() / int((y > 0).sum()); target = target.float()",
+        "entropy(x, y) + 0 * (x[:, 0] @ x[:, 1].t()).mean()",
+        "entropy(x, y) + 1e-7 * entropy(x, y).square()",
+        "entropy(x, y) + 1e-7 * entropy(x, y).sin()",
+        "entropy(x, y) + 0 * (x / 1000).softmax(-1).mean((0, 1)).square().sum()",
     ],
-    ids=["contrastive", "two means", "root", "holes"],
+    ids=["contrastive", "two means", "root", "holes", "weightless", "slight", "sine", "balance"],
 )
 def test_a_loss_that_no_weights_would_keep_gets_no_microbatches(tmp_path, loss):
     runner = Runner(tmp_path, f"{SEQUENCES}loss = lambda x, y: {loss}")

@@ -8,8 +8,9 @@ could be counted.
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -18,11 +19,12 @@ from torch import Tensor
 from .. import private
 from ..advancing import Advancing, refuse_batch_statistics
 from ..cutting import Batch, Cutter
+from ..loop.meeting import compares_samples, pooled_shapes
 from ..nested import Path, map_tensors, tensors_in
 from ..normalisation import SUM, USUAL_IGNORE_INDEX, Normalisation, candidates, is_mask, tensors_of
 from ..plan import PlanError
 from ..precision import exact_float32
-from ..terms import Term, mark_results, terms_of
+from ..terms import Term, mark_results, note_value, terms_of
 from ..weighing import Weighing
 from .channel import DeclinedError
 from .check import LEAST_TOLERANCE, STEPS, place_weights
@@ -34,6 +36,8 @@ from .step import FIRST_STEP_SECONDS, Bench
 ROWS, CUTS = 6, (0, 1, 3, 6)  # Of a batch that is tried, and where its parts begin and end.
 USERS_BATCHES = 3
 MOST_INDICES = 4  # Of the numbers that the code compares integers with.
+# A term that is smaller than this before its factors may be mostly rounding, like a divergence.
+LEAST_TERM = 0.1
 
 _COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 
@@ -68,6 +72,25 @@ class _Watch(torch.overrides.TorchFunctionMode):
         return result
 
 
+class _NotingValues(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, Tensor):
+            note_value(result)
+        return result
+
+
+@dataclass
+class _Loss:
+    value: float
+    terms: list[Term]
+    meetings: set[float]  # Sizes for each sample of what may be pooled, and 0 for a table.
+
+    def judged(self) -> list[Term]:
+        """Without the likes of `0 * logits.sum()`, which only make every weight take part."""
+        return [each for each in self.terms if not (each.is_weightless and each.kind == "sum")]
+
+
 def shape_only(tensor: Tensor) -> Tensor:
     """In place of a saved tensor. The graph is only read, and must take no memory."""
     if tensor.ndim <= 1 or tensor.layout != torch.strided:
@@ -75,16 +98,42 @@ def shape_only(tensor: Tensor) -> Tensor:
     return torch.empty((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
 
 
-def _evaluate(bench: Bench, batch: Batch) -> tuple[float, list[Term]]:
+def _evaluate(bench: Bench, batch: Batch, rows: int = 0) -> _Loss:
+    """With the number of `rows`, it also looks where they meet."""
     bench.expect(FIRST_STEP_SECONDS)
     keep = Tensor.detach if bench.survey.keeps_graph else shape_only
     with (
         torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor),
         CheckedIndices() if bench.workload.device.is_gpu else nullcontext(),
         bench.workload.model.register_forward_hook(lambda _, __, results: mark_results(results)),
+        _NotingValues(),
     ):
         loss = bench.workload.loss(*batch)
-    return loss.item(), [] if loss.grad_fn is None else terms_of(loss)
+    terms, meetings = [] if loss.grad_fn is None else terms_of(loss), set[float]()
+    for term in terms if rows else ():
+        meetings.update(shape[0] / rows for shape in pooled_shapes(term.node))
+        meetings.update([0] if compares_samples(term.node, rows) else [])
+    return _Loss(loss.item(), [replace(each, node=None) for each in terms], meetings)
+
+
+def _error(whole: float, shares: Sequence[float], least: float = 0) -> float:
+    off = abs(sum(shares) - whole) / (max(sum(map(abs, shares)), abs(whole), least) or 1)
+    return off if math.isfinite(off) else math.inf
+
+
+def _scale(term: Term) -> float:
+    return math.prod(each or 1 for each in term.factors)
+
+
+def _errors(whole: _Loss, parts: list[tuple[float, _Loss]]) -> Iterator[float]:
+    """Of the weighted parts' sum, and of each term's, however little that counts for by now."""
+    yield _error(whole.value, [weight * each.value for weight, each in parts])
+    terms = whole.judged()
+    if terms[1:] and all(len(each.judged()) == len(terms) for _, each in parts):
+        for term, *own in zip(terms, *(each.judged() for _, each in parts), strict=True):
+            shares = [w * t.value * _scale(t) for (w, _), t in zip(parts, own, strict=True)]
+            if not math.isnan(term.value):
+                yield _error(term.value * _scale(term), shares, LEAST_TERM * abs(_scale(term)))
 
 
 def _padded(path: Path, value: float, where: Path, tensor: Tensor) -> Tensor:
@@ -127,33 +176,38 @@ class _Contest:
 
     def __init__(self, bench: Bench, cutter: Cutter, ways: list[Normalisation]) -> None:
         self.bench, self.cutter, self.errors = bench, cutter, dict.fromkeys(ways, 0.0)
+        self.numbers_of_terms: set[int] = set()
+        self.do_samples_meet = False
 
     def try_on(self, batch: Batch) -> None:
         try:
-            whole, _ = _evaluate(self.bench, batch)
+            whole = _evaluate(self.bench, batch)
         except Exception as error:  # The model does not take such padding.
             if is_out_of_memory(error):
                 raise
             return
         size = self.cutter.begin(batch)
         ends = sorted({min(each, size) for each in CUTS})
-        if not math.isfinite(whole) or size < 2:
+        if not math.isfinite(whole.value) or size < 2:
             return
         parts = [self.cutter.take(slice(*pair)) for pair in itertools.pairwise(ends)]
         rows = [end - start for start, end in itertools.pairwise(ends)]
-        losses, terms = zip(*(_evaluate(self.bench, part) for part in parts), strict=True)
+        losses = [_evaluate(self.bench, *each) for each in zip(parts, rows, strict=True)]
+        self.numbers_of_terms.update(len(each.judged()) for each in (whole, *losses))
+        # Samples that are still alike hide it in the values. But only their axis grows with them.
+        if len(set(rows)) > 1 and set.intersection(*(each.meetings for each in losses)):
+            self.do_samples_meet = True
         for way in list(self.errors):
             try:
                 weighing = Weighing(batch, parts, rows, way, is_known=True)
                 counted = [i for i, weight in enumerate(weighing.weights) if weight > 0]
                 for i in counted:
-                    weighing.check(i, terms[i])
+                    weighing.check(i, losses[i].terms)
             except PlanError:
                 del self.errors[way]
                 continue
-            shares = [weighing.weights[i] * losses[i] for i in counted]
-            off = abs(sum(shares) - whole) / (max(sum(map(abs, shares)), abs(whole)) or 1)
-            self.errors[way] = max(self.errors[way], off) if math.isfinite(off) else math.inf
+            weighted = [(weighing.weights[i], losses[i]) for i in counted]
+            self.errors[way] = max(self.errors[way], *_errors(whole, weighted))
 
 
 def _samples(bench: Bench, cutter: Cutter) -> Iterator[Batch]:
@@ -191,7 +245,7 @@ def find_normalisation(bench: Bench, for_ranks: bool = False) -> Normalisation:
         refuse_hidden_training(bench, samples[0])
         with bench.survey.without_dropout():
             with watch:
-                _, terms = _evaluate(bench, samples[0])
+                terms = _evaluate(bench, samples[0]).terms
             labels = [each for each in tensors_in(samples) if each.dtype == torch.int64]
             present = [int(each.min()) for each in labels if (each < 0).any()]
             compared = list(watch.compared)[-MOST_INDICES:]  # The loss comes last.
@@ -207,16 +261,23 @@ def find_normalisation(bench: Bench, for_ranks: bool = False) -> Normalisation:
             for batch in (each for value, each in padded if value in unasked):
                 contest.try_on(batch)
     tolerance = max(LEAST_TOLERANCE, 2 * watch.rounding)
+    if contest.do_samples_meet:
+        raise DeclinedError(
+            "microbatches would change the loss: it compares the samples with each other, or takes "
+            "a statistic of them all"
+        )
+    # A number of terms that goes with the batch would say nothing of another batch.
+    number = min(contest.numbers_of_terms) if len(contest.numbers_of_terms) == 1 else None
     if found := _best(contest.errors, tolerance):
-        return found
+        return replace(found, terms=number)
     # A classifier has no padding, and a loss with a mask has that for it. Should the index turn up
     # after all, the loss's graph shows it, and the step is refused.
     found = _best(unpadded, tolerance)
     has_label_each = any(each.ndim == 1 for each in labels)
     has_mask = found and found.counted and found.ignore_index not in unasked
     if found and (has_mask or has_label_each):
-        return found
+        return replace(found, terms=number)
     raise DeclinedError(
         "microbatches would change the loss: as a sum, or as a mean over the samples or over any "
-        "one tensor of the batch, their losses do not add up to it"
+        "one tensor of the batch, their losses do not add up to it, term by term"
     )
