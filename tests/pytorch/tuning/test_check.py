@@ -202,6 +202,11 @@ def test_a_loss_that_no_weights_would_keep_gets_no_microbatches(tmp_path, loss):
     assert "would change the loss" in runner.plan(microbatches=2)["declined"]
 
 
+def test_a_loss_over_pairs_of_rows_names_that_as_the_cause(tmp_path):
+    runner = Runner(tmp_path, "loss = lambda x, _: torch.sub(*x.chunk(2)).sigmoid().mean()")
+    assert "fails on 1 of the batch's rows alone" in runner.plan(microbatches=2)["declined"]
+
+
 ROUTER = """
 def forward(x, block=model.blocks[1]):
     h = nn.functional.dropout(block.up(x), 0.1, block.training)

@@ -29,7 +29,7 @@ from ..weighing import Weighing
 from .channel import DeclinedError
 from .check import LEAST_TOLERANCE, STEPS, place_weights
 from .devices.indices import CheckedIndices
-from .faults import blaming, is_out_of_memory
+from .faults import blaming, has_lost_gpu, headline, is_out_of_memory
 from .noise import refuse_hidden_training
 from .step import FIRST_STEP_SECONDS, Bench
 
@@ -116,6 +116,19 @@ def _evaluate(bench: Bench, batch: Batch, rows: int = 0) -> _Loss:
     return _Loss(loss.item(), [replace(each, node=None) for each in terms], meetings)
 
 
+def _evaluate_part(bench: Bench, part: Batch, rows: int) -> _Loss:
+    """Of a batch that did well as a whole."""
+    try:
+        return _evaluate(bench, part, rows)
+    except Exception as error:
+        if isinstance(error, PlanError) or is_out_of_memory(error) or has_lost_gpu():
+            raise
+        raise DeclinedError(
+            f"microbatches would change the loss: it fails on {rows} of the batch's rows alone, as "
+            f"if they belong together like DPO's pairs ({headline(error)})"
+        ) from None
+
+
 def _error(whole: float, shares: Sequence[float], least: float = 0) -> float:
     off = abs(sum(shares) - whole) / (max(sum(map(abs, shares)), abs(whole), least) or 1)
     return off if math.isfinite(off) else math.inf
@@ -192,7 +205,7 @@ class _Contest:
             return
         parts = [self.cutter.take(slice(*pair)) for pair in itertools.pairwise(ends)]
         rows = [end - start for start, end in itertools.pairwise(ends)]
-        losses = [_evaluate(self.bench, *each) for each in zip(parts, rows, strict=True)]
+        losses = [_evaluate_part(self.bench, *each) for each in zip(parts, rows, strict=True)]
         self.numbers_of_terms.update(len(each.judged()) for each in (whole, *losses))
         # Samples that are still alike hide it in the values. But only their axis grows with them.
         if len(set(rows)) > 1 and set.intersection(*(each.meetings for each in losses)):
