@@ -53,10 +53,11 @@ answer_help "${@:2}"
 
 if [[ $1 == all ]]; then
     runs=(
-        speed memory 'budgets --steps 1' bf16 tutorial 'finetune --steps 10 --set compile=false'
-        'graphs budget' 'graphs compiled --models gpt llama' 'graphs blocks --models gpt llama'
-        'graphs chunks' 'graphs deep' sharding fit 'search resnet18' noise compare solver scale
-        'packing --effort 20' 'planning --nodes 5000 50000 --set checkpoint=none'
+        'speed gpt budget' 'speed resnet18 llama bert mobilenet overhead profile' tutorial memory
+        'budgets --steps 1' bf16 'graphs chunks' 'graphs budget --models gpt llama bert' 'graphs deep'
+        sharding fit solver noise scale 'packing --effort 20'
+        'planning --nodes 50000 --set checkpoint=none' compare 'search resnet18'
+        'graphs compiled --models gpt llama' 'finetune --steps 10 --set compile=false'
     )
     status=0
     for run in "${runs[@]}"; do

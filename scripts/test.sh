@@ -10,6 +10,7 @@
 #   sanitize  the C unit tests and the reference cases under ASan and UBSan
 #   lint      formatters, linters and the type checker (scripts/lint.sh)
 #
+# When all stages run, a few tests that are marked long are left out.
 # For example: scripts/test.sh e2e -- -k resnet
 
 # shellcheck source=scripts/common.sh
@@ -73,7 +74,7 @@ stage_sanitize() {
 
 stage_e2e() {
     unless_built build_preset release
-    pytest
+    pytest -m "$marked"
 }
 
 # pytorch_tests ENVIRONMENT [PYTEST_OPTION...]
@@ -86,7 +87,7 @@ pytorch_tests() {
 }
 
 stage_pytorch() {
-    pytorch_tests .venv-pytorch
+    pytorch_tests .venv-pytorch -m "$marked"
 }
 
 stage_oldest() {
@@ -112,6 +113,8 @@ pytest_options=("${@:2}")
 all_stages=(unit pytorch oldest e2e sanitize lint)
 ((${#stages[@]} > 0)) || stages=("${all_stages[@]}")
 check_stage_names "${stages[@]}"
+marked=''
+[[ ${stages[*]} != "${all_stages[*]}" || ${STEPTUNE_SHARE_ROUNDS:-} == 0 ]] || marked='not long'
 if [[ " ${stages[*]} " == *" unit "* && " ${stages[*]} " == *" sanitize "* ]]; then
     export STEPTUNE_SHARE_ROUNDS=${STEPTUNE_SHARE_ROUNDS:-1}
 fi

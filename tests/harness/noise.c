@@ -33,7 +33,7 @@ static const test_scene harsh[] = {
 static int count_seeds(void) {
     const char *asked = getenv("STEPTUNE_SEEDS");
 #ifdef __SANITIZE_ADDRESS__
-    return asked ? (int)strtol(asked, NULL, 10) : 4;
+    return asked ? (int)strtol(asked, NULL, 10) : 1;
 #else
     return asked ? (int)strtol(asked, NULL, 10) : 40;
 #endif

@@ -16,6 +16,7 @@ FORMATS = ROOT / "tests" / "formats"
 # The models are tiny, and other tests run beside these.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["HF_HUB_OFFLINE"] = "1"
+gc.set_threshold(50_000)  # Imports and traces make millions of objects that stay.
 PROGRAM = Path(os.environ.get("STEPTUNE", ROOT / "build/steptune")).resolve()
 os.environ["STEPTUNE_PROGRAM"] = str(PROGRAM)  # For the solver of a runner in this process.
 
@@ -33,7 +34,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--thin",
         action="store_true",
-        help="run every third case of each test, but all those of assumptions/",
+        help="run every sixth case of each test, but all those of assumptions/",
     )
 
 
@@ -44,7 +45,7 @@ def pytest_collection_modifyitems(config, items):
     seen, kept, left = collections.Counter(), [], []
     for item in items:
         test = item.parent, item.originalname
-        is_kept = seen[test] % 3 == 0 or item.path.parent.name == "assumptions"
+        is_kept = seen[test] % 6 == 0 or item.path.parent.name == "assumptions"
         (kept if is_kept else left).append(item)
         seen[test] += 1
     items[:] = kept

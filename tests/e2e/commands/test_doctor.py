@@ -60,6 +60,7 @@ def test_under_mpirun_every_rank_is_checked_and_the_sums_are_right(mpirun):
     assert set(kernel_statuses(report)) == {"ok"}
 
 
+@pytest.mark.long
 def test_more_threads_than_cores_is_a_warning(steptune):
     core = max(os.sched_getaffinity(0))
     options = ["--device", "cpu", "--threads", 2, "--json"]

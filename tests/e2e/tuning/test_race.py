@@ -193,6 +193,7 @@ def tune_a_million(steptune, *options):
     return steptune("tune", model, *knobs, "-o", "run.h5", "--json", *options)
 
 
+@pytest.mark.long
 def test_a_race_that_finds_no_fit_in_a_million_candidates_says_that_it_took_a_sample(steptune):
     ran = tune_a_million(steptune, "--budget", "1KiB").expect(3)
     tried = int(re.search(r"of the (\d+) candidates that the race came to", ran.stderr)[1])

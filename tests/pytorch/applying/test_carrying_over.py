@@ -177,6 +177,7 @@ def train(folder, plan):
     return model.state_dict(), held + max(itertools.accumulate(e.nbytes() for e in events))
 
 
+@pytest.mark.slow
 def test_a_plan_holds_its_budget_in_pytorch_and_gives_the_same_weights(program, tmp_path):
     options = ("--budget", "60%", "--optimizer", "sgd", "--set", "microbatches=1")
     best, printed = prove(program, tmp_path, *options, checkpoint="solver")

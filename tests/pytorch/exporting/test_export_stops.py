@@ -220,6 +220,7 @@ def test_bags_leave_out_their_padding(program, tmp_path, mode):
     assert_trains_alike(program, tmp_path, case, "--set", "microbatches=2")
 
 
+@pytest.mark.slow
 def test_dora_that_starts_at_zero_trains_alike_later(program, tmp_path):
     import peft
 

@@ -183,7 +183,7 @@ def test_under_ddp_and_a_second_backward_pass(tmp_path, group_of_one):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["llama", "gpt2"])
+@pytest.mark.parametrize("family", ["llama", pytest.param("gpt2", marks=pytest.mark.long)])
 def test_hugging_face_with_lora_padding_and_a_cache(tmp_path, family):
     import peft
 

@@ -97,6 +97,7 @@ def test_a_repeated_block_is_solved_once_and_traced_a_few_times(solved):
     assert 1 < len(solved.plan["graphs"]["schedules"]) <= 3
 
 
+@pytest.mark.slow
 def test_other_shapes_within_the_budget_train_alike(solved):
     shapes = [(BATCH, LENGTH), (5, LENGTH), (BATCH, 19), (3, 7), (1, LENGTH), (4, 2 * LENGTH - 8)]
     with apply(model := AnyLength(), solved.plan):
@@ -115,6 +116,7 @@ def test_a_larger_batch_is_refused_but_may_be_evaluated(solved, shape):
             model(ids)
 
 
+@pytest.mark.slow
 def test_blocks_that_get_more_or_run_more_often_are_refused(solved):
     with apply(model := AnyLength(), solved.plan):
         with pytest.raises(PlanError, match=r'"blocks.0" would miss'):

@@ -126,6 +126,7 @@ def test_the_solvers_graphs_run_on_shards(on_group):
     assert trial["measured_peak_bytes"] <= budget
 
 
+@pytest.mark.slow
 def test_a_model_on_meta_is_whole_only_where_that_fits(on_group):
     def run(runner):
         weights = list(runner.server.bench.workload.model.parameters())

@@ -120,6 +120,7 @@ class Experts(Block):
         return super().forward(x)
 
 
+@pytest.mark.slow
 def test_ranks_may_use_different_weights():
     Job(build=lambda: Language(Experts), steps=2).assert_alike(*plans(loss=COUNTED)[1::2])
 

@@ -93,6 +93,7 @@ def test_tune_finds_it_where_nothing_else_fits(program, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_smallest_plan_is_found_for_a_model_that_declines_it(program, tmp_path):
     write_job(tmp_path, "loss = lambda z, _: z.square().mean()")
     done = program("plan", *TORCH, "--budget", "1KiB", status=3)

@@ -30,6 +30,7 @@ def script(tmp_path):
     return tmp_path / "train.py"
 
 
+@pytest.mark.slow
 def test_a_saved_plan_is_checked_timed_and_held_to_its_budget(program, script, tmp_path):
     options = ("--set", "checkpoint=block", "--budget", "200%", "-o", "plan.json", "--json")
     planned = json.loads(program("plan", *TORCH, *options).stdout)
@@ -49,7 +50,7 @@ def test_a_saved_plan_is_checked_timed_and_held_to_its_budget(program, script, t
     assert json.loads(missed.stdout)["budget_bytes"] == ran["measured_peak_bytes"] - 1
 
 
-@pytest.mark.parametrize("pruning", [0, 0.25])
+@pytest.mark.parametrize("pruning", [pytest.param(0, marks=pytest.mark.long), 0.25])
 @pytest.mark.slow
 def test_a_plan_by_hand_that_changes_the_step_fails(program, script, tmp_path, pruning):
     (tmp_path / "plan.json").write_text(json.dumps({"microbatches": 2, "pruning": pruning}))
@@ -61,7 +62,9 @@ def test_a_plan_by_hand_that_changes_the_step_fails(program, script, tmp_path, p
     assert failure["gradient_error"] > failure["gradient_tolerance"]
 
 
-@pytest.mark.parametrize(("budget", "status"), [(1100.5, 3), ("1KiB", 2), (-1, 2)])
+@pytest.mark.parametrize(
+    ("budget", "status"), [(1100.5, 3), ("1KiB", 2), pytest.param(-1, 2, marks=pytest.mark.long)]
+)
 @pytest.mark.slow
 def test_an_edited_budget_holds_or_is_refused(program, tmp_path, budget, status):
     measured = {"budget_bytes": budget, "planned_peak_bytes": 40000}
@@ -77,6 +80,7 @@ def test_a_run_that_diverges_after_the_check_fails(program, script):
     assert "the loss is not finite in step" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_plan_by_hand_is_checked_at_its_own_precision(program, tmp_path):
     plan = {"precision": "bf16", "enforce_precision": True, "loop": {"accumulate": 4}}
     (tmp_path / "plan.json").write_text(json.dumps(plan))
@@ -86,6 +90,7 @@ def test_a_plan_by_hand_is_checked_at_its_own_precision(program, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_suite_names_scripts_from_its_own_folder(program, script, tmp_path):
     (tmp_path / "suites").mkdir()
     (tmp_path / "suites/both.yaml").write_text(

@@ -32,6 +32,7 @@ def tune(tmp_path, local_mpi):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_example_is_tuned_within_its_budget(tune, program, tmp_path):
     script = "import example\nexample.LENGTH = 16\nprint('{chatter')\nsetup = example.setup\n"
     knobs = ("compile=false", "optimizer_in_backward=false", "checkpoint=none,block,solver",
@@ -58,6 +59,7 @@ def test_the_example_is_tuned_within_its_budget(tune, program, tmp_path):
         assert (abs(flow["layer_correlations"][:]) <= 1).all()
 
 
+@pytest.mark.slow
 def test_an_exception_is_shown_once_with_its_traceback(tune):
     done = tune("def load():\n    return {}['weights']\n\ndef setup():\n    return load()\n")
     assert done.returncode == 2
@@ -127,6 +129,7 @@ def setup():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_stepping_in_backward_is_only_advised_until_it_is_listed(tune):
     options = ("--budget", "70%", "--set", "compile=false", "--steps", "1", "--force")
     done = tune(WIDE, *options)
@@ -138,6 +141,7 @@ def test_stepping_in_backward_is_only_advised_until_it_is_listed(tune):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_model_that_never_repeats_itself_gets_no_plan_and_is_told_why(tune):
     noisy = (
         "\n    model.register_forward_hook(lambda _, __, y: y * os.urandom(1)[0] - 128)\n    return"
