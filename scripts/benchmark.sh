@@ -53,7 +53,8 @@ answer_help "${@:2}"
 
 if [[ $1 == all ]]; then
     runs=(
-        'speed gpt budget' 'speed resnet18 llama bert mobilenet overhead profile' tutorial memory
+        'speed gpt budget profile --rounds 15' 'speed resnet18 llama bert mobilenet overhead profile'
+        tutorial memory
         'budgets --steps 1' bf16 'graphs chunks' 'graphs budget --models gpt llama bert' 'graphs deep'
         sharding fit solver noise scale 'packing --effort 20'
         'planning --nodes 50000 --set checkpoint=none' compare 'search resnet18'

@@ -24,6 +24,7 @@ MIB = 1 << 20
 OURS, TWIN, OURS_2, OURS_IN_BUDGET = (
     f"steptune{how}" for how in ("", ", built in", ", two threads", ", in the budget")
 )
+OURS_IN_HALVES = f"{OURS_IN_BUDGET}, in two microbatches"
 THEIRS, THEIRS_2, CHECKPOINTED = (
     f"PyTorch{how}" for how in ("", ", two threads", ", every block checkpointed")
 )
@@ -48,7 +49,8 @@ class Match:
         self.sides: dict[str, Callable[[], float]] = {}
         self.notes: dict[str, str] = {}
         self.times: Times = {}
-        self.budget_bytes = self.peak_bytes = 0
+        self.peak_bytes: dict[str, int] = {}
+        self.budget_bytes = 0
 
     def add_steptune(self, side: str, arguments: Sequence[str], threads: int = 1) -> float:
         """Returns the first loss."""
@@ -56,8 +58,7 @@ class Match:
         first = process.ask()
         self.sides[side] = partial(process.time, self.steps)
         self.notes[side] = f"{first['peak_bytes'] / MIB:.1f} MiB"
-        if side == OURS_IN_BUDGET:
-            self.peak_bytes = first["peak_bytes"]
+        self.peak_bytes[side] = first["peak_bytes"]
         return float(first["loss"])
 
     def add_pytorch(self, side: str, variants: Sequence[Variant]) -> Variant:
@@ -82,7 +83,9 @@ class Match:
         peak = variants[0].process.ask(mode=CHECKPOINT_MODES[0], want="peak")
         self.budget_bytes = peak["peak_bytes"]
         knobs = [word for setting in IN_BUDGET for word in ("--set", setting)]
-        self.add_steptune(OURS_IN_BUDGET, [*self.files, "--budget", str(self.budget_bytes), *knobs])
+        arguments = [*self.files, "--budget", str(self.budget_bytes), *knobs]
+        self.add_steptune(OURS_IN_BUDGET, arguments)
+        self.add_steptune(OURS_IN_HALVES, [*arguments, "--set", "microbatches=2"])
 
     def add_threads(self, winner: Variant) -> None:
         """Tuned eager takes part too, in case the best on one thread scales badly."""
@@ -138,11 +141,11 @@ class Match:
 
     def judge_budget(self) -> None:
         row = f"`{self.model}` in {self.budget_bytes / MIB:.0f} MiB: speed against checkpointing"
-        if self.peak_bytes > self.budget_bytes:
-            self.report.judge(row, "does not fit", f"{LEAST_SPEED_IN_BUDGET}", False)
-        else:
-            speed = self.speed(OURS_IN_BUDGET, CHECKPOINTED)
-            self.report.judge_speed(row, speed, LEAST_SPEED_IN_BUDGET)
+        for side, name in (OURS_IN_BUDGET, row), (OURS_IN_HALVES, f"{row}, in two microbatches"):
+            if self.peak_bytes[side] > self.budget_bytes:
+                self.report.judge(name, "does not fit", f"{LEAST_SPEED_IN_BUDGET}", False)
+            else:
+                self.report.judge_speed(name, self.speed(side, CHECKPOINTED), LEAST_SPEED_IN_BUDGET)
 
     def judge_threads(self) -> None:
         ours, theirs = self.speed(OURS_2, OURS), self.speed(THEIRS_2, THEIRS)
