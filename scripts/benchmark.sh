@@ -20,7 +20,7 @@
 #   scripts/benchmark.sh sharding
 #   scripts/benchmark.sh tutorial [--wheel FILE]
 #
-#   all     every figure of docs/performance.md, one benchmark after another. It takes hours
+#   all     every figure of docs/performance.md, one benchmark after another. It takes over an hour
 #   speed   every target for speed, against PyTorch. That is installed into
 #           .venv-torch (several GB), unless --python names an interpreter that has it
 #   memory  planned against measured peak memory, for each memory strategy
@@ -57,8 +57,7 @@ if [[ $1 == all ]]; then
         tutorial memory
         'budgets --steps 1' bf16 'graphs chunks' 'graphs budget --models gpt llama bert' 'graphs deep'
         sharding fit solver noise scale 'packing --effort 20'
-        'planning --nodes 50000 --set checkpoint=none' compare 'search resnet18'
-        'graphs compiled --models gpt llama' 'finetune --steps 10 --set compile=false'
+        'planning --nodes 50000 --set checkpoint=none' compare
     )
     status=0
     for run in "${runs[@]}"; do
